@@ -1,0 +1,1 @@
+"""Continuous-control policies and algorithms for Stable-Baselines3."""

@@ -1,0 +1,80 @@
+"""Argument checks and the error types. Every message names the option, the value and the cure."""
+
+import difflib
+import math
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+class NonFiniteError(ValueError):
+    """A NaN or an infinity reached training. The weights are still finite and fit to save.
+
+    It is a ``ValueError`` so that the RL Zoo prunes the Optuna trial and goes on with the search.
+    """
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """Return a sentence that points from a misspelt name to the right one, or lists the known names."""
+    known = list(known)
+    close = difflib.get_close_matches(str(name), [k for k in known if isinstance(k, str)], n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"Use one of: {', '.join(map(repr, known))}."
+
+
+def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
+    """Refuse a value that is not among ``choices``."""
+    choices = list(choices)
+    if not (value is None or isinstance(value, str)) or value not in choices:
+        raise ValueError(f"{name}={value!r} is not known. {suggest(value, choices)}")
+
+
+def check_keys(name: str, keys: Iterable[object], known: Collection[str]) -> None:
+    """Refuse the first of ``keys`` that is not ``known``."""
+    for key in keys:
+        if key not in known:
+            raise ValueError(f"{name} has the unknown key {key!r}. {suggest(key, known)}")
+
+
+def check_bool(name: str, value: object) -> bool:
+    """Return ``value`` if it is a bool. A string such as "false" would otherwise count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name}={value!r} is not valid. Use True or False.")
+    return bool(value)
+
+
+def check_number(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, above: bool = False
+) -> float:
+    """Return ``value`` as a finite float in [low, high], or in (low, high] with ``above``."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        if math.isfinite(number) and (number > low if above else number >= low) and number <= high:
+            return number
+    limits = [f"{'above' if above else 'of at least'} {low:g}"] if low > -math.inf else []
+    limits += [f"at most {high:g}"] if high < math.inf else []
+    raise ValueError(f"{name}={value!r} is not valid. Use a finite number {' and '.join(limits)}".rstrip() + ".")
+
+
+def check_int(name: str, value: Any, low: int = 1) -> int:
+    """Return ``value`` as an int of at least ``low``. A whole float such as 1e6 counts."""
+    whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if not whole or isinstance(value, bool) or value < low:
+        raise ValueError(f"{name}={value!r} is not valid. Use a whole number of at least {low}.")
+    return int(value)
+
+
+def per_dimension(name: str, value: Any, shape: tuple[int, ...], *, positive: bool = True) -> np.ndarray:
+    """Return a number, or one number per action dimension, as a flat float64 array."""
+    size = math.prod(shape)
+    cure = f"Give one {'positive ' * positive}finite number, or {size}: one per action dimension."
+    try:
+        array = np.asarray(value)
+    except ValueError:  # ragged
+        array = np.asarray(None)
+    if array.dtype.kind not in "iuf" or not np.isfinite(array).all() or (positive and (array <= 0).any()):
+        raise ValueError(f"{name}={value!r} is not valid. {cure}")
+    if array.shape not in ((), (size,), shape):
+        raise ValueError(f"{name}={value!r} has the wrong length. {cure}")
+    return np.broadcast_to(array.astype(np.float64).reshape(-1), (size,)).copy()
