@@ -1,0 +1,75 @@
+"""The ``sb3-gauss`` command: parses and delegates. Each command imports what it needs, so that help is quick."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Return 0, or 1 if runs failed, 2 for bad input, or 128 plus the signal that stopped it."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    try:
+        args = _parser().parse_args(argv)
+        return args.command(args)
+    except (ValueError, ImportError, OSError) as error:
+        if os.environ.get("SB3_GAUSS_TRACEBACK"):
+            raise
+        print(f"sb3-gauss: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("sb3-gauss: interrupted.", file=sys.stderr)
+        return 130
+
+
+def _compare(args: argparse.Namespace) -> int:
+    from sb3_gauss.compare.execute import dry_run, execute
+    from sb3_gauss.compare.study import STUDY_KEYS, load_study
+
+    arms = {algo: {"algo": algo} for algo in args.algos} if args.algos else None
+    flags = {key: vars(args).get(key) for key in STUDY_KEYS} | {"arms": arms}
+    study = load_study(args.study, flags, args.only_arms)
+    if args.dry_run:
+        dry_run(study, args.out)
+        return 0
+    failed = execute(study, args.out, jobs=args.jobs, scheduler=args.scheduler)
+    return 1 if failed else 0
+
+
+def _count(text: str) -> int:
+    """Read a positive whole number, also when it is written as 1e6."""
+    try:
+        number = float(text)
+    except ValueError:
+        number = 0.0
+    if not number.is_integer() or number < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(number)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="sb3-gauss", description="Train, compare and export SB3 agents.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    compare = commands.add_parser("compare", help="train arms x environments x seeds, and report")
+    compare.set_defaults(command=_compare)
+    what = compare.add_mutually_exclusive_group(required=True)
+    what.add_argument("--study", type=Path, metavar="FILE", help="a study file; flags override its keys")
+    what.add_argument("--algos", nargs="+", metavar="ALGO", help="one arm per algorithm, with its tuned settings")
+    compare.add_argument("--out", type=Path, required=True, metavar="DIR", help="a new folder, or one to add to")
+    compare.add_argument("--envs", nargs="+", metavar="ENV", help="Gymnasium ids")
+    compare.add_argument("--steps", type=_count, metavar="N", help="environment steps per run")
+    seeds = compare.add_mutually_exclusive_group()
+    seeds.add_argument("--seeds", type=_count, metavar="N", help="run seeds 0 to N-1 (default: 5)")
+    seeds.add_argument("--seed-list", dest="seeds", type=int, nargs="+", metavar="SEED", help="run these seeds")
+    compare.add_argument("--arms", dest="only_arms", nargs="+", metavar="ARM", help="run only these arms")
+    compare.add_argument("--baseline", metavar="ARM", help="the arm to compare with (default: the first)")
+    compare.add_argument("--eval-episodes", type=_count, metavar="N", help="episodes behind a score (default: 10)")
+    compare.add_argument("--gym-packages", nargs="+", metavar="MODULE", help="modules that register environments")
+    compare.add_argument("--device", help="the torch device of every run (default: cpu)")
+    where = compare.add_mutually_exclusive_group()
+    where.add_argument("--jobs", type=_count, metavar="N", help="runs at a time (default: one per core)")
+    where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    compare.add_argument("--dry-run", action="store_true", help="check the study and print its runs")
+    return parser

@@ -1,0 +1,1 @@
+"""Compare arms over environments and seeds: ``study`` -> ``plan`` -> ``execute`` -> ``folder`` -> ``report``."""

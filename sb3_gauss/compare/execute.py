@@ -1,0 +1,49 @@
+"""Bring a folder up to date with a study."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+
+from sb3_gauss.compare.executors import DaskCluster, Executor, LocalPool
+from sb3_gauss.compare.folder import Folder
+from sb3_gauss.compare.plan import Run, plan, rehearse
+from sb3_gauss.compare.progress import Display
+from sb3_gauss.compare.study import Study
+from sb3_gauss.zoo.storage import locked
+
+
+def execute(study: Study, out: Path, *, jobs: int | None = None, scheduler: str | None = None) -> int:
+    """Do the runs of ``study`` that have no score in ``out``. Return how many of them failed."""
+    runs = plan(study)
+    for setup in dict.fromkeys(run.setup for run in _open(study, runs, out)[1]):
+        rehearse(setup)
+
+    executor: Executor = DaskCluster(scheduler) if scheduler else LocalPool(jobs)
+    with closing(executor), locked(out):
+        folder, waiting = _open(study, runs, out)  # again, now that nobody else can change it
+        folder.save_plan()
+        display = Display([run.key for run in waiting], folder.records, executor.slots())
+        with display.bar:
+            for run, outcome in executor.map(waiting):
+                origin = {"config": run.setup.config, "source": run.setup.source}
+                folder.save_run(run.key, origin | outcome.result, outcome.files)
+                display.finished(run.key, executor.slots())
+    return sum(not folder.is_done(run.key) for run in runs)
+
+
+def dry_run(study: Study, out: Path) -> None:
+    """Make every check that ``execute`` makes, and print what it would run. Write nothing."""
+    runs = plan(study)
+    _, waiting = _open(study, runs, out)
+    for setup in dict.fromkeys(run.setup for run in waiting):
+        rehearse(setup)
+        seeds = [run.seed for run in waiting if run.setup is setup]
+        print(f"{setup.arm} on {setup.env}, seeds {seeds}, from {setup.source}\n  {json.dumps(setup.config)}")
+    print(f"{len(waiting)} runs to do, {len(runs) - len(waiting)} finished.")
+
+
+def _open(study: Study, runs: list[Run], out: Path) -> tuple[Folder, list[Run]]:
+    folder = Folder(out)
+    folder.check({(setup.arm, setup.env): setup.config for setup in dict.fromkeys(run.setup for run in runs)})
+    folder.add([run.key for run in runs], study.baseline)
+    return folder, [run for run in runs if not folder.is_done(run.key)]

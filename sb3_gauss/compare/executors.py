@@ -1,0 +1,94 @@
+"""Where runs happen: on this machine or on a Dask cluster, behind one small interface."""
+
+import concurrent.futures
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Protocol
+
+import cloudpickle
+
+from sb3_gauss.compare.plan import Run
+from sb3_gauss.compare.worker import Outcome, failure, run_isolated, stop
+
+CONNECT_TIMEOUT = 10  # seconds
+
+
+class Executor(Protocol):
+    """Does runs in the order given, several at a time."""
+
+    def slots(self) -> int:
+        """Return how many runs can be in flight now."""
+
+    def map(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
+        """Yield each run as it ends."""
+
+    def close(self) -> None:
+        """End the runs in flight, and drop those that wait."""
+
+
+class LocalPool:
+    """``jobs`` processes at a time, each watched by a thread. In a ``ProcessPoolExecutor`` one crash fails them all."""
+
+    def __init__(self, jobs: int | None) -> None:
+        self.jobs = jobs or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+        self.session = uuid.uuid4().hex
+        self.threads = concurrent.futures.ThreadPoolExecutor(self.jobs)
+
+    def slots(self) -> int:
+        return self.jobs
+
+    def map(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
+        futures = {self.threads.submit(run_isolated, self.session, cloudpickle.dumps(r.setup), r.seed): r for r in runs}
+        for future in concurrent.futures.as_completed(futures):
+            yield futures.pop(future), future.result()  # popped, so that the model's bytes are freed
+
+    def close(self) -> None:
+        self.threads.shutdown(wait=False, cancel_futures=True)
+        stop(self.session)
+        self.threads.shutdown()
+
+
+class DaskCluster:
+    """One run per worker thread. Dask gives the runs of a lost worker to the others."""
+
+    def __init__(self, address: str) -> None:
+        try:
+            import distributed
+        except ImportError:
+            raise ImportError("--scheduler needs Dask. Run: pip install 'sb3-gauss[cluster]'") from None
+        try:
+            self.client = distributed.Client(address, timeout=CONNECT_TIMEOUT, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise OSError(f"No Dask scheduler answers at {address}: {error}. Start one: dask scheduler") from None
+        self.session = uuid.uuid4().hex
+        self.futures: dict[distributed.Future, Run] = {}
+
+    def slots(self) -> int:
+        return sum(self.client.nthreads().values())
+
+    def map(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
+        import distributed
+
+        for rank, run in enumerate(runs):
+            arguments = self.session, cloudpickle.dumps(run.setup), run.seed
+            self.futures[self.client.submit(run_isolated, *arguments, pure=False, priority=-rank)] = run
+        for future in distributed.as_completed(self.futures, loop=self.client.loop):
+            try:
+                outcome = future.result()
+            except distributed.KilledWorker:  # its message names the host
+                outcome = Outcome(failure("Every worker that tried this run died."), {})
+            except concurrent.futures.CancelledError:
+                raise OSError("The Dask scheduler is gone. Finished runs are kept: run the command again.") from None
+            except Exception as error:
+                outcome = Outcome(failure(f"The worker could not start the run: {error!r}"), {})
+            yield self.futures.pop(future), outcome
+            future.release()
+
+    def close(self) -> None:
+        if self.futures and self.client.status == "running":
+            with suppress(OSError):
+                self.client.cancel(list(self.futures))
+                self.client.run(stop, self.session, on_error="ignore")  # Dask cannot cancel a task that has started
+        self.client.close()

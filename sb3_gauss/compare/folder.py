@@ -1,0 +1,110 @@
+"""The comparison folder: ``study.json`` lists the planned runs, ``runs/`` holds results, ``models/`` the rest."""
+
+import hashlib
+import json
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from sb3_gauss.checks import check_choice
+from sb3_gauss.zoo.fingerprint import differences
+from sb3_gauss.zoo.storage import read_versioned, write_json
+
+FORMAT = "sb3-gauss comparison"
+VERSION = 1
+
+Key = tuple[str, str, int]  # arm, environment, seed
+Record = dict[str, Any]
+
+
+def run_name(key: Key) -> str:
+    """Return a file name that is safe on any system. The hash keeps apart names that look alike once cleaned."""
+    arm, env, seed = key
+    words = [re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:40] or "x" for text in (arm, env)]
+    digest = hashlib.sha256(json.dumps([arm, env]).encode()).hexdigest()[:8]
+    return f"{words[0]}_{words[1]}_{digest}_seed{seed}"
+
+
+class Folder:
+    """The runs planned in a folder, and what became of each. Every file is replaced atomically."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.baseline: str | None = None
+        self.seeds: dict[str, dict[str, list[int]]] = {}  # by arm, then by environment
+        if (path / "study.json").exists():
+            study = read_versioned(path / "study.json", FORMAT, VERSION)
+            self.baseline, self.seeds = study["baseline"], study["seeds"]
+        elif path.is_file() or (path / "runs").exists() or (path / "models").exists():
+            raise ValueError(f"{path} is in use, and has no study.json. Use a new folder.")
+        self.records = {key: self._read(key) for key in self.planned()}
+
+    def planned(self) -> list[Key]:
+        """Return every run that was ever asked of this folder."""
+        return [(arm, env, seed) for arm, envs in self.seeds.items() for env, seeds in envs.items() for seed in seeds]
+
+    def is_done(self, key: Key) -> bool:
+        """Tell whether a run has a score."""
+        return key in self.records and self.records[key]["status"] == "done"
+
+    def check(self, configs: dict[tuple[str, str], dict[str, Any]]) -> None:
+        """Refuse configs, by arm and environment, that cannot be compared with the finished runs."""
+        finished = {key[:2]: record["config"] for key, record in self.records.items() if self.is_done(key)}
+        by_env = {env: config for (_, env), config in finished.items()}
+        for (arm, env), config in configs.items():
+            if (arm, env) in finished:
+                old, cure = finished[arm, env], "Undo the change, give the arm a new name, or use a new folder."
+            elif env in by_env:  # a new arm must get the same budget and the same test
+                old, cure = config | {key: by_env[env][key] for key in ("steps", "eval_episodes")}, "Use a new folder."
+            else:
+                continue
+            if changes := "; ".join(differences(old, config)):
+                raise ValueError(f"Arm {arm!r} on {env} differs from the runs in {self.path}: {changes}. {cure}")
+
+    def add(self, keys: Sequence[Key], baseline: str | None) -> None:
+        """Plan more runs, in memory."""
+        for key in keys:
+            if key not in self.records:
+                self.seeds.setdefault(key[0], {}).setdefault(key[1], []).append(key[2])
+                self.records[key] = self._pending(key)
+        self.baseline = baseline or self.baseline or keys[0][0]
+        check_choice("baseline", self.baseline, self.seeds)
+
+    def save_plan(self) -> None:
+        """Write ``study.json``, so that a run which never ends is still counted."""
+        study = {"format": FORMAT, "version": VERSION, "baseline": self.baseline, "seeds": self.seeds}
+        write_json(self.path / "study.json", study)
+        (self.path / "models").mkdir(exist_ok=True)
+        (self.path / "models" / ".gitignore").write_text("*\n")
+
+    def save_run(self, key: Key, result: dict[str, Any], files: dict[str, bytes]) -> None:
+        """Store a run's files, then its record: a run counts only once all of it is there."""
+        models = self.models(key)
+        shutil.rmtree(models, ignore_errors=True)  # from an earlier attempt
+        for name, content in files.items():
+            (models / name).parent.mkdir(parents=True, exist_ok=True)
+            (models / name).write_bytes(content)
+        self.records[key] = self._pending(key) | result
+        write_json(self._file(key), self.records[key])
+
+    def models(self, key: Key) -> Path:
+        """Return a run's own Zoo log folder."""
+        return self.path / "models" / run_name(key)
+
+    def _file(self, key: Key) -> Path:
+        return self.path / "runs" / f"{run_name(key)}.json"
+
+    def _read(self, key: Key) -> Record:
+        if not self._file(key).exists():
+            return self._pending(key)
+        try:
+            record = json.loads(self._file(key).read_bytes())
+            return record | {"status": record["status"]}
+        except (ValueError, KeyError, TypeError):
+            raise ValueError(f"{self._file(key)} is damaged. Delete it, and compare will do that run again.") from None
+
+    @staticmethod
+    def _pending(key: Key) -> Record:
+        return {"arm": key[0], "env": key[1], "seed": key[2], "status": "pending"}

@@ -1,0 +1,90 @@
+"""Settle the full config of each arm on each environment, and find its faults before anything trains."""
+
+import contextlib
+import io
+import tempfile
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+from rl_zoo3 import ALGOS
+from stable_baselines3.common.preprocessing import is_image_space
+
+from sb3_gauss.checks import check_choice
+from sb3_gauss.compare.run import Setup, make_manager
+from sb3_gauss.compare.study import Arm, Study
+from sb3_gauss.zoo import register
+from sb3_gauss.zoo.config import as_mapping, check_env, import_packages, load_entry, merge
+from sb3_gauss.zoo.hyperparams import clean
+
+
+@dataclass(frozen=True)
+class Run:
+    """One seed of one setup."""
+
+    setup: Setup
+    seed: int
+
+    @property
+    def key(self) -> tuple[str, str, int]:
+        """The arm, the environment and the seed: what identifies a run in a folder."""
+        return self.setup.arm, self.setup.env, self.seed
+
+
+def plan(study: Study) -> list[Run]:
+    """Return the study's runs seed by seed, so that an interrupted study is balanced."""
+    register()
+    import_packages(study.gym_packages)
+    for env in study.envs:
+        check_env(env)
+    setups = [_setup(study, name, arm, env) for env in study.envs for name, arm in study.arms.items()]
+    return [Run(setup, seed) for seed in study.seeds for setup in setups]
+
+
+def rehearse(setup: Setup) -> None:
+    """Build the environment and the model once, so that whatever their constructors refuse is refused now."""
+    with _blame(setup.arm, setup.env), tempfile.TemporaryDirectory() as scratch:
+        model, _ = make_manager(setup, seed=0, folder=scratch, device="cpu").setup_experiment()  # type: ignore[misc]
+        model.get_env().close()  # type: ignore[union-attr]
+
+
+def _setup(study: Study, name: str, arm: Arm, env: str) -> Setup:
+    with _blame(name, env):
+        check_choice("algo", arm.algo, ALGOS)
+        entry, source = load_entry(arm.algo, env, arm.conf) if arm.tuned else ({}, "constructor defaults")
+        hyperparams = merge(entry, arm.hyperparams)
+        hyperparams.pop("n_timesteps", None)
+        if "policy" not in hyperparams:
+            hyperparams["policy"] = _default_policy(arm.algo, env, hyperparams)
+        return Setup(
+            arm=name,
+            env=env,
+            algo=arm.algo,
+            hyperparams=clean(ALGOS[arm.algo], hyperparams),
+            source=source,
+            steps=study.steps,
+            eval_episodes=study.eval_episodes,
+            gym_packages=study.gym_packages,
+            device=study.device,
+        )
+
+
+def _default_policy(algo: str, env_id: str, hyperparams: dict[str, Any]) -> str:
+    with gym.make(env_id, **as_mapping("env_kwargs", hyperparams.get("env_kwargs"))) as env:
+        space = env.observation_space
+    kind = "MultiInput" if isinstance(space, gym.spaces.Dict) else "Cnn" if is_image_space(space) else "Mlp"
+    return next((alias for alias in ALGOS[algo].policy_aliases if alias.startswith(kind)), "MlpPolicy")
+
+
+@contextlib.contextmanager
+def _blame(arm: str, env: str) -> Iterator[None]:
+    """Keep the Zoo quiet, and say which arm an error is about. SB3 refuses input with many kinds of error."""
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except Exception as error:
+        kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+        raise ValueError(f"Arm {arm!r} on {env}: {kind}{error}") from error

@@ -1,0 +1,174 @@
+"""One run: train through the Zoo's experiment manager, then score the final policy."""
+
+import argparse
+import contextlib
+import importlib.metadata
+import itertools
+import os
+import platform
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.type_aliases import PolicyPredictor
+from stable_baselines3.common.vec_env import sync_envs_normalization
+
+from sb3_gauss.checks import NonFiniteError
+from sb3_gauss.zoo import register
+from sb3_gauss.zoo.config import import_packages
+from sb3_gauss.zoo.fingerprint import fingerprint
+from sb3_gauss.zoo.manager import Manager
+
+CURVE_POINTS = 50
+EVAL_SEED_OFFSET = 1_000_000  # far from the training environments' seed, seed + 1, ...
+MAX_EPISODE_STEPS = 1_000_000
+PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "numpy", "mujoco")
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """An arm on an environment: all that a worker needs besides the seed, with no file left to read."""
+
+    arm: str
+    env: str
+    algo: str
+    hyperparams: dict[str, Any]
+    source: str
+    steps: int
+    eval_episodes: int
+    gym_packages: list[str]
+    device: str
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """What must be equal for two runs to be seeds of one experiment."""
+        hyperparams = fingerprint(self.hyperparams)
+        return {"algo": self.algo, "steps": self.steps, "eval_episodes": self.eval_episodes, "hyperparams": hyperparams}
+
+
+class _PlannedManager(Manager):
+    def entry(self) -> dict[str, Any]:
+        return {}  # the plan has read the files, and hands over the result as the command line's hyperparameters
+
+
+def make_manager(setup: Setup, seed: int, folder: str, device: str) -> Manager:
+    """Return a manager that trains into ``folder``, with no evaluation on the way."""
+    args = argparse.Namespace(algo=setup.algo, env=setup.env, seed=seed, env_kwargs=None)  # `enjoy` reads these
+    return _PlannedManager(
+        args,
+        setup.algo,
+        setup.env,
+        folder,
+        n_timesteps=setup.steps,
+        hyperparams=setup.hyperparams,
+        seed=seed,
+        device=device,
+        eval_freq=-1,
+        log_interval=-1,
+        verbose=0,
+    )
+
+
+class Curve(BaseCallback):
+    """Notes the return of each training episode. That costs no extra step, but includes the exploration noise."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.start = time.perf_counter()
+        self.episodes: list[tuple[int, float, float]] = []
+
+    def _on_step(self) -> bool:
+        for info in self.locals.get("infos", ()):
+            if "episode" in info:  # from the Monitor, under every wrapper that changes rewards
+                self.episodes.append((self.num_timesteps, time.perf_counter() - self.start, info["episode"]["r"]))
+        return True
+
+    def points(self, steps: int) -> dict[str, list[float]]:
+        """Average the episodes that ended in each fiftieth of ``steps``."""
+        bins = itertools.groupby(self.episodes, key=lambda episode: (episode[0] - 1) * CURVE_POINTS // steps)
+        means = np.array([np.mean(list(episodes), axis=0) for _, episodes in bins]).reshape(-1, 3)
+        means = means[np.isfinite(means).all(axis=1)]
+        return {
+            "steps": [round(x) for x in means[:, 0]],
+            "seconds": [float(f"{x:.4g}") for x in means[:, 1]],
+            "returns": [float(f"{x:.5g}") for x in means[:, 2]],
+        }
+
+
+def train_and_score(setup: Setup, seed: int, folder: str) -> dict[str, Any]:
+    """Do one run in this process, leave the Zoo's files in ``folder``, and return what was measured."""
+    torch.set_num_threads(1)
+    register()
+    import_packages(setup.gym_packages)
+    manager = make_manager(setup, seed, folder, setup.device)
+    model, _ = manager.setup_experiment()  # type: ignore[misc]
+
+    curve, cpu_start = Curve(), time.process_time()
+    manager.callbacks.append(curve)
+    manager.learn(model)
+    wall_time, cpu_time = time.perf_counter() - curve.start, time.process_time() - cpu_start
+
+    if not all(parameter.isfinite().all() for parameter in model.policy.parameters()):
+        raise NonFiniteError("The run diverged: the policy's weights are not finite.")
+    returns = _evaluate(manager, model, model, setup.eval_episodes)
+    random_returns = _evaluate(manager, model, _RandomPolicy(model.action_space, seed), setup.eval_episodes)
+    manager.save_trained_model(model)
+    Path(manager.params_path, "command.txt").unlink()  # the worker's command line, which reproduces nothing
+    return {
+        "score": float(np.mean(returns)),
+        "returns": [float(f"{x:.6g}") for x in returns],
+        "random_score": float(f"{np.mean(random_returns):.6g}"),
+        "steps": int(model.num_timesteps),
+        "wall_time": round(wall_time, 3),
+        "cpu_time": round(cpu_time, 3),
+        "device": str(model.device),
+        "curve": curve.points(setup.steps),
+    }
+
+
+class _RandomPolicy:
+    """Uniform actions. Their return is the zero of the scale on which the report compares tasks."""
+
+    def __init__(self, space: Space, seed: int) -> None:
+        self.space = space
+        self.space.seed(seed)
+
+    def predict(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, None]:
+        return np.array([self.space.sample()]), None
+
+
+def _evaluate(manager: Manager, model: BaseAlgorithm, actor: PolicyPredictor, episodes: int) -> list[float]:
+    """Return the returns of ``actor`` on a new environment, wrapped as the one that ``model`` trained on."""
+
+    def stop_if_endless(local: dict[str, Any], _: dict[str, Any]) -> None:
+        if local["current_lengths"][0] > MAX_EPISODE_STEPS:
+            raise ValueError(f"An episode passed {MAX_EPISODE_STEPS:,} steps. Register it with max_episode_steps.")
+
+    with contextlib.closing(manager.create_envs(1, eval_env=True)) as env:
+        env.seed(manager.seed + EVAL_SEED_OFFSET)
+        if model.env is not None and model.get_vec_normalize_env() is not None:
+            sync_envs_normalization(model.env, env)
+        returns, _ = evaluate_policy(
+            actor, env, episodes, deterministic=True, callback=stop_if_endless, return_episode_rewards=True
+        )
+    if not np.isfinite(returns).all():
+        raise NonFiniteError("The run diverged: an evaluation episode's return is not finite.")
+    return np.asarray(returns).tolist()
+
+
+def machine() -> dict[str, Any]:
+    """Return the CPU and the versions in use here, and nothing that names this machine."""
+    versions = {"python": platform.python_version()}
+    for package in PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    lines = Path("/proc/cpuinfo").read_text().splitlines() if os.path.exists("/proc/cpuinfo") else []
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return {"cpu": next(names, None) or platform.processor() or platform.machine(), "versions": versions}

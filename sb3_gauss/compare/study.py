@@ -1,0 +1,141 @@
+"""What the user asks to compare, from a study file and flags."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys
+from sb3_gauss.zoo.config import as_mapping, merge
+from sb3_gauss.zoo.yaml_file import TEXT_TAG, read_yaml
+
+MAX_RUNS = 100_000
+MAX_SEED = 2**31
+STUDY_KEYS = ("envs", "arms", "steps", "seeds", "baseline", "gym_packages", "eval_episodes", "device")
+ARM_KEYS = ("algo", "base", "tuned", "conf", "hyperparams")
+
+
+@dataclass(frozen=True)
+class Arm:
+    """An algorithm, the entry that it starts from, and the changes to that entry."""
+
+    algo: str
+    tuned: bool
+    conf: str | None
+    hyperparams: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Study:
+    """Arms x environments x seeds. Without a ``baseline``, the folder's stays, or else it is the first arm."""
+
+    arms: dict[str, Arm]
+    envs: list[str]
+    seeds: list[int]
+    steps: int
+    baseline: str | None
+    gym_packages: list[str]
+    eval_episodes: int
+    device: str
+
+
+def load_study(path: Path | None, flags: Mapping[str, Any], only_arms: Sequence[str] | None = None) -> Study:
+    """Read a study file, if there is one. ``flags`` have the file's keys, and win unless they are None."""
+    given = read_yaml(path, _keep_names_as_text) if path else {}
+    check_keys("The study", given, STUDY_KEYS)
+    given = {key: value for layer in (given, flags) for key, value in layer.items() if value is not None}
+    for key, flag in (("arms", "--algos"), ("envs", "--envs"), ("steps", "--steps")):
+        if key not in given:
+            raise ValueError(f"The study has no {key}. Pass {flag}, or put {key!r} in a study file.")
+    if not isinstance(given["arms"], Mapping) or not given["arms"]:
+        raise ValueError("arms must map each name to its settings, as in 'stock: {algo: ppo}'.")
+
+    arms = {name: _arm(name, given["arms"], path.parent if path else Path()) for name in given["arms"]}
+    study = Study(
+        arms=arms,
+        envs=_names("envs", given["envs"]),
+        seeds=_seeds(given.get("seeds", 5)),
+        steps=check_int("steps", given["steps"]),
+        baseline=given.get("baseline"),
+        gym_packages=_names("gym_packages", given["gym_packages"]) if given.get("gym_packages") else [],
+        eval_episodes=check_int("eval_episodes", given.get("eval_episodes", 10)),
+        device=str(given.get("device", "cpu")),
+    )
+    if only_arms:
+        for name in only_arms:
+            check_choice("--arms", name, arms)
+        left_out = study.baseline in arms and study.baseline not in only_arms
+        study = replace(study, arms={name: arm for name, arm in arms.items() if name in only_arms})
+        study = replace(study, baseline=None) if left_out else study
+    _check_size(len(study.arms) * len(study.envs) * len(study.seeds))
+    return study
+
+
+def _keep_names_as_text(root: yaml.Node) -> None:
+    """Keep arms named ``0.10``, ``1e-3`` or ``off`` from becoming numbers and booleans."""
+
+    def pairs(node: yaml.Node) -> list[tuple[yaml.Node, yaml.Node]]:
+        return node.value if isinstance(node, yaml.MappingNode) else []
+
+    arms = [pair for key, value in pairs(root) if key.value == "arms" for pair in pairs(value)]
+    names = [name for name, _ in arms if name.value != "<<"]
+    names += [value for key, value in pairs(root) if key.value == "baseline"]
+    names += [value for _, arm in arms for key, value in pairs(arm) if key.value == "base"]
+    for node in names:
+        if isinstance(node, yaml.ScalarNode) and node.value:
+            node.tag = TEXT_TAG
+
+
+def _arm(name: str, arms: Mapping[str, Any], folder: Path, children: tuple[str, ...] = ()) -> Arm:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        raise ValueError(f"{name!r} cannot name an arm. Use one line of printable text.")
+    if name in children:
+        raise ValueError(f"These arms are each other's base: {' -> '.join([*children, name])}. Give one an algo.")
+    given = arms[name]
+    if not isinstance(given, Mapping):
+        raise ValueError(f"Arm {name!r} must be a mapping, as in '{name}: {{algo: ppo}}'.")
+    check_keys(f"Arm {name!r}", given, ARM_KEYS)
+
+    if "base" in given:
+        check_choice(f"Arm {name!r}: base", given["base"], arms)
+        arm = _arm(given["base"], arms, folder, (*children, name))
+    elif "algo" in given:
+        arm = Arm(given["algo"], tuned=True, conf=None, hyperparams={})
+    else:
+        raise ValueError(f"Arm {name!r} needs an algo, or another arm as its base.")
+    if "tuned" in given:
+        arm = replace(arm, tuned=check_bool(f"Arm {name!r}: tuned", given["tuned"]))
+    if given.get("conf") is not None:
+        if given.get("tuned") is False:
+            raise ValueError(f"Arm {name!r} has both a conf and 'tuned: false'. It can start from only one.")
+        conf = str(given["conf"])
+        is_file = conf.lower().endswith((".yml", ".yaml", ".py"))
+        arm = replace(arm, tuned=True, conf=str(folder / conf) if is_file else conf)
+    changes = as_mapping(f"Arm {name!r}: hyperparams", given.get("hyperparams"))
+    if "n_timesteps" in changes:
+        raise ValueError(f"Arm {name!r} sets n_timesteps. Remove it: every arm gets the study's steps.")
+    return replace(arm, algo=given.get("algo", arm.algo), hyperparams=merge(arm.hyperparams, changes))
+
+
+def _names(key: str, value: Any) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"{key}={value!r} is not valid. Use a list of names.")
+    return list(dict.fromkeys(names))
+
+
+def _seeds(value: Any) -> list[int]:
+    if not isinstance(value, list):
+        _check_size(check_int("seeds", value))
+        return list(range(int(value)))
+    seeds = [check_int("seed", seed, low=0) for seed in value]
+    if not seeds or len(set(seeds)) < len(seeds) or max(seeds) > MAX_SEED:
+        raise ValueError(f"seeds={value!r} is not valid. Use a count, or a list of different seeds up to {MAX_SEED}.")
+    return seeds
+
+
+def _check_size(runs: int) -> None:
+    if runs > MAX_RUNS:
+        raise ValueError(f"The study has at least {runs:,} runs; the limit is {MAX_RUNS:,}. Check seeds, or split it.")

@@ -1,0 +1,119 @@
+"""Give each run a process of its own, so that no run sees another's state, or dies with it.
+
+The processes are forked from a server that has imported torch and the Zoo and has done nothing else, so a run
+starts in milliseconds. The local pool and Dask's workers both call ``run_isolated``.
+"""
+
+import contextlib
+import multiprocessing
+import os
+import pickle
+import re
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import traceback
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+from sb3_gauss.compare.run import machine, train_and_score
+
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_stopped: set[str] = set()  # the sessions whose runs are to end
+
+
+@dataclass
+class Outcome:
+    """A run's measurements or its error, and its files by relative path: a worker need not share our disk."""
+
+    result: dict[str, Any]
+    files: dict[str, bytes]
+
+
+def failure(message: str) -> dict[str, Any]:
+    """Return the result of a failed run. Results get published, so paths are cut to their last part."""
+    return {"status": "failed", "error": re.sub(r"(?<![\w.])(/[\w.@+-]+)+/", "", message)[:500]}
+
+
+def stop(session: str) -> None:
+    """End the runs that this process is doing for ``session``."""
+    _stopped.add(session)
+
+
+def run_isolated(session: str, pickled_setup: bytes, seed: int) -> Outcome:
+    """Do one run in a new process, and wait for it. However the run ends, there is an outcome."""
+    with tempfile.TemporaryDirectory(prefix="sb3-gauss-", ignore_cleanup_errors=True) as scratch:
+        context = _context()
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_main, args=(theirs, pickled_setup, seed, scratch))
+        result = None
+        with ours, contextlib.suppress(EOFError, ConnectionError):
+            with theirs:
+                process.start()
+            while session not in _stopped and process.is_alive() and not ours.poll(0.1):
+                pass
+            result = ours.recv() if ours.poll() else None
+        if process.pid is not None:
+            process.join(timeout=2)  # it ends itself when the pipe closes, unless native code is stuck
+            _kill_group(process.pid)
+            process.join()
+        if result is None:
+            code = process.exitcode or 0
+            cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+            result = failure(f"The run's process died ({cause}).")
+        paths = [path for path in Path(scratch).rglob("*") if path.is_file()]
+        return Outcome(result | machine(), {path.relative_to(scratch).as_posix(): path.read_bytes() for path in paths})
+
+
+def _context() -> Any:
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))  # the libraries read these when the server loads them
+    # Dask's workers are daemons, which may have no children lest these be orphaned. Ours end with their parent.
+    multiprocessing.current_process().daemon = False
+    if "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    multiprocessing.set_forkserver_preload([__name__, "torch._dynamo"])  # the first optimizer imports the latter
+    return multiprocessing.get_context("forkserver")
+
+
+def _main(parent: Connection, pickled_setup: bytes, seed: int, scratch: str) -> None:
+    if hasattr(os, "setsid"):
+        os.setsid()  # a group of its own: Ctrl-C reaches only the parent, and one signal ends all that the run starts
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the Zoo would take KeyboardInterrupt for the end of training
+    finished = threading.Event()
+    watcher = threading.Thread(target=_end_with, args=(parent, finished, scratch))
+    watcher.start()
+    with open(Path(scratch, "log.txt"), "w") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    try:
+        result = {"status": "done", **train_and_score(pickle.loads(pickled_setup), seed, scratch)}
+    except BaseException as error:
+        traceback.print_exc()
+        first_line = str(error).strip().partition("\n")[0]
+        result = failure(f"{type(error).__name__}: {first_line}")
+    sys.stdout.flush()
+    sys.stderr.flush()
+    finished.set()
+    parent.send(result)
+    watcher.join()
+
+
+def _end_with(parent: Connection, finished: threading.Event, scratch: str) -> None:
+    """Wait until the parent hangs up, as it does even when it is killed, then end this run."""
+    with contextlib.suppress(EOFError, OSError):
+        parent.recv()
+    if not finished.is_set():
+        shutil.rmtree(scratch, ignore_errors=True)
+    _kill_group(os.getpid())
+
+
+def _kill_group(pid: int) -> None:
+    with contextlib.suppress(OSError):  # it has ended already
+        if sys.platform == "win32":
+            os.kill(pid, signal.SIGTERM)
+        else:
+            os.killpg(pid, signal.SIGKILL)

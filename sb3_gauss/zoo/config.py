@@ -1,0 +1,104 @@
+"""Find the hyperparameters of an algorithm on an environment, and lay others over them."""
+
+import importlib
+import os
+import runpy
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import rl_zoo3
+from rl_zoo3 import exp_manager
+
+from sb3_gauss.checks import suggest
+from sb3_gauss.zoo.yaml_file import read_yaml
+
+_PACKAGE = Path(__file__).parent.parent
+ZOO_FOLDER = Path(rl_zoo3.__file__).parent / "hyperparams"
+# The wheel holds our YAMLs inside the package; a checkout, beside it.
+OUR_FOLDER = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent / "hyperparams"
+
+
+def import_packages(names: Iterable[str]) -> None:
+    """Import the modules that register a user's environments. Those in the working directory count too."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # as `python -m rl_zoo3.train` has it; a console script does not
+    for name in names:
+        try:
+            importlib.import_module(name)
+        except ImportError as error:
+            raise ImportError(f"Cannot import {name!r}: {error}. Install it, or put it on PYTHONPATH.") from None
+
+
+def check_env(env_id: str) -> None:
+    """Refuse an environment that Gymnasium does not know."""
+    if env_id not in gym.registry:
+        hint = suggest(env_id, gym.registry)
+        hint = f"{hint} " if hint.endswith("?") else ""  # the whole registry is too long to list
+        raise ValueError(
+            f"The environment {env_id!r} is not registered. {hint}"
+            "If it is your own, name the module that registers it with --gym-packages."
+        )
+
+
+def load_entry(algo: str, env_id: str, conf: str | None = None) -> tuple[dict[str, Any], str]:
+    """Return the entry for ``env_id`` in ``conf``, or else in the algorithm's own YAML, and say where it is from."""
+    if conf is None:
+        owner, folder = ("rl_zoo3", ZOO_FOLDER) if (ZOO_FOLDER / f"{algo}.yml").exists() else ("sb3_gauss", OUR_FOLDER)
+        entries, source = read_yaml(folder / f"{algo}.yml"), f"{owner}/{algo}.yml"
+    else:
+        entries, source = _read_conf(conf), Path(conf).name
+
+    names = [env_id]
+    if env_id.endswith("-v5") and "gymnasium.envs.mujoco" in exp_manager.ExperimentManager.entry_point(env_id):
+        names.append(env_id.removesuffix("5") + "4")  # the Zoo has tuned only the v4 tasks
+    names.append("atari" if exp_manager.ExperimentManager.is_atari(env_id) else "default")
+    name = next((name for name in names if name in entries), None)
+    if name is None:
+        raise ValueError(f"{source} has no entry for {env_id} and no {names[-1]!r} entry. It has: {list(entries)}.")
+    if not isinstance(entries[name], Mapping):
+        raise ValueError(f"The entry {name!r} of {source} is not a mapping. Indent its 'key: value' lines under it.")
+    return dict(entries[name]), f"{source}: {name}"
+
+
+def _read_conf(conf: str) -> Mapping[str, Any]:
+    """Read any of the three forms that the Zoo's ``-conf`` takes: YAML file, Python file, module."""
+    if conf.lower().endswith((".yml", ".yaml")):
+        return read_yaml(Path(conf))
+    if conf.endswith(".py"):
+        names = runpy.run_path(conf)
+    else:
+        import_packages([conf])
+        names = vars(sys.modules[conf])
+    if not isinstance(names.get("hyperparams"), Mapping):
+        raise ValueError(f"{conf} must define a dict named 'hyperparams', with one entry per environment.")
+    return names["hyperparams"]
+
+
+def evaluate(name: str, value: Any) -> Any:
+    """Return the value of a Python expression such as ``"dict(activation_fn=nn.ReLU)"``, with the Zoo's names."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return eval(value.strip(), dict(vars(exp_manager)))
+    except Exception as error:
+        raise ValueError(f"{name}={value!r} is not a valid Python expression: {error}.") from None
+
+
+def as_mapping(name: str, value: Any) -> dict[str, Any]:
+    """Return a copy of keyword arguments that were given as a mapping, as an expression, or not at all."""
+    mapping = evaluate(name, value)
+    if mapping is not None and not isinstance(mapping, Mapping):
+        raise ValueError(f"{name}={value!r} is not valid. Use a mapping, or a string such as 'dict(key=value)'.")
+    return dict(mapping or {})
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return ``base`` with ``changes`` laid over it. ``policy_kwargs`` merge key by key; the rest is replaced."""
+    merged = {**base, **changes}
+    if "policy_kwargs" in base and "policy_kwargs" in changes:
+        old, new = (as_mapping("policy_kwargs", layer["policy_kwargs"]) for layer in (base, changes))
+        merged["policy_kwargs"] = old | new
+    return merged

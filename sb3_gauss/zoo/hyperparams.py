@@ -1,0 +1,137 @@
+"""Check hyperparameters against the constructor that they are for, and give each value the type that it needs."""
+
+import inspect
+import pkgutil
+import typing
+from collections.abc import Mapping
+from typing import Any
+
+from rl_zoo3 import linear_schedule
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from torch import nn
+
+from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number
+from sb3_gauss.zoo.config import as_mapping, evaluate
+
+# What the Zoo reads itself, and the type of each where we can check it.
+ZOO_KEYS: dict[str, Any] = {
+    "n_timesteps": int,
+    "n_envs": int,
+    "frame_stack": int,
+    **dict.fromkeys(["normalize", "env_wrapper", "vec_env_wrapper", "callback", "env_kwargs", "monitor_kwargs"], Any),
+}
+NOISE_KEYS: dict[str, Any] = {"noise_type": Any, "noise_std": float}
+# The Zoo passes these to the constructor, from its own flags.
+FLAGS = {"env": "--env", "seed": "--seed", "device": "--device", "verbose": "--verbose", "tensorboard_log": "-tb"}
+ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
+
+
+def accepted_arguments(cls: type) -> dict[str, Any]:
+    """Return the annotation of each argument of ``cls``, following ``**kwargs`` to the base classes."""
+    arguments: dict[str, Any] = {}
+    for base in cls.__mro__:
+        if "__init__" in vars(base):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            arguments = {p.name: p.annotation for p in named if not p.name.startswith("_")} | arguments
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+                break
+    return arguments
+
+
+def policy_class(algorithm: type[BaseAlgorithm], policy: Any) -> type:
+    """Return the class that an alias such as ``"MlpPolicy"``, or a dotted path, stands for."""
+    if isinstance(policy, type):
+        return policy
+    if isinstance(policy, str) and "." in policy:
+        return _find_class("policy", policy)
+    check_choice("policy", policy, [*algorithm.policy_aliases, "sb3_gauss.GaussPolicy"])
+    return algorithm.policy_aliases[policy]
+
+
+def clean(algorithm: type[BaseAlgorithm], hyperparams: Mapping[str, Any]) -> dict[str, Any]:
+    """Return ``hyperparams`` in the form that the Zoo needs, or raise a ``ValueError`` that names the fault."""
+    for key, flag in FLAGS.items():
+        if key in hyperparams:
+            raise ValueError(f"{key!r} is not a hyperparameter. Remove it: the command sets it ({flag}).")
+    known = accepted_arguments(algorithm) | ZOO_KEYS | (NOISE_KEYS if issubclass(algorithm, OffPolicyAlgorithm) else {})
+    check_keys(f"The config of {algorithm.__name__}", hyperparams, [key for key in known if key not in FLAGS])
+    if "policy" not in hyperparams:
+        raise ValueError("The config names no policy. Add a line such as 'policy: MlpPolicy'.")
+    if (hyperparams.get("noise_type") is None) != (hyperparams.get("noise_std") is None):
+        raise ValueError("noise_type and noise_std go together. Give both, or neither.")
+
+    # The Zoo fails on a None for a key that it reads itself, where leaving the key out means the same.
+    absent = {*ZOO_KEYS, *NOISE_KEYS, "clip_range_vf", "policy_kwargs", "replay_buffer_class"}
+    cleaned = {
+        key: _clean_value(key, value, known[key])
+        for key, value in hyperparams.items()
+        if value is not None or key not in absent
+    }
+    policy = policy_class(algorithm, cleaned["policy"])
+    if "policy_kwargs" in cleaned:
+        cleaned["policy_kwargs"] = _clean_policy_kwargs(policy, cleaned["policy_kwargs"])
+    return cleaned
+
+
+def _clean_value(key: str, value: Any, annotation: Any) -> Any:
+    if key in ("env_kwargs", "monitor_kwargs"):
+        return as_mapping(key, value)
+    if key == "normalize":
+        return as_mapping(key, value) if isinstance(value, str | Mapping) else check_bool(key, value)
+    if isinstance(value, str) and value.startswith("lin_"):
+        return _clean_schedule(key, value)
+
+    types = set(typing.get_args(annotation) or [annotation])
+    if value is None and type(None) in types:
+        return None
+    if types <= {bool, type(None)}:
+        return check_bool(key, value)
+    if not types & {int, float}:
+        return value
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            if str in types:
+                return value
+    if isinstance(value, list | tuple) or callable(value):  # train_freq, or a schedule from a Python config
+        return value
+    number = check_number(key, value)
+    return number if float in types else check_int(key, number, low=1 if key in ZOO_KEYS else -1)
+
+
+def _clean_schedule(key: str, value: str) -> Any:
+    if key not in ZOO_SCHEDULES and not key.endswith("learning_rate"):
+        raise ValueError(f"{key}={value!r} is not valid: {key} cannot follow a schedule. Use a number.")
+    try:
+        schedule = linear_schedule(value.removeprefix("lin_"))
+    except ValueError:
+        raise ValueError(f"{key}={value!r} is not valid. Write a linear schedule as in 'lin_3e-4'.") from None
+    return value if key in ZOO_SCHEDULES else schedule
+
+
+def _clean_policy_kwargs(policy: type, value: Any) -> dict[str, Any]:
+    kwargs = as_mapping("policy_kwargs", value)
+    parameters = inspect.signature(policy).parameters
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):  # otherwise the policy checks them itself
+        check_keys("policy_kwargs", kwargs, [p for p in parameters if not p.endswith(("_space", "lr_schedule"))])
+    for key, item in kwargs.items():  # a YAML mapping can only name a class
+        if isinstance(item, str) and (key == "activation_fn" or key.endswith("_class")):
+            kwargs[key] = _find_class(key, item)
+    return kwargs
+
+
+def _find_class(key: str, name: str) -> type:
+    """Find a class from ``relu``, ``nn.ReLU`` (the Zoo's spelling) or ``my_package.MyClass``."""
+    if key == "activation_fn" and "." not in name:
+        activations = {known.lower(): known for known in nn.modules.activation.__all__}
+        check_choice(key, name.lower().replace("_", ""), activations)
+        return getattr(nn, activations[name.lower().replace("_", "")])
+    if name.startswith(("nn.", "th.")) or "." not in name:
+        return evaluate(key, name)
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"{key}={name!r} cannot be imported: {error}.") from None

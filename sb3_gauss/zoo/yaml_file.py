@@ -1,0 +1,83 @@
+"""Read YAML as people type it. PyYAML alone takes ``1e-3`` and ``None`` for text, and lets a repeated key win."""
+
+import codecs
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 200_000  # with aliases expanded: a small file can describe a huge tree
+TEXT_TAG = "tag:yaml.org,2002:str"
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_exponent(self, node: yaml.ScalarNode) -> int | float:
+        number = self.construct_yaml_float(node)
+        return int(number) if number.is_integer() and abs(number) < 2**53 else number  # 1e6 is usually a count
+
+    def construct_yaml_int(self, node: yaml.ScalarNode) -> int:
+        if re.fullmatch(r"[-+]?\d+", node.value):
+            return int(node.value)  # YAML 1.1 reads 010 as eight
+        return super().construct_yaml_int(node)
+
+
+_Loader.add_implicit_resolver("!exponent", re.compile(r"^[-+]?(\d[\d_]*\.?\d*|\.\d+)[eE][-+]?\d+$"), "-+.0123456789")
+_Loader.add_implicit_resolver("tag:yaml.org,2002:int", re.compile(r"^0\d+$"), "0")
+_Loader.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(r"^None$"), "N")
+_Loader.add_constructor("!exponent", _Loader.construct_exponent)
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
+
+
+def read_yaml(path: Path, prepare: Callable[[yaml.Node], None] | None = None) -> dict[Any, Any]:
+    """Return the mapping in a YAML file. ``prepare`` may retag nodes before they become values."""
+    try:
+        loader = _Loader(_read_text(path))
+        root = loader.get_single_node()
+        if not isinstance(root, yaml.MappingNode):
+            raise ValueError(f"{path} is empty or is not a mapping. Write it as lines of 'key: value'.")
+        _check_tree(root, path)
+        if prepare is not None:
+            prepare(root)
+        return loader.construct_document(root)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        cure = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise ValueError(f"{path}{line} is not valid YAML: {error.problem}.{cure}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+def _read_text(path: Path) -> str:
+    if not path.is_file():
+        raise ValueError(f"{path} is not a file. Check the path.")
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path} is larger than the limit of {MAX_BYTES:,} bytes. Is it the right file?")
+    data = path.read_bytes()
+    try:
+        return data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}, line {line} is not UTF-8 text. Save the file as UTF-8.") from None
+
+
+def _check_tree(root: yaml.Node, path: Path) -> None:
+    """Refuse a repeated key, and aliases that expand without end."""
+    waiting = [root]
+    for _ in range(MAX_VALUES):
+        if not waiting:
+            return
+        node = waiting.pop()
+        if isinstance(node, yaml.SequenceNode):
+            waiting += node.value
+        elif isinstance(node, yaml.MappingNode):
+            seen = set()
+            for key, value in node.value:
+                if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                    if key.value in seen:
+                        raise ValueError(f"{path}, line {key.start_mark.line + 1} repeats {key.value!r}. Keep one.")
+                    seen.add(key.value)
+                waiting.append(value)
+    raise ValueError(f"{path} expands to more than the limit of {MAX_VALUES:,} values. Check its aliases.")
