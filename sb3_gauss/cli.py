@@ -25,6 +25,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _compare(args: argparse.Namespace) -> int:
     from sb3_gauss.compare.execute import dry_run, execute
+    from sb3_gauss.compare.report import report
     from sb3_gauss.compare.study import STUDY_KEYS, load_study
 
     arms = {algo: {"algo": algo} for algo in args.algos} if args.algos else None
@@ -34,7 +35,23 @@ def _compare(args: argparse.Namespace) -> int:
         dry_run(study, args.out)
         return 0
     failed = execute(study, args.out, jobs=args.jobs, scheduler=args.scheduler)
+    report(args.out)
     return 1 if failed else 0
+
+
+def _report(args: argparse.Namespace) -> int:
+    from sb3_gauss.compare.report import report
+
+    report(args.folder, args.baseline)
+    return 0
+
+
+def _export(args: argparse.Namespace) -> int:
+    from sb3_gauss.export import export_archive
+
+    export_archive(args.model, args.out, args.vec_normalize)
+    print(f"Wrote {args.out}")
+    return 0
 
 
 def _count(text: str) -> int:
@@ -72,4 +89,15 @@ def _parser() -> argparse.ArgumentParser:
     where.add_argument("--jobs", type=_count, metavar="N", help="runs at a time (default: one per core)")
     where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     compare.add_argument("--dry-run", action="store_true", help="check the study and print its runs")
+
+    report = commands.add_parser("report", help="print a comparison's tables, and write its files and plots")
+    report.set_defaults(command=_report)
+    report.add_argument("folder", type=Path, metavar="DIR", help="the --out of compare")
+    report.add_argument("--baseline", metavar="ARM", help="the arm to compare with (default: the study's)")
+
+    export = commands.add_parser("export", help="write a trained policy as ONNX or as a torch.export program")
+    export.set_defaults(command=_export)
+    export.add_argument("model", type=Path, metavar="MODEL.zip", help="an archive that you trust")
+    export.add_argument("--out", type=Path, required=True, metavar="FILE", help="ends in .onnx or .pt2")
+    export.add_argument("--vec-normalize", type=Path, metavar="FILE", help="statistics (default: the Zoo run's own)")
     return parser

@@ -45,6 +45,7 @@ def check_env(env_id: str) -> None:
 
 def load_entry(algo: str, env_id: str, conf: str | None = None) -> tuple[dict[str, Any], str]:
     """Return the entry for ``env_id`` in ``conf``, or else in the algorithm's own YAML, and say where it is from."""
+    entries: Mapping[str, Any]
     if conf is None:
         owner, folder = ("rl_zoo3", ZOO_FOLDER) if (ZOO_FOLDER / f"{algo}.yml").exists() else ("sb3_gauss", OUR_FOLDER)
         entries, source = read_yaml(folder / f"{algo}.yml"), f"{owner}/{algo}.yml"

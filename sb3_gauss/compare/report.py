@@ -1,0 +1,92 @@
+"""Write a folder's report: to the terminal, as Markdown, as a CSV of the runs, and as plots."""
+
+import csv
+import re
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from sb3_gauss.compare.folder import run_name
+from sb3_gauss.compare.plots import AXES, plot_curves
+from sb3_gauss.compare.results import Results
+from sb3_gauss.compare.tables import Section, sections
+from sb3_gauss.files import atomic_path
+
+CSV_COLUMNS = (
+    "arm",
+    "env",
+    "seed",
+    "status",
+    "score",
+    "random_score",
+    "steps",
+    "wall_time",
+    "cpu_time",
+    "cpu",
+    "error",
+)
+
+
+def report(folder: Path, baseline: str | None = None) -> None:
+    """Print the report of ``folder``, and write its files there. A study that is still running is fine."""
+    results = Results(folder, baseline)
+    content = sections(results)
+    _print(content)
+    with atomic_path(folder / "report.md") as path:
+        path.write_text(_markdown(content), encoding="utf-8")
+    with atomic_path(folder / "runs.csv") as path:
+        _write_csv(results, path)
+    for axis in AXES:
+        plot_curves(results, axis, folder)
+    print(f"Wrote report.md, runs.csv, curves_steps and curves_seconds (.png and .pdf) to {folder}")
+
+
+def _print(content: list[Section]) -> None:
+    console = Console(markup=False, emoji=False, highlight=False)  # an arm may be named [bold] or :fire:
+    if not console.is_terminal:
+        console.width = 160
+    for section in content:
+        console.print(section.title, style="bold")
+        if section.rows:
+            columns = [Column(name, overflow="fold") for name in section.header]  # never cut a name short
+            table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+            for row in section.rows:
+                table.add_row(*row)
+            console.print(table)
+        for note in section.notes:
+            console.print(note, style="dim")
+        console.print()
+
+
+def _markdown(content: list[Section]) -> str:
+    def table_line(cells: list[str]) -> str:
+        return "| " + " | ".join(map(_escape, cells)) + " |"
+
+    blocks = ["# Comparison"]
+    for section in content:
+        blocks.append(f"## {_escape(section.title)}")
+        if section.rows:
+            rule = "|---" * len(section.header) + "|"
+            blocks.append("\n".join([table_line(section.header), rule, *map(table_line, section.rows)]))
+        blocks += map(_escape, section.notes)
+    blocks += ["## Learning curves", *(f"![Return against {axis}](curves_{axis}.png)" for axis in AXES)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _escape(text: str) -> str:
+    """Escape what Markdown would act on. Brackets alone, and an underscore inside a word, are already text."""
+    return re.sub(r"[\\`*|<>&~$#]|(?<=\])[(:]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+
+def _write_csv(results: Results, path: Path) -> None:
+    def as_text(value: object) -> object:  # a spreadsheet would run these as formulas
+        return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+        writer.writerow([*CSV_COLUMNS, "run"])
+        for run in results.records:
+            name = run_name((run["arm"], run["env"], run["seed"]))
+            writer.writerow([*(as_text(run.get(column)) for column in CSV_COLUMNS), name])
