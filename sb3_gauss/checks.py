@@ -1,4 +1,4 @@
-"""Argument checks and the error types. Every message names the option, the value and the cure."""
+"""Checks of arguments, spaces and finiteness. Every message names the cause and the cure."""
 
 import difflib
 import math
@@ -7,6 +7,10 @@ from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
+import torch as th
+from gymnasium import spaces
+
+_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 class NonFiniteError(ValueError):
@@ -78,3 +82,61 @@ def per_dimension(name: str, value: Any, shape: tuple[int, ...], *, positive: bo
     if array.shape not in ((), (size,), shape):
         raise ValueError(f"{name}={value!r} has the wrong length. {cure}")
     return np.broadcast_to(array.astype(np.float64).reshape(-1), (size,)).copy()
+
+
+def check_action_space(space: spaces.Space, supported: tuple[type[spaces.Space], ...], owner: str) -> None:
+    """Refuse an action space that ``owner`` cannot act in."""
+    if not isinstance(space, supported):
+        names = ", ".join(kind.__name__ for kind in supported)
+        raise ValueError(f"{owner} does not support the action space {space}. Use one of: {names}.")
+    if isinstance(space, spaces.Box):
+        if space.dtype not in (np.float32, np.float64):
+            raise ValueError(
+                f"The action space {space} has dtype {space.dtype}. Use a Box of float32 or float64, "
+                "or Discrete or MultiDiscrete for integer actions."
+            )
+        varies = space.low < space.high
+        if not varies.any():
+            raise ValueError(f"The action space {space} has low == high everywhere. Give it a range to act in.")
+        with np.errstate(over="ignore"):
+            if (space.low.astype(np.float32) == space.high.astype(np.float32))[varies].any():
+                raise ValueError(
+                    f"The action space {space} has a range too narrow for float32, which SB3 keeps actions in. "
+                    "Wrap the environment in gymnasium.wrappers.RescaleAction."
+                )
+    elif np.any(getattr(space, "start", 0)):
+        raise ValueError(f"The action space {space} does not start at 0, as SB3 needs. Shift it in an ActionWrapper.")
+    elif len(space.shape or ()) > 1:
+        raise ValueError(
+            f"The action space {space} is a matrix, which SB3 cannot take. Flatten it in an ActionWrapper."
+        )
+
+
+def check_finite(field: str, batch: Any, step: int | None = None) -> None:
+    """Raise :class:`NonFiniteError` unless a batch (an array or a dict of them, a row per environment) is finite."""
+    if isinstance(batch, dict):
+        for key, value in batch.items():
+            check_finite(f"{field}[{key!r}]", value, step)
+    elif batch.dtype.kind == "f" and not float(np.abs(batch).max(initial=0)) <= _FLOAT32_MAX:
+        index = tuple(int(i) for i in np.argwhere(~(np.abs(batch, dtype=np.float64) <= _FLOAT32_MAX))[0])
+        element = f" at index {list(index[1:])}" if index[1:] else ""
+        when = "" if step is None else f" at step {step}"
+        raise NonFiniteError(
+            f"The {field} of environment {index[0]}{when} is not finite in float32: it has {batch[index]}{element}. "
+            "The weights are untouched. Fix the environment; VecCheckNan helps to find the cause."
+        )
+
+
+def gradient_norm(gradients: list[th.Tensor]) -> th.Tensor:
+    """Return a scalar that is finite if the gradients are, and if their squares, which Adam keeps, are too."""
+    return th.stack(th._foreach_norm(gradients)).sum()
+
+
+def check_gradients(gradients: list[th.Tensor]) -> None:
+    """Raise :class:`NonFiniteError` unless the gradients are finite."""
+    if gradients and not math.isfinite(gradient_norm(gradients).item()):
+        raise NonFiniteError(
+            "The gradient is not finite, so the update was not applied and the weights are fit to save. "
+            "The usual cause is a NaN, infinite or huge reward (VecCheckNan finds it); "
+            "otherwise lower the learning rate."
+        )

@@ -1,0 +1,86 @@
+"""The Normal, with diagonal or full covariance."""
+
+import math
+from typing import ClassVar
+
+import torch as th
+from torch.distributions import Distribution, Normal, register_kl
+
+from sb3_gauss.distributions.base import NormalBasedDistribution
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class CorrelatedNormal(Distribution):
+    """A multivariate Normal that gives one term per dimension: that of x_i given x_1 ... x_(i-1).
+
+    By the chain rule the terms sum to the joint log-density, entropy and KL.
+    """
+
+    def __init__(self, loc: th.Tensor, scale_tril: th.Tensor) -> None:
+        self.loc = loc  # [B, D]
+        self.scale_tril = scale_tril  # [B, D, D] or [D, D]
+        self.log_diagonal = scale_tril.diagonal(dim1=-2, dim2=-1).log()
+        super().__init__(loc.shape, validate_args=False)
+
+    @property
+    def mean(self) -> th.Tensor:
+        return self.loc
+
+    def whiten(self, columns: th.Tensor) -> th.Tensor:
+        """Return ``inverse(scale_tril) @ columns``."""
+        return th.linalg.solve_triangular(self.scale_tril, columns, upper=False)
+
+    def log_prob(self, value: th.Tensor) -> th.Tensor:
+        noise = self.whiten((value - self.loc).unsqueeze(-1)).squeeze(-1)
+        return -0.5 * noise.square() - self.log_diagonal - LOG_SQRT_2PI
+
+    def entropy(self) -> th.Tensor:
+        return (self.log_diagonal + 0.5 + LOG_SQRT_2PI).expand_as(self.loc)
+
+
+@register_kl(CorrelatedNormal, CorrelatedNormal)
+def _kl_correlated(p: CorrelatedNormal, q: CorrelatedNormal) -> th.Tensor:
+    shift = q.whiten((p.loc - q.loc).unsqueeze(-1)).squeeze(-1)
+    trace = q.whiten(p.scale_tril).square().sum(-1)
+    return q.log_diagonal - p.log_diagonal + 0.5 * (trace + shift.square() - 1)
+
+
+def correlation_factor(off_diagonal: th.Tensor, dim: int) -> th.Tensor:
+    """Return the Cholesky factor of a correlation matrix, ``[..., D, D]``, from D (D - 1) / 2 unbounded numbers."""
+    rows, columns = th.tril_indices(dim, dim, offset=-1, device=off_diagonal.device)
+    lower = off_diagonal.new_zeros(*off_diagonal.shape[:-1], dim * dim)
+    lower = lower.index_copy(-1, rows * dim + columns, off_diagonal).unflatten(-1, (dim, dim))
+    # Solving with I + A can magnify by r^(D - 1), r being A's largest absolute row sum. Keep that under 10^4.
+    limit = min(10.0, 1e4 ** (1 / max(dim - 1, 1)))
+    lower = lower * th.rsqrt(1 + (lower.abs().sum(-1, keepdim=True) / limit).square())
+    factor = lower + th.eye(dim, dtype=lower.dtype, device=lower.device)
+    return factor * factor.square().sum(-1, keepdim=True).rsqrt()
+
+
+class GaussianDistribution(NormalBasedDistribution):
+    """The Normal. The environment gets the clipped sample; the unclipped one is scored.
+
+    With full covariance, ``std`` is still each dimension's own std, and ``shape`` sets the correlations.
+
+    :param action_dim: the number of action dimensions
+    :param covariance: "diagonal", "isotropic" or "full"
+    """
+
+    covariances: ClassVar[tuple[str, ...]] = ("diagonal", "isotropic", "full")
+
+    @property
+    def shape_dim(self) -> int:
+        return self.action_dim * (self.action_dim - 1) // 2 if self.covariance == "full" else 0
+
+    def build(self, mean: th.Tensor, std: th.Tensor, shape: th.Tensor | None) -> Distribution:
+        if self.covariance != "full":
+            return Normal(mean, std, validate_args=False)
+        shape = mean.new_zeros(self.shape_dim) if shape is None else shape
+        return CorrelatedNormal(mean, std.unsqueeze(-1) * correlation_factor(shape, self.action_dim))
+
+    def transform(self, noise: th.Tensor) -> th.Tensor:
+        normal = self.distribution
+        if self.covariance == "full":
+            return normal.loc + th.einsum("...ij,...j->...i", normal.scale_tril, noise)
+        return th.addcmul(normal.loc, normal.scale, noise)

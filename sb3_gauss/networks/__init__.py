@@ -1,0 +1,1 @@
+"""The ``nn.Module`` parts that the policies are made of. Private."""

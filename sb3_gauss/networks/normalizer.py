@@ -1,0 +1,110 @@
+"""Running observation statistics that live in the policy, so that they are saved, loaded and exported with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from torch import nn
+
+EPSILON = 1e-8  # added to the variance
+_FOLD_EVERY = 256
+
+
+@dataclass(frozen=True)
+class NormalizerOptions:
+    """The parsed ``normalize_observations``. The key None stands for an observation that is not a Dict."""
+
+    keys: tuple[str | None, ...] = ()
+    clip: float = 10.0
+    frozen: bool = False
+
+
+class Standardizer(nn.Module):
+    """Standardises one Box. Observing and applying are apart: ``forward`` changes only at ``commit``."""
+
+    mean: th.Tensor
+    inverse_std: th.Tensor
+    limit: th.Tensor
+
+    def __init__(self, shape: tuple[int, ...], clip: float) -> None:
+        super().__init__()
+        self.clip = clip
+        self.running = RunningMeanStd(epsilon=0, shape=shape)  # no prior, which would swamp a small variance
+        self._unfolded: list[np.ndarray] = []
+        self.register_buffer("mean", th.zeros(shape))
+        self.register_buffer("inverse_std", th.ones(shape))
+        self.register_buffer("limit", th.tensor(th.finfo().max))  # raw observations are not clipped
+
+    def observe(self, batch: np.ndarray) -> None:
+        """Count a batch of observations."""
+        self._unfolded.append(batch.astype(np.float64))
+        if len(self._unfolded) == _FOLD_EVERY:
+            self._fold()
+
+    def _fold(self) -> None:
+        if self._unfolded:
+            self.running.update(np.concatenate(self._unfolded))
+            self._unfolded.clear()
+
+    def commit(self) -> None:
+        """Start to use all that has been observed."""
+        self._fold()
+        if self.running.count > 0:
+            self.mean.copy_(th.as_tensor(self.running.mean, dtype=th.float32))
+            self.inverse_std.copy_(th.as_tensor((self.running.var + EPSILON) ** -0.5, dtype=th.float32))
+            self.limit.fill_(self.clip)
+
+    def get_extra_state(self) -> th.Tensor:
+        running = self.running.copy()  # saving must not change where the batches are folded, and so the rounding
+        if self._unfolded:
+            running.update(np.concatenate(self._unfolded))
+        return th.tensor(np.stack([running.mean, running.var, np.full_like(running.mean, running.count)]))
+
+    def set_extra_state(self, state: th.Tensor) -> None:
+        self.running.mean, self.running.var, count = state.cpu().numpy().copy()
+        self.running.count = float(count.flat[0])
+        self._unfolded.clear()
+
+    def forward(self, x: th.Tensor) -> th.Tensor:
+        limit = self.limit
+        return ((x - self.mean) * self.inverse_std).clamp(-limit, limit)
+
+
+class ObservationNormalizer(nn.Module):
+    """One :class:`Standardizer` for each of the chosen keys. With no keys it does nothing."""
+
+    def __init__(self, space: spaces.Space, options: NormalizerOptions) -> None:
+        super().__init__()
+        self.frozen = options.frozen
+        boxes: Mapping[Any, Any] = space.spaces if isinstance(space, spaces.Dict) else {None: space}
+        self.by_key = {key: Standardizer(boxes[key].shape, options.clip) for key in options.keys}
+        self.parts = nn.ModuleList(self.by_key.values())  # a key need not be a valid module name
+
+    def attach(self, extractor: nn.Module) -> None:
+        """Normalise whatever ``extractor`` is called with. SB3 reaches it by several ways, and only this covers all."""
+        if self.by_key:
+            extractor.register_forward_pre_hook(self._before_extractor)
+
+    def _before_extractor(self, extractor: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return (self.forward(args[0]), *args[1:])
+
+    def observe(self, observation: Any) -> None:
+        """Count a batch of raw observations: an array, or a dict of them."""
+        if not self.frozen:
+            for key, part in self.by_key.items():
+                part.observe(observation if key is None else observation[key])
+
+    def commit(self) -> None:
+        """Start to use all that has been observed."""
+        if not self.frozen:
+            for part in self.by_key.values():
+                part.commit()
+
+    def forward(self, observation: Any) -> Any:
+        if isinstance(observation, dict):
+            return {key: self.by_key[key](x) if key in self.by_key else x for key, x in observation.items()}
+        return self.by_key[None](observation) if self.by_key else observation

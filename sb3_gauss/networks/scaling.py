@@ -1,0 +1,146 @@
+"""The adapter between the head's normalised units and the environment's."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.distributions import Distribution
+from torch import nn
+
+from sb3_gauss.distributions import ActionDistribution
+
+HUGE = 1e9  # a half-width beyond this stands for "no bound"
+_INSIDE = 1 - 2.0**-24  # the last float32 before 1
+
+
+def flat_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """Return the Box's bounds as flat float64 arrays."""
+    return space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
+
+
+def has_bounds(space: spaces.Box) -> np.ndarray:
+    """Return, per dimension, whether the Box gives a range that is fit to scale actions by."""
+    low, high = flat_bounds(space)
+    return high / 2 - low / 2 <= HUGE
+
+
+def _round_outward(bound: np.ndarray, direction: float) -> np.ndarray:
+    """Return the nearest float32 that is not inside the Box, so that SB3's clip gives a float64 bound exactly."""
+    with np.errstate(over="ignore"):
+        rounded = bound.astype(np.float32)
+        return np.where(direction * rounded < direction * bound, np.nextafter(rounded, direction * np.inf), rounded)
+
+
+class ActionScaling(nn.Module):
+    """``action = centre + scale * u`` on the dimensions that can vary. Those with ``low == high`` are constants.
+
+    ``centre`` and ``scale`` have one value per dimension of the flattened Box. If ``bounded``, u = -1 and u = 1 are
+    exactly ``low`` and ``high``, and nothing else is.
+    """
+
+    constants: th.Tensor
+    index: th.Tensor
+    table: th.Tensor
+
+    def __init__(self, space: spaces.Box, centre: np.ndarray, scale: np.ndarray, bounded: bool) -> None:
+        super().__init__()
+        low, high = flat_bounds(space)
+        self.shape = space.shape
+        self.bounded = bounded
+        self.varies = low < high
+        self.has_constants = not self.varies.all()
+        self.centre, self.scale = centre[self.varies], scale[self.varies]
+        self.is_identity = not bounded and bool((self.centre == 0).all() and (self.scale == 1).all())
+        self.log_scale = float(np.log(self.scale).sum())
+        table = [self.centre, self.scale, _round_outward(low, -1)[self.varies], _round_outward(high, 1)[self.varies]]
+        self.register_buffer("table", th.tensor(np.stack(table), dtype=th.float32), persistent=False)
+        self.register_buffer("index", th.tensor(np.flatnonzero(self.varies)), persistent=False)
+        self.register_buffer("constants", th.tensor(np.where(self.varies, 0, low), dtype=th.float32), persistent=False)
+
+    def resolution(self) -> th.Tensor:
+        """Return the spacing of float32 actions at the bounds, in normalised units."""
+        _, scale, low, high = self.table
+        return th.maximum(low.abs(), high.abs()) * th.finfo(th.float32).eps / scale
+
+    def select(self, actions: th.Tensor) -> th.Tensor:
+        """Return the dimensions that vary, ``[B, D]``, of a batch of the environment's actions."""
+        actions = actions.reshape(-1, len(self.varies))
+        return actions[:, self.index] if self.has_constants else actions
+
+    def fill(self, values: th.Tensor, constants: th.Tensor) -> th.Tensor:
+        """Undo :meth:`select`, with ``constants`` on the other dimensions. The result is flat."""
+        if not self.has_constants:
+            return values
+        return constants.expand(values.shape[0], -1).index_copy(1, self.index, values)
+
+    def to_env(self, u: th.Tensor) -> th.Tensor:
+        """Map normalised actions to flat actions of the environment."""
+        actions = u
+        if not self.is_identity:
+            centre, scale, low, high = self.table.unbind()
+            actions = th.addcmul(centre, scale, u)
+            if self.bounded:
+                actions = th.where(u >= 1, high, th.where(u <= -1, low, actions.clamp(low, high)))
+        return self.fill(actions, self.constants) if self.has_constants else actions
+
+    def from_env(self, actions: th.Tensor) -> th.Tensor:
+        """Map the environment's actions to normalised ones."""
+        actions = self.select(actions).float()
+        if self.is_identity:
+            return actions
+        centre, scale, low, high = self.table.unbind()
+        u = (actions - centre) / scale
+        if not self.bounded:
+            return u
+        # (bound - centre) / scale need not be 1 in float32, so a bound is recognised in the environment's units.
+        return th.where(actions >= high, 1.0, th.where(actions <= low, -1.0, u.clamp(-_INSIDE, _INSIDE)))
+
+
+class ScaledDistribution(Distribution):
+    """A distribution over normalised actions, seen in the environment's units.
+
+    The scaling's constant is added last, to atoms and densities alike, so no gradient depends on the units.
+    """
+
+    def __init__(self, normalized: ActionDistribution, scaling: ActionScaling, sample_prob: float = 1.0) -> None:
+        self.normalized = normalized
+        self.scaling = scaling
+        self.sample_prob = sample_prob
+        self.distribution = normalized.distribution  # for KL divergences, which the scaling does not change
+
+    def sample(self) -> th.Tensor:
+        return self.scaling.to_env(self.normalized.sample())
+
+    def mode(self) -> th.Tensor:
+        return self.scaling.to_env(self.normalized.mode())
+
+    def get_actions(self, deterministic: bool = False) -> th.Tensor:
+        """Return the mode, or for each row a sample with the chance ``sample_prob`` and otherwise the mode."""
+        actions = super().get_actions(deterministic)
+        if deterministic or self.sample_prob == 1:
+            return actions
+        return th.where(th.rand_like(actions[:, :1]) < self.sample_prob, actions, self.mode())
+
+    def _shift(self, value: th.Tensor, sign: int) -> th.Tensor:
+        return value + sign * self.scaling.log_scale if self.scaling.log_scale else value
+
+    def log_prob(self, actions: th.Tensor) -> th.Tensor:
+        return self._shift(self.normalized.log_prob(self.scaling.from_env(actions)), -1)
+
+    def entropy(self) -> th.Tensor:
+        return self._shift(self.normalized.entropy(), 1)
+
+    def proba_distribution_net(self, latent_dim: int) -> nn.Module:
+        return self.normalized.proba_distribution_net(latent_dim)
+
+    def proba_distribution(self, *params: Any) -> "ScaledDistribution":
+        self.distribution = self.normalized.proba_distribution(*params).distribution
+        return self
+
+    def actions_from_params(self, *params: Any, deterministic: bool = False) -> th.Tensor:
+        return self.proba_distribution(*params).get_actions(deterministic)
+
+    def log_prob_from_params(self, *params: Any) -> tuple[th.Tensor, th.Tensor]:
+        actions = self.actions_from_params(*params)
+        return actions, self.log_prob(actions)

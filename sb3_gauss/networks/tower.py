@@ -1,0 +1,83 @@
+"""The multilayer perceptron behind every mean, std and value, and its initialisation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch as th
+from torch import nn
+from torch.nn import functional as F
+
+WEIGHT_INITS = ("orthogonal", "normal", "torch")
+HIDDEN_GAIN = math.sqrt(2)
+MEAN_GAIN = 0.01  # the first actions are centred in every state
+
+
+@dataclass(frozen=True)
+class TowerOptions:
+    """What all towers of a policy have in common."""
+
+    activation: type[nn.Module] = nn.ReLU
+    layer_norm: bool = False
+    weight_init: str = "orthogonal"
+
+
+@th.no_grad()
+def initialize(module: nn.Module, weight_init: str, gain: float = HIDDEN_GAIN) -> None:
+    """Initialise the new linear and convolutional layers in ``module``. A gain under 1 shrinks under any scheme."""
+    if isinstance(module, nn.Linear | nn.Conv2d):
+        if weight_init == "orthogonal":
+            nn.init.orthogonal_(module.weight, gain)
+        elif weight_init == "normal":
+            nn.init.normal_(module.weight, std=0.02 * min(gain, 1))
+        else:
+            module.weight.mul_(min(gain, 1))
+        if module.bias is not None:
+            module.bias.mul_(min(gain, 1) if weight_init == "torch" else 0)
+    for child in module.children():
+        if not isinstance(child, Tower):  # a tower has initialised itself
+            initialize(child, weight_init, gain)
+
+
+class Tower(nn.Module):
+    """Hidden layers (Linear, LayerNorm if asked, activation), then a linear output layer if ``output_dim`` is given."""
+
+    def __init__(
+        self,
+        input_dim: int,
+        hidden: Sequence[int],
+        options: TowerOptions,
+        output_dim: int | None = None,
+        output_gain: float = 1.0,
+    ) -> None:
+        super().__init__()
+        self.options = options
+        self.layers = nn.ModuleList()
+        for width in hidden:
+            self.layers.append(nn.Linear(input_dim, width))
+            if options.layer_norm:
+                self.layers.append(nn.LayerNorm(width))
+            self.layers.append(options.activation())
+            input_dim = width
+        initialize(self.layers, options.weight_init)
+        if output_dim is not None:
+            self.layers.append(nn.Linear(input_dim, output_dim))
+            initialize(self.layers[-1], options.weight_init, output_gain)
+        self.output_dim = input_dim if output_dim is None else output_dim
+
+    def weights(self) -> list[th.Tensor]:
+        """Return the weight and bias of each Linear and LayerNorm, in order."""
+        affine = (layer for layer in self.layers if isinstance(layer, nn.Linear | nn.LayerNorm))
+        return [tensor for layer in affine for tensor in (layer.weight, layer.bias)]
+
+    def forward(self, x: th.Tensor, weights: Sequence[th.Tensor] | None = None) -> th.Tensor:
+        """Apply the tower, with ``weights`` in place of its own if they are given."""
+        remaining = iter(self.weights() if weights is None else weights)
+        for layer in self.layers:
+            if isinstance(layer, nn.Linear):
+                x = F.linear(x, next(remaining), next(remaining))
+            elif isinstance(layer, nn.LayerNorm):
+                x = th.layer_norm(x, layer.normalized_shape, next(remaining), next(remaining))
+            else:
+                x = layer(x)
+        return x

@@ -1,0 +1,155 @@
+"""Parse and check the options of the networks, against the observation space."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from torch import nn
+
+from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number
+from sb3_gauss.networks.normalizer import NormalizerOptions
+from sb3_gauss.networks.tower import WEIGHT_INITS, TowerOptions
+from sb3_gauss.policies.head_options import Options
+
+NETWORK_KEYS = ("net_arch", "layer_norm", "activation_fn", "weight_init", "ortho_init", "normalize_observations")
+#: What goes to SB3's ``BaseModel``.
+STOCK_KEYS = (
+    "features_extractor_class",
+    "features_extractor_kwargs",
+    "normalize_images",
+    "optimizer_class",
+    "optimizer_kwargs",
+)
+ACTIVATIONS: dict[str, type[nn.Module]] = {
+    "relu": nn.ReLU,
+    "tanh": nn.Tanh,
+    "elu": nn.ELU,
+    "selu": nn.SELU,
+    "gelu": nn.GELU,
+    "silu": nn.SiLU,
+    "mish": nn.Mish,
+    "leaky_relu": nn.LeakyReLU,
+}
+_MIN_IMAGE_SIZE = 36  # what the three convolutions of NatureCNN need
+
+
+def parse_towers(options: Options) -> TowerOptions:
+    """Return what all towers of the policy have in common."""
+    activation, weight_init = options["activation_fn"], options["weight_init"]
+    if isinstance(activation, str):
+        name = activation.lower().replace("leakyrelu", "leaky_relu")
+        check_choice("activation_fn", name, ACTIVATIONS)
+        activation = ACTIVATIONS[name]
+    elif not callable(activation) or isinstance(activation, nn.Module) or inspect.isbuiltin(activation):
+        raise ValueError(f"activation_fn={activation!r} is not valid. Give a class, as nn.ReLU, or a name, as 'relu'.")
+    if "ortho_init" in options:
+        if "weight_init" in options.maps[0]:
+            raise ValueError(f"weight_init={weight_init!r} and ortho_init both set the initialisation. Keep one.")
+        weight_init = "orthogonal" if check_bool("ortho_init", options["ortho_init"]) else "torch"
+    check_choice("weight_init", weight_init, WEIGHT_INITS)
+    return TowerOptions(activation, check_bool("layer_norm", options["layer_norm"]), weight_init)
+
+
+def parse_arch(options: Options, default: Mapping[str, Sequence[int]], keys: Sequence[str]) -> dict[str, list[int]]:
+    """Return the hidden widths of each of ``keys``, the first two being the actor's and the critic's."""
+    arch = options.maps[0].get("net_arch")
+    if arch is None:
+        arch = {}
+    elif isinstance(arch, list | tuple):
+        arch = dict.fromkeys(keys[:2], arch)
+    elif not isinstance(arch, Mapping):
+        raise ValueError(f"net_arch={arch!r} is not valid. Give a list of widths, or a dict of {', '.join(keys)}.")
+    check_keys("net_arch", arch, keys)
+    if "std" in arch and options.get("std_source") != "tower":
+        raise ValueError(f"net_arch has std={arch['std']!r}, but no std tower. Add std_source='tower', or remove it.")
+    merged = {**default, **arch}
+    if "std" not in arch and ("pi" in arch or "std" not in merged):
+        merged["std"] = merged["pi"]
+    for key, widths in merged.items():
+        if not isinstance(widths, list | tuple):
+            raise ValueError(f"net_arch has {key}={widths!r}. Give a list of widths, as [64, 64].")
+    return {key: [check_int(f"a width in net_arch[{key!r}]", width) for width in merged.get(key, ())] for key in keys}
+
+
+def _subspaces(space: spaces.Space) -> dict[str | None, spaces.Space]:
+    return {**space.spaces} if isinstance(space, spaces.Dict) else {None: space}  # type: ignore[dict-item]
+
+
+def parse_normalizer(options: Options, space: spaces.Space) -> NormalizerOptions:
+    """Return which parts of the observation are normalised, and how."""
+    value = options["normalize_observations"]
+    if not isinstance(value, Mapping):
+        if not check_bool("normalize_observations", value):
+            return NormalizerOptions()
+        value = {}
+    check_keys("normalize_observations", value, ("keys", "clip", "frozen"))
+    float_images = not options.get("normalize_images", True)
+    keys = [
+        key
+        for key, part in _subspaces(space).items()
+        if isinstance(part, spaces.Box) and not is_image_space(part, normalized_image=float_images)
+    ]
+    if (chosen := value.get("keys")) is not None:
+        if (
+            not isinstance(space, spaces.Dict)
+            or not isinstance(chosen, list | tuple)
+            or any(k not in keys for k in chosen)
+        ):
+            raise ValueError(
+                f"normalize_observations has keys={chosen!r}. Give a list of the keys of a Dict observation that are "
+                f"neither images nor discrete (here: {[key for key in keys if key is not None]}), or leave it out."
+            )
+        keys = [key for key in keys if key in chosen]
+    return NormalizerOptions(
+        tuple(keys),
+        check_number("normalize_observations['clip']", value.get("clip", NormalizerOptions.clip), 0, above=True),
+        check_bool("normalize_observations['frozen']", value.get("frozen", False)),
+    )
+
+
+def _choose_extractor(options: Options, space: spaces.Space, float_images: bool) -> type[BaseFeaturesExtractor]:
+    parts = _subspaces(space).values()
+    images = [part for part in parts if is_image_space(part, normalized_image=float_images)]
+    fitting = CombinedExtractor if isinstance(space, spaces.Dict) else NatureCNN if images else FlattenExtractor
+    extractor = options.get("features_extractor_class") or fitting
+    if not (isinstance(extractor, type) and issubclass(extractor, nn.Module)):
+        raise ValueError(f"features_extractor_class={extractor!r} is not valid. Give a BaseFeaturesExtractor class.")
+    if extractor in (NatureCNN, CombinedExtractor) and extractor is not fitting:
+        raise ValueError(
+            f"{extractor.__name__} cannot read the observation space {space}. Use the policy or extractor made for "
+            "it; for images of floats, add normalize_images=False."
+        )
+    for part in parts:
+        if not isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            raise ValueError(f"SB3 cannot read the observation space {part}. Wrap it in FlattenObservation.")
+    for image in images if extractor in (NatureCNN, CombinedExtractor) else ():
+        if min((image.shape or ())[1:]) < _MIN_IMAGE_SIZE:
+            raise ValueError(
+                f"The image observation {image} is too small for SB3's CNN, which needs channels first and "
+                f"{_MIN_IMAGE_SIZE} pixels a side. Resize or flatten it, or give a features_extractor_class."
+            )
+    return extractor
+
+
+def parse_stock(options: Options, space: spaces.Space, adam_eps: float) -> dict[str, Any]:
+    """Return the arguments for SB3's ``BaseModel``: the extractor that fits the space, and a fused Adam."""
+    normalize_images = check_bool("normalize_images", options.get("normalize_images", True))
+    optimizer_class = options.get("optimizer_class", th.optim.Adam)
+    optimizer_kwargs = dict(options.get("optimizer_kwargs") or {})
+    if not callable(optimizer_class):
+        raise ValueError(f"optimizer_class={optimizer_class!r} is not valid. Give a class, as torch.optim.Adam.")
+    if optimizer_class is th.optim.Adam:
+        optimizer_kwargs.setdefault("eps", adam_eps)
+    if optimizer_class in (th.optim.Adam, th.optim.AdamW) and not {"foreach", "differentiable"} & set(optimizer_kwargs):
+        optimizer_kwargs.setdefault("fused", True)
+    return dict(
+        features_extractor_class=_choose_extractor(options, space, not normalize_images),
+        features_extractor_kwargs=dict(options.get("features_extractor_kwargs") or {}),
+        normalize_images=normalize_images,
+        optimizer_class=optimizer_class,
+        optimizer_kwargs=optimizer_kwargs,
+    )

@@ -1,0 +1,57 @@
+"""The on-policy defaults and presets, and how a user's options are laid over them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sb3_gauss.checks import check_choice
+
+#: Plain data, because each saved policy records the defaults that it was built with.
+DEFAULTS: dict[str, Any] = dict(
+    distribution="gaussian",
+    distribution_kwargs=None,
+    covariance="diagonal",
+    std_source="global",
+    parameterization="log_std",
+    std_init=0.5,
+    std_bounds=None,
+    std_schedule=None,
+    action_scale="auto",
+    mean_activation=None,
+    sample_prob=1.0,
+    net_arch=dict(pi=[64, 64], vf=[64, 64]),
+    layer_norm=True,
+    activation_fn="relu",
+    weight_init="orthogonal",
+    normalize_observations=True,
+)
+
+_WIDE: dict[str, Any] = dict(
+    net_arch=dict(pi=[1024, 512], std=[1024, 512], vf=[4096, 2048]),
+    std_source="tower",
+    parameterization="log_std",
+    std_bounds=(1e-5, 1.0),
+    layer_norm=True,
+    activation_fn="relu",
+)
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "stock": dict(
+        distribution="gaussian",
+        std_source="global",
+        parameterization="log_std",
+        std_init=1.0,
+        action_scale=None,
+        layer_norm=False,
+        activation_fn="tanh",
+        weight_init="orthogonal",
+        normalize_observations=False,
+    ),
+    "wide": _WIDE,
+    "wide_log_var": {**_WIDE, "parameterization": "log_var", "weight_init": "normal"},
+}
+
+
+def with_preset(defaults: Mapping[str, Any], preset: str | None) -> dict[str, Any]:
+    """Return the defaults as the preset changes them."""
+    check_choice("preset", preset, [None, *PRESETS])
+    return {**defaults, **(PRESETS[preset] if preset else {})}

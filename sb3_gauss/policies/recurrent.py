@@ -1,0 +1,87 @@
+"""``RecurrentGaussPolicy``: the same head and options behind sb3-contrib's LSTM."""
+
+from collections.abc import Collection
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
+from sb3_contrib.common.recurrent.type_aliases import RNNStates
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+
+from sb3_gauss.checks import check_bool, check_int
+from sb3_gauss.policies.on_policy import OnPolicyBase
+
+_LSTM_CHECKS: dict[str, Any] = {
+    "lstm_hidden_size": check_int,
+    "n_lstm_layers": check_int,
+    "shared_lstm": check_bool,
+    "enable_critic_lstm": check_bool,
+    "lstm_kwargs": lambda name, value: value,
+}
+_MAX_PADDED_LOG_PROB = 40.0
+
+
+class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):  # type: ignore[misc]
+    """The policy for ``RecurrentPPO``. It takes every option of :class:`GaussPolicy`; the towers follow the LSTM.
+
+    :param lstm_hidden_size: the width of each LSTM layer
+    :param n_lstm_layers: how many there are
+    :param shared_lstm: the critic reads the actor's LSTM; needs ``enable_critic_lstm=False``
+    :param enable_critic_lstm: the critic has an LSTM of its own
+    :param lstm_kwargs: further arguments for ``nn.LSTM``
+    """
+
+    option_keys: ClassVar[Collection[str]] = (*OnPolicyBase.option_keys, *_LSTM_CHECKS)
+
+    def _construct(
+        self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule, **stock: Any
+    ) -> None:
+        given = self._options
+        lstm = {name: check(name, given[name]) for name, check in _LSTM_CHECKS.items() if name in given}
+        if lstm.get("shared_lstm") and (
+            lstm.get("enable_critic_lstm", True) or not given.get("share_features_extractor", True)
+        ):
+            raise ValueError("shared_lstm=True needs enable_critic_lstm=False and share_features_extractor=True.")
+        super()._construct(observation_space, action_space, lr_schedule, **lstm)
+
+    def _trunk_input_dim(self) -> int:
+        return self.lstm_output_dim
+
+    def forward(  # type: ignore[override]
+        self, obs: th.Tensor, lstm_states: RNNStates, episode_starts: th.Tensor, deterministic: bool = False
+    ) -> tuple[th.Tensor, th.Tensor, th.Tensor, RNNStates]:
+        return self._rollout_forward(obs, lstm_states, episode_starts, deterministic=deterministic)
+
+    def evaluate_actions(  # type: ignore[override]
+        self, obs: th.Tensor, actions: th.Tensor, lstm_states: RNNStates, episode_starts: th.Tensor
+    ) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        values, log_prob, entropy = super().evaluate_actions(obs, actions, lstm_states, episode_starts)
+        # RecurrentPPO pads with zero actions and an old log-probability of 0, and masks only after it has taken
+        # exp(log_prob). A narrow density would overflow there, and 0 * inf is NaN.
+        padded = (actions.reshape(len(actions), -1) == 0).all(1)
+        return values, th.where(padded, log_prob.clamp(max=_MAX_PADDED_LOG_PROB), log_prob), entropy
+
+    def std(
+        self,
+        observation: np.ndarray | dict[str, np.ndarray],
+        state: tuple[np.ndarray, ...] | None = None,
+        episode_start: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """Return the std of each action dimension, in normalised units, before squashing or clipping.
+
+        :param observation: one observation or a batch, as for ``predict``
+        :param state: the LSTM's state, as for ``predict``; None is the start of an episode
+        :param episode_start: for each environment, whether to reset that state
+        """
+
+        def latent(obs: PyTorchObs) -> th.Tensor:
+            features = self._encode(obs, self.pi_features_extractor)
+            zeros = np.zeros((self.lstm_actor.num_layers, len(features), self.lstm_actor.hidden_size))
+            hidden, cell = (features.new_tensor(part) for part in ((zeros, zeros) if state is None else state))
+            starts = features.new_tensor(np.zeros(len(features)) if episode_start is None else episode_start)
+            output, _ = self._process_sequence(features, (hidden, cell), starts, self.lstm_actor)
+            return self.mlp_extractor.forward_actor(output)
+
+        return self._std(observation, latent)
