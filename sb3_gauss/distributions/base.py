@@ -65,6 +65,14 @@ class ActionDistribution(Distribution):
         self.distribution = self.build(mean, std, shape)
         return self
 
+    def with_params(
+        self: SelfDistribution, mean: th.Tensor, std: th.Tensor, shape: th.Tensor | None = None
+    ) -> SelfDistribution:
+        """Return a copy that has these parameters, and leave this object as it is."""
+        fresh = object.__new__(type(self))
+        fresh.__dict__.update(self.__dict__)
+        return fresh.proba_distribution(mean, std, shape)
+
     def proba_distribution_net(self, latent_dim: int) -> nn.Module:
         """Return a layer that maps ``latent_dim`` features to the mean."""
         return nn.Linear(latent_dim, self.action_dim)

@@ -1,7 +1,7 @@
 """The Normal, with diagonal or full covariance."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch as th
 from torch.distributions import Distribution, Normal, register_kl
@@ -9,6 +9,30 @@ from torch.distributions import Distribution, Normal, register_kl
 from sb3_gauss.distributions.base import NormalBasedDistribution
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class DiagonalNormal(Normal):
+    """torch's Normal in half the operations, which counts at a batch of one. A std of shape ``[D]`` stays so."""
+
+    _validate_args = False
+
+    def __init__(self, loc: th.Tensor, scale: th.Tensor) -> None:
+        self.loc, self.scale = loc, scale
+        self._batch_shape, self._event_shape = loc.shape, th.Size()
+
+    @property
+    def stddev(self) -> th.Tensor:
+        return self.scale.expand_as(self.loc)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "DiagonalNormal":
+        return DiagonalNormal(self.loc.expand(batch_shape), self.scale)
+
+    def entropy(self) -> th.Tensor:
+        return super().entropy().expand_as(self.loc)
+
+    def log_prob(self, value: th.Tensor) -> th.Tensor:
+        noise = (value - self.loc) / self.scale
+        return th.addcmul(th.rsub(self.scale.log(), -LOG_SQRT_2PI), noise, noise, value=-0.5)
 
 
 class CorrelatedNormal(Distribution):
@@ -75,7 +99,7 @@ class GaussianDistribution(NormalBasedDistribution):
 
     def build(self, mean: th.Tensor, std: th.Tensor, shape: th.Tensor | None) -> Distribution:
         if self.covariance != "full":
-            return Normal(mean, std, validate_args=False)
+            return DiagonalNormal(mean, std)
         shape = mean.new_zeros(self.shape_dim) if shape is None else shape
         return CorrelatedNormal(mean, std.unsqueeze(-1) * correlation_factor(shape, self.action_dim))
 

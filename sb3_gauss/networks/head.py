@@ -73,18 +73,18 @@ class ActionHead(nn.Module):
 
     def outputs(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor | None]:
         """Return the mean ``[B, D]``, the std (``[D]`` if it is the same in every state) and the shape parameters."""
-        latent = self.trunk(features)
-        mean = self.mean_net(latent)
-        if self.mean_range is not None:
-            mean = th.addcmul(self.mean_range[0], self.mean_range[1], mean.tanh())
-        spread = self.spread_net(features if self.source == "tower" else latent)
+        latent = self.trunk.forward(features)  # a rollout's steps are so small that Module.__call__ would show
+        mean = self.mean_net.forward(latent)
+        if (mean_range := self.mean_range) is not None:
+            mean = th.addcmul(mean_range[0], mean_range[1], mean.tanh())
+        spread = self.spread_net.forward(features if self.source == "tower" else latent)
         if self.family.shape_dim == 0:
-            return mean, self.std(spread), None
-        return mean, self.std(spread[..., : self.std_dim]), spread[..., self.std_dim :]
+            return mean, self.std.forward(spread), None
+        return mean, self.std.forward(spread[..., : self.std_dim]), spread[..., self.std_dim :]
 
     def distribution(self, mean: th.Tensor, std: th.Tensor, shape: th.Tensor | None) -> ActionDistribution:
         """Return a new distribution each time: TRPO and MPO hold an old one beside the current one."""
-        return copy.copy(self.family).proba_distribution(mean, std, shape)
+        return self.family.with_params(mean, std, shape)
 
     def forward(self, features: th.Tensor) -> ActionDistribution:
         return self.distribution(*self.outputs(features))

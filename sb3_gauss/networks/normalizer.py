@@ -26,18 +26,15 @@ class NormalizerOptions:
 class Standardizer(nn.Module):
     """Standardises one Box. Observing and applying are apart: ``forward`` changes only at ``commit``."""
 
-    mean: th.Tensor
-    inverse_std: th.Tensor
-    limit: th.Tensor
+    table: th.Tensor  # mean, 1 / std, and the limits of the clip
 
     def __init__(self, shape: tuple[int, ...], clip: float) -> None:
         super().__init__()
         self.clip = clip
         self.running = RunningMeanStd(epsilon=0, shape=shape)  # no prior, which would swamp a small variance
         self._unfolded: list[np.ndarray] = []
-        self.register_buffer("mean", th.zeros(shape))
-        self.register_buffer("inverse_std", th.ones(shape))
-        self.register_buffer("limit", th.tensor(th.finfo().max))  # raw observations are not clipped
+        identity = (0.0, 1.0, th.finfo().min, th.finfo().max)  # raw observations are not clipped
+        self.register_buffer("table", th.stack([th.full(shape, value) for value in identity]))
 
     def observe(self, batch: np.ndarray) -> None:
         """Count a batch of observations."""
@@ -54,9 +51,9 @@ class Standardizer(nn.Module):
         """Start to use all that has been observed."""
         self._fold()
         if self.running.count > 0:
-            self.mean.copy_(th.as_tensor(self.running.mean, dtype=th.float32))
-            self.inverse_std.copy_(th.as_tensor((self.running.var + EPSILON) ** -0.5, dtype=th.float32))
-            self.limit.fill_(self.clip)
+            clip = np.full_like(self.running.mean, self.clip)
+            table = np.array([self.running.mean, (self.running.var + EPSILON) ** -0.5, -clip, clip], dtype=np.float32)
+            self.table.copy_(th.from_numpy(table))
 
     def get_extra_state(self) -> th.Tensor:
         running = self.running.copy()  # saving must not change where the batches are folded, and so the rounding
@@ -70,8 +67,8 @@ class Standardizer(nn.Module):
         self._unfolded.clear()
 
     def forward(self, x: th.Tensor) -> th.Tensor:
-        limit = self.limit
-        return ((x - self.mean) * self.inverse_std).clamp(-limit, limit)
+        mean, inverse_std, low, high = self.table.unbind()
+        return (x - mean).mul_(inverse_std).clamp_(low, high)
 
 
 class ObservationNormalizer(nn.Module):
@@ -106,5 +103,5 @@ class ObservationNormalizer(nn.Module):
 
     def forward(self, observation: Any) -> Any:
         if isinstance(observation, dict):
-            return {key: self.by_key[key](x) if key in self.by_key else x for key, x in observation.items()}
-        return self.by_key[None](observation) if self.by_key else observation
+            return {key: self.by_key[key].forward(x) if key in self.by_key else x for key, x in observation.items()}
+        return self.by_key[None].forward(observation) if self.by_key else observation

@@ -65,7 +65,8 @@ class ActionScaling(nn.Module):
 
     def select(self, actions: th.Tensor) -> th.Tensor:
         """Return the dimensions that vary, ``[B, D]``, of a batch of the environment's actions."""
-        actions = actions.reshape(-1, len(self.varies))
+        if actions.dim() != 2 or len(self.shape) != 1:
+            actions = actions.reshape(-1, len(self.varies))
         return actions[:, self.index] if self.has_constants else actions
 
     def fill(self, values: th.Tensor, constants: th.Tensor) -> th.Tensor:

@@ -11,16 +11,27 @@ from torch.nn import functional as F
 
 
 class Parameterization(NamedTuple):
-    """What the raw output means: ``std = to_std(raw + offset)``, the offset being ``to_raw`` of the first std."""
+    """What the raw output means, as the ratio of the std to ``base``, its value at a raw 0; and the inverse."""
 
-    to_std: Callable[[th.Tensor], th.Tensor]
-    to_raw: Callable[[th.Tensor], th.Tensor]
+    to_ratio: Callable[[th.Tensor, th.Tensor], th.Tensor]
+    to_raw: Callable[[th.Tensor, th.Tensor], th.Tensor]
+
+
+def _inverse_softplus(y: th.Tensor) -> th.Tensor:
+    return y + th.log(-th.expm1(-y))
+
+
+def _softplus_ratio(raw: th.Tensor, base: th.Tensor) -> th.Tensor:
+    offset = _inverse_softplus(base)
+    return F.softplus(raw + offset) / F.softplus(offset)
 
 
 PARAMETERIZATIONS = {
-    "log_std": Parameterization(th.exp, th.log),
-    "log_var": Parameterization(lambda raw: th.exp(0.5 * raw), lambda std: 2 * std.log()),
-    "softplus": Parameterization(F.softplus, lambda std: std + th.log(-th.expm1(-std))),
+    "log_std": Parameterization(lambda raw, base: raw.exp(), lambda ratio, base: ratio.log()),
+    "log_var": Parameterization(lambda raw, base: (0.5 * raw).exp(), lambda ratio, base: 2 * ratio.log()),
+    "softplus": Parameterization(
+        _softplus_ratio, lambda ratio, base: _inverse_softplus(ratio * base) - _inverse_softplus(base)
+    ),
 }
 
 
@@ -54,13 +65,11 @@ class InwardClamp(th.autograd.Function):
 
 
 class BoundedStd(nn.Module):
-    """Maps a raw output to ``factor * to_std(raw + offset)``, within the bounds. A raw 0 gives ``factor * base``."""
+    """Maps a raw output to ``factor * base * to_ratio(raw)``, within the bounds."""
 
     base: th.Tensor  # std_init, until set_std changes it
     factor: th.Tensor  # the schedule's
-    low: th.Tensor
-    high: th.Tensor
-    derived: th.Tensor  # what forward needs, computed from the others
+    table: th.Tensor  # all that forward needs
 
     def __init__(self, options: StdOptions) -> None:
         super().__init__()
@@ -68,17 +77,15 @@ class BoundedStd(nn.Module):
         self.register_buffer("base", th.tensor(options.init, dtype=th.float32))
         self.register_buffer("factor", th.ones(()))
         # Not saved, so that a model can be loaded with other bounds.
-        self.register_buffer("low", th.tensor(options.low, dtype=th.float32), persistent=False)
-        self.register_buffer("high", th.tensor(options.high, dtype=th.float32), persistent=False)
-        self.register_buffer("derived", th.empty(5, len(options.init)), persistent=False)
+        table = np.stack([options.low, options.high, *[options.init] * 4])
+        self.register_buffer("table", th.tensor(table, dtype=th.float32), persistent=False)
         self.refresh()
 
     def refresh(self) -> None:
-        """Recompute ``derived`` after a change of ``base`` or ``factor``."""
-        to_std, to_raw = PARAMETERIZATIONS[self.options.parameterization]
-        offset = to_raw(self.base)
-        lowest, highest = to_raw(self.low / self.factor), to_raw(self.high / self.factor)
-        th.stack([offset, lowest, highest, to_std(offset), self.base * self.factor], out=self.derived)
+        """Recompute the table after a change of ``base`` or ``factor``."""
+        start = self.base * self.factor
+        raw_bounds = PARAMETERIZATIONS[self.options.parameterization].to_raw(self.table[:2] / start, self.base)
+        self.table[2:] = th.stack([*raw_bounds, start, self.base])
 
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
@@ -97,12 +104,12 @@ class BoundedStd(nn.Module):
         self.refresh()
 
     def forward(self, raw: th.Tensor) -> th.Tensor:
-        offset, lowest, highest, unit, start = self.derived.unbind()
-        raw = raw + offset
-        raw = InwardClamp.apply(raw, lowest, highest) if raw.requires_grad else raw.clamp(lowest, highest)
-        # Dividing by `unit` cancels the rounding of to_std(to_raw(base)); the last clamp removes that at the bounds.
-        std = PARAMETERIZATIONS[self.options.parameterization].to_std(raw) / unit * start
-        if not std.requires_grad:
-            return std.clamp(self.low, self.high)
-        std.detach().clamp_(self.low, self.high)
+        low, high, raw_low, raw_high, start, base = self.table.unbind()
+        if raw.requires_grad and th.is_grad_enabled():
+            raw = InwardClamp.apply(raw.expand(*raw.shape[:-1], len(base)), raw_low, raw_high)
+        else:
+            raw = raw.clamp(raw_low, raw_high)
+        std = PARAMETERIZATIONS[self.options.parameterization].to_ratio(raw, base) * start
+        # Rounding can leave the std one float outside a bound. Mend the value and keep the gradient.
+        (std.detach() if std.requires_grad else std).clamp_(low, high)
         return std

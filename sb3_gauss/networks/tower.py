@@ -1,7 +1,7 @@
 """The multilayer perceptron behind every mean, std and value, and its initialisation."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch as th
@@ -64,20 +64,40 @@ class Tower(nn.Module):
             self.layers.append(nn.Linear(input_dim, output_dim))
             initialize(self.layers[-1], options.weight_init, output_gain)
         self.output_dim = input_dim if output_dim is None else output_dim
+        # On a single observation, Python's time exceeds the arithmetic's. So look up once what each layer needs.
+        self._steps = [(_operation(layer), layer._parameters if _is_affine(layer) else None) for layer in self.layers]
 
     def weights(self) -> list[th.Tensor]:
         """Return the weight and bias of each Linear and LayerNorm, in order."""
-        affine = (layer for layer in self.layers if isinstance(layer, nn.Linear | nn.LayerNorm))
-        return [tensor for layer in affine for tensor in (layer.weight, layer.bias)]
+        return [tensor for _, own in self._steps if own for tensor in own.values()]  # type: ignore[misc]
 
     def forward(self, x: th.Tensor, weights: Sequence[th.Tensor] | None = None) -> th.Tensor:
         """Apply the tower, with ``weights`` in place of its own if they are given."""
-        remaining = iter(self.weights() if weights is None else weights)
-        for layer in self.layers:
-            if isinstance(layer, nn.Linear):
-                x = F.linear(x, next(remaining), next(remaining))
-            elif isinstance(layer, nn.LayerNorm):
-                x = th.layer_norm(x, layer.normalized_shape, next(remaining), next(remaining))
+        given = None if weights is None else iter(weights)
+        for operation, own in self._steps:
+            if own is None:
+                x = operation(x)
+            elif given is None:
+                x = operation(x, own["weight"], own["bias"])
             else:
-                x = layer(x)
+                x = operation(x, next(given), next(given))
         return x
+
+
+def _is_affine(layer: nn.Module) -> bool:
+    return isinstance(layer, nn.Linear | nn.LayerNorm)
+
+
+def _layer_norm(x: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> th.Tensor:
+    return th.layer_norm(x, weight.shape, weight, bias)
+
+
+def _operation(layer: nn.Module) -> Callable[..., th.Tensor]:
+    """Return the function that a layer applies, or else the layer itself."""
+    functions: dict[type, Callable[..., th.Tensor]] = {
+        nn.Linear: F.linear,
+        nn.LayerNorm: _layer_norm,
+        nn.ReLU: th.relu,
+        nn.Tanh: th.tanh,
+    }
+    return functions.get(type(layer), layer)

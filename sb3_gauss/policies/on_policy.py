@@ -194,7 +194,8 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         if deterministic or th.is_grad_enabled():
             return super().forward(obs, *args, deterministic)  # type: ignore[arg-type, call-arg]
         self._begin_step(obs)
-        result = super().forward(obs, *args)  # type: ignore[arg-type]
+        with th.inference_mode():
+            result = super().forward(obs, *args)  # type: ignore[arg-type]
         if not math.isfinite(result[2].sum().item()):
             raise NonFiniteError(
                 "The policy's action is not finite, though the observation is. "
