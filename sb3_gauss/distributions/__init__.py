@@ -5,6 +5,7 @@ from sb3_gauss.distributions.beta import BetaDistribution
 from sb3_gauss.distributions.clipped import ClippedDistribution
 from sb3_gauss.distributions.gaussian import GaussianDistribution
 from sb3_gauss.distributions.squashed import SquashedDistribution
+from sb3_gauss.distributions.student_t import StudentTDistribution
 
 #: The values of the ``distribution`` option.
 FAMILIES: dict[str, type[ActionDistribution]] = {
@@ -12,6 +13,7 @@ FAMILIES: dict[str, type[ActionDistribution]] = {
     "squashed": SquashedDistribution,
     "clipped": ClippedDistribution,
     "beta": BetaDistribution,
+    "student_t": StudentTDistribution,
 }
 
 __all__ = [
@@ -20,4 +22,5 @@ __all__ = [
     "ClippedDistribution",
     "GaussianDistribution",
     "SquashedDistribution",
+    "StudentTDistribution",
 ]
