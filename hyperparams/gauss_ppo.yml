@@ -1,3 +1,36 @@
+# PPO with GaussPolicy. This file also works with the unmodified RL Zoo:
+#   python -m rl_zoo3.train --algo ppo --env Pendulum-v1 -conf hyperparams/gauss_ppo.yml
+# The policy normalises its own observations, so no entry needs `normalize`.
+
+# For any other environment: SB3's default hyperparameters. Never run to its end.
 default:
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e6
+
+# The Zoo's tuned PPO entry, without gSDE.
+Pendulum-v1:
+  policy: sb3_gauss.GaussPolicy
+  n_timesteps: !!float 1e5
+  n_envs: 4
+  n_steps: 1024
+  gamma: 0.9
+  learning_rate: !!float 1e-3
+
+# SB3's default hyperparameters, with the 2048 steps of a rollout taken from 4 environments. Not tuned per task.
+HalfCheetah-v5: &mujoco
+  policy: sb3_gauss.GaussPolicy
+  n_timesteps: !!float 1e6
+  n_envs: 4
+  n_steps: 512
+Walker2d-v5: *mujoco
+
+# Never run.
+Ant-v5: *mujoco
+Hopper-v5: *mujoco
+Humanoid-v5: *mujoco
+HumanoidStandup-v5: *mujoco
+InvertedDoublePendulum-v5: *mujoco
+InvertedPendulum-v5: *mujoco
+Pusher-v5: *mujoco
+Reacher-v5: *mujoco
+Swimmer-v5: *mujoco
