@@ -1,7 +1,13 @@
 """Continuous-control policies and algorithms for Stable-Baselines3."""
 
+from sb3_gauss.algorithms.d2td3 import D2TD3
+from sb3_gauss.algorithms.loading import load
+from sb3_gauss.algorithms.mpo import MPO
+from sb3_gauss.algorithms.nastd3 import NASTD3
+from sb3_gauss.algorithms.std3 import STD3
+from sb3_gauss.algorithms.virel import VIREL
 from sb3_gauss.checks import NonFiniteError
 from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.policies.recurrent import RecurrentGaussPolicy
 
-__all__ = ["GaussPolicy", "NonFiniteError", "RecurrentGaussPolicy"]
+__all__ = ["D2TD3", "MPO", "NASTD3", "STD3", "VIREL", "GaussPolicy", "NonFiniteError", "RecurrentGaussPolicy", "load"]

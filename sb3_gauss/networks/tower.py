@@ -8,6 +8,8 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
+from sb3_gauss.networks import kernels
+
 WEIGHT_INITS = ("orthogonal", "normal", "torch")
 HIDDEN_GAIN = math.sqrt(2)
 MEAN_GAIN = 0.01  # the first actions are centred in every state
@@ -20,6 +22,8 @@ class TowerOptions:
     activation: type[nn.Module] = nn.ReLU
     layer_norm: bool = False
     weight_init: str = "orthogonal"
+    bfloat16: bool = False  # for the products of the hidden layers
+    tuned: bool = False  # use the hand-written backward, which has no second derivative, where it applies
 
 
 @th.no_grad()
@@ -66,6 +70,12 @@ class Tower(nn.Module):
         self.output_dim = input_dim if output_dim is None else output_dim
         # On a single observation, Python's time exceeds the arithmetic's. So look up once what each layer needs.
         self._steps = [(_operation(layer), layer._parameters if _is_affine(layer) else None) for layer in self.layers]
+        if options.bfloat16:
+            for i in range(0, len(self.layers) - (output_dim is not None), 2 + options.layer_norm):
+                self._steps[i] = (kernels.bfloat16_product, self._steps[i][1])
+        product = kernels.bfloat16_product if options.bfloat16 else kernels.float32_product
+        tuned = options.tuned and options.activation is nn.ReLU and len(hidden) > 0
+        self._kernel = (product, len(hidden), options.layer_norm) if tuned else None
 
     def weights(self) -> list[th.Tensor]:
         """Return the weight and bias of each Linear and LayerNorm, in order."""
@@ -73,6 +83,8 @@ class Tower(nn.Module):
 
     def forward(self, x: th.Tensor, weights: Sequence[th.Tensor] | None = None) -> th.Tensor:
         """Apply the tower, with ``weights`` in place of its own if they are given."""
+        if self._kernel and kernels.applies(x):
+            return kernels.ReluTower.apply(*self._kernel, x, *(self.weights() if weights is None else weights))
         given = None if weights is None else iter(weights)
         for operation, own in self._steps:
             if own is None:
@@ -82,6 +94,13 @@ class Tower(nn.Module):
             else:
                 x = operation(x, next(given), next(given))
         return x
+
+    @th.no_grad()
+    def over_samples(self, shared: th.Tensor, samples: th.Tensor) -> th.Tensor:
+        """Apply the tower to ``shared`` [B, F] joined with each of ``samples`` [N, B, A]. Returns [N, B, outputs]."""
+        if self._kernel and kernels.applies(shared):
+            return kernels.tower_over_samples(*self._kernel, shared, samples, self.weights())
+        return self.forward(th.cat([shared.expand(len(samples), -1, -1), samples], dim=-1))
 
 
 def _is_affine(layer: nn.Module) -> bool:

@@ -11,6 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from torch import nn
 
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number
+from sb3_gauss.networks.adam import FusedAdam
 from sb3_gauss.networks.normalizer import NormalizerOptions
 from sb3_gauss.networks.tower import WEIGHT_INITS, TowerOptions
 from sb3_gauss.policies.head_options import Options
@@ -146,6 +147,8 @@ def parse_stock(options: Options, space: spaces.Space, adam_eps: float) -> dict[
         optimizer_kwargs.setdefault("eps", adam_eps)
     if optimizer_class in (th.optim.Adam, th.optim.AdamW) and not {"foreach", "differentiable"} & set(optimizer_kwargs):
         optimizer_kwargs.setdefault("fused", True)
+    if optimizer_class is th.optim.Adam and optimizer_kwargs.get("fused"):
+        optimizer_class = FusedAdam
     return dict(
         features_extractor_class=_choose_extractor(options, space, not normalize_images),
         features_extractor_kwargs=dict(options.get("features_extractor_kwargs") or {}),

@@ -1,0 +1,33 @@
+# NASTD3 for `sb3-gauss train --algo nastd3`. What an entry leaves out has the constructor's default.
+
+# Untuned.
+default:
+  policy: MlpPolicy
+  n_timesteps: !!float 1e6
+  learning_starts: 1000
+
+# Run by benchmarks/studies/pendulum_off_policy.yml.
+Pendulum-v1:
+  policy: MlpPolicy
+  n_timesteps: 20000
+  learning_starts: 1000
+  gamma: 0.98
+  batch_size: 128
+  policy_kwargs: dict(net_arch=[64, 64])
+
+# One setting for all MuJoCo tasks. It is untuned, and has never been run to the end.
+HalfCheetah-v5: &mujoco
+  policy: MlpPolicy
+  n_timesteps: !!float 1e6
+  learning_starts: 5000
+
+Hopper-v5: *mujoco
+Walker2d-v5: *mujoco
+Ant-v5: *mujoco
+Humanoid-v5: *mujoco
+HumanoidStandup-v5: *mujoco
+Swimmer-v5: *mujoco
+Reacher-v5: *mujoco
+Pusher-v5: *mujoco
+InvertedPendulum-v5: *mujoco
+InvertedDoublePendulum-v5: *mujoco

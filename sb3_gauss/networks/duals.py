@@ -1,0 +1,30 @@
+"""Learned Lagrange multipliers."""
+
+import torch as th
+from torch import nn
+from torch.nn import functional as F
+
+from sb3_gauss.networks.adam import FusedAdam
+
+_MIN_RAW = -18.0  # below it the softplus is so flat that a dual would not come back
+
+
+class Duals(nn.Module):
+    """Named groups of positive numbers, ``softplus(raw) + 1e-8``, with an Adam of their own.
+
+    Each keyword names a group, and gives its first raw values.
+    """
+
+    def __init__(self, **groups: list[float]) -> None:
+        super().__init__()
+        self.sizes = {name: len(values) for name, values in groups.items()}
+        self.raw = nn.Parameter(th.tensor([value for values in groups.values() for value in values]))
+        self.optimizer = FusedAdam(self.parameters(), fused=True)
+
+    def forward(self) -> dict[str, th.Tensor]:
+        return dict(zip(self.sizes, (F.softplus(self.raw) + 1e-8).split(list(self.sizes.values())), strict=True))
+
+    @th.no_grad()
+    def bound(self) -> None:
+        """Keep the raw values where their gradient can still be felt."""
+        self.raw.clamp_(min=_MIN_RAW)

@@ -1,0 +1,100 @@
+"""The policies of MPO and VIREL, whose actors are the action head."""
+
+from collections import ChainMap
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.type_aliases import Schedule
+from torch import nn
+
+from sb3_gauss.networks.actors import CategoricalActor, HeadActor
+from sb3_gauss.networks.duals import Duals
+from sb3_gauss.networks.head import ActionHead
+from sb3_gauss.networks.tower import MEAN_GAIN, Tower, TowerOptions
+from sb3_gauss.policies.head_options import STD_KEYS, Options, parse_head, refuse_head_options
+from sb3_gauss.policies.off_policy import ActorCritic
+
+
+class StochasticPolicy(ActorCritic):
+    """An off-policy actor-critic with a std."""
+
+    distribution: ClassVar[str]
+    defaults: ClassVar[dict[str, Any]] = dict(
+        ActorCritic.defaults,
+        covariance="diagonal",
+        std_source="head",
+        parameterization="log_std",
+        std_init=0.5,
+        std_bounds=None,
+        std_schedule=None,
+    )
+    option_keys: ClassVar[Collection[str]] = (*ActorCritic.option_keys, *STD_KEYS)
+
+    def _make_actor(
+        self, encoder: Sequence[Any], arch: dict[str, list[int]], towers: TowerOptions, options: Options
+    ) -> Any:
+        space: Any = self.action_space
+        features_dim = int(encoder[1].features_dim)
+        if isinstance(space, spaces.Discrete):
+            refuse_head_options(options, space)
+            return CategoricalActor(*encoder, tower=Tower(features_dim, arch["pi"], towers, int(space.n), MEAN_GAIN))
+        fixed = dict(
+            distribution=self.distribution, distribution_kwargs=None, action_scale="auto", mean_activation=None
+        )
+        head, _ = parse_head(ChainMap(*options.maps, fixed), space, arch["std"])
+        return HeadActor(*encoder, head=ActionHead(features_dim, arch["pi"], towers, head))
+
+    def _action_head(self) -> Any:
+        return getattr(self.actor, "head", None)
+
+    def _heads(self) -> list[ActionHead]:
+        return [actor.head for actor in (self.actor, self.actor_target) if isinstance(actor, HeadActor)]
+
+    def advance_std(self, steps: int) -> None:
+        """Move the std's schedule, for the target actor too: the schedule is not the trust region's business."""
+        for head in self._heads():
+            head.std.advance(steps)
+
+    def std(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
+        """Return the std of each action dimension, in normalised units, before squashing or clipping.
+
+        :param observation: one observation or a batch, as for ``predict``
+        """
+        return self._std(observation, self.actor.features)
+
+    def set_std(self, value: Any) -> None:
+        super().set_std(value)
+        if self.actor_target is not None:
+            self.actor_target.load_state_dict(self.actor.state_dict())
+
+
+class MPOPolicy(StochasticPolicy):
+    """A Gaussian or categorical actor, one critic, and the duals of MPO's constraints."""
+
+    distribution: ClassVar[str] = "gaussian"
+    defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, n_critics=1, parameterization="softplus")
+    option_keys: ClassVar[Collection[str]] = (*StochasticPolicy.option_keys, "covariance")
+
+    def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
+        super()._construct(observation_space, action_space, lr_schedule)
+        if isinstance(self.actor, CategoricalActor):
+            self.duals = Duals(temperature=[1.0], kl=[1.0])
+        else:
+            family = self.actor.head.family
+            n_constraints = 1 if family.covariance == "full" else family.action_dim
+            self.duals = Duals(temperature=[1.0], penalty=[1.0], mean=[1.0] * n_constraints, std=[10.0] * n_constraints)
+
+
+class VIRELPolicy(StochasticPolicy):
+    """A squashed Gaussian actor, twin critics, and the running mean of the critics' squared TD error."""
+
+    distribution: ClassVar[str] = "squashed"
+    defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, std_bounds=[1e-4, 5.0])
+    has_actor_target: ClassVar[bool] = False
+
+    def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
+        super()._construct(observation_space, action_space, lr_schedule)
+        self.residual = nn.Buffer(th.zeros(()))  # 0 until the first batch
