@@ -12,3 +12,4 @@ arms:
     tuned: false # the constructor's defaults, not the Zoo's entry
     hyperparams: {n_steps: 256, n_epochs: 2, learning_rate: 1e-3, policy_kwargs: {net_arch: [16]}}
   normalized: {base: stock, hyperparams: {normalize: true}}
+  gauss: {base: stock, hyperparams: {policy: sb3_gauss.GaussPolicy, policy_kwargs: {std_init: 0.3}}}

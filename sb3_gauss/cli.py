@@ -6,11 +6,21 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+ZOO_COMMANDS = {
+    "train": "train or tune an agent; takes --resume and every flag of the RL Zoo's train",
+    "enjoy": "watch a trained agent; takes every flag of the RL Zoo's enjoy",
+}
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Return 0, or 1 if runs failed, 2 for bad input, or 128 plus the signal that stopped it."""
     argv = list(sys.argv[1:] if argv is None else argv)
     try:
+        if argv and argv[0] in ZOO_COMMANDS:  # the Zoo parses its own flags
+            from sb3_gauss.zoo import launch
+
+            getattr(launch, argv[0])(argv[1:])
+            return 0
         args = _parser().parse_args(argv)
         return args.command(args)
     except (ValueError, ImportError, OSError) as error:
@@ -68,6 +78,8 @@ def _count(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="sb3-gauss", description="Train, compare and export SB3 agents.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in ZOO_COMMANDS.items():
+        commands.add_parser(name, help=summary)
 
     compare = commands.add_parser("compare", help="train arms x environments x seeds, and report")
     compare.set_defaults(command=_compare)

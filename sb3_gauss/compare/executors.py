@@ -2,10 +2,11 @@
 
 import concurrent.futures
 import os
+import pkgutil
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Protocol
+from typing import Any, Protocol
 
 import cloudpickle
 
@@ -73,7 +74,7 @@ class DaskCluster:
 
         for rank, run in enumerate(runs):
             arguments = self.session, cloudpickle.dumps(run.setup), run.seed
-            self.futures[self.client.submit(run_isolated, *arguments, pure=False, priority=-rank)] = run
+            self.futures[self.client.submit(_by_name(run_isolated), *arguments, pure=False, priority=-rank)] = run
         for future in distributed.as_completed(self.futures, loop=self.client.loop):
             try:
                 outcome = future.result()
@@ -90,5 +91,16 @@ class DaskCluster:
         if self.futures and self.client.status == "running":
             with suppress(OSError):
                 self.client.cancel(list(self.futures))
-                self.client.run(stop, self.session, on_error="ignore")  # Dask cannot cancel a task that has started
+                # Dask cannot cancel a task that has started.
+                self.client.run(_by_name(stop), self.session, on_error="ignore")
         self.client.close()
+
+
+def _by_name(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a stand-in that imports ``function`` only when called. The scheduler then needs nothing but Dask."""
+    name = f"{function.__module__}:{function.__name__}"
+
+    def call(*args: Any) -> Any:
+        return pkgutil.resolve_name(name)(*args)
+
+    return call

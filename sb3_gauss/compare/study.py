@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import torch
 import yaml
 
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys
@@ -61,7 +62,7 @@ def load_study(path: Path | None, flags: Mapping[str, Any], only_arms: Sequence[
         baseline=given.get("baseline"),
         gym_packages=_names("gym_packages", given["gym_packages"]) if given.get("gym_packages") else [],
         eval_episodes=check_int("eval_episodes", given.get("eval_episodes", 10)),
-        device=str(given.get("device", "cpu")),
+        device=_device(given.get("device", "cpu")),
     )
     if only_arms:
         for name in only_arms:
@@ -134,6 +135,13 @@ def _seeds(value: Any) -> list[int]:
     if not seeds or len(set(seeds)) < len(seeds) or max(seeds) > MAX_SEED:
         raise ValueError(f"seeds={value!r} is not valid. Use a count, or a list of different seeds up to {MAX_SEED}.")
     return seeds
+
+
+def _device(name: Any) -> str:
+    try:
+        return name if name == "auto" else str(torch.device(name))
+    except (RuntimeError, TypeError):
+        raise ValueError(f"device={name!r} is not valid. Use 'cpu', 'cuda', 'cuda:1' or 'auto'.") from None
 
 
 def _check_size(runs: int) -> None:

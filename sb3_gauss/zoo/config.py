@@ -48,6 +48,8 @@ def load_entry(algo: str, env_id: str, conf: str | None = None) -> tuple[dict[st
     entries: Mapping[str, Any]
     if conf is None:
         owner, folder = ("rl_zoo3", ZOO_FOLDER) if (ZOO_FOLDER / f"{algo}.yml").exists() else ("sb3_gauss", OUR_FOLDER)
+        if not (folder / f"{algo}.yml").exists():
+            raise ValueError(f"There is no config for {algo}. Name one with -conf, or in a study with conf.")
         entries, source = read_yaml(folder / f"{algo}.yml"), f"{owner}/{algo}.yml"
     else:
         entries, source = _read_conf(conf), Path(conf).name

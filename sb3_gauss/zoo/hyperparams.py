@@ -71,7 +71,7 @@ def clean(algorithm: type[BaseAlgorithm], hyperparams: Mapping[str, Any]) -> dic
     }
     policy = policy_class(algorithm, cleaned["policy"])
     if "policy_kwargs" in cleaned:
-        cleaned["policy_kwargs"] = _clean_policy_kwargs(policy, cleaned["policy_kwargs"])
+        cleaned["policy_kwargs"] = clean_policy_kwargs(policy, cleaned["policy_kwargs"])
     return cleaned
 
 
@@ -112,7 +112,8 @@ def _clean_schedule(key: str, value: str) -> Any:
     return value if key in ZOO_SCHEDULES else schedule
 
 
-def _clean_policy_kwargs(policy: type, value: Any) -> dict[str, Any]:
+def clean_policy_kwargs(policy: type, value: Any) -> dict[str, Any]:
+    """Return ``policy_kwargs`` as a dict, with classes in place of their names."""
     kwargs = as_mapping("policy_kwargs", value)
     parameters = inspect.signature(policy).parameters
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):  # otherwise the policy checks them itself

@@ -5,15 +5,22 @@ from collections import OrderedDict
 from pprint import pprint
 from typing import Any
 
+import optuna
 from rl_zoo3 import ALGOS
 from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
+from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_gauss.zoo.config import load_entry, merge
-from sb3_gauss.zoo.hyperparams import clean
+from sb3_gauss.zoo.fingerprint import differences, fingerprint
+from sb3_gauss.zoo.hyperparams import clean, clean_policy_kwargs, policy_class
+from sb3_gauss.zoo.patch import replaced
+from sb3_gauss.zoo.search import Task
 
 
 class Manager(ExperimentManager):
-    """Takes the Zoo's arguments. Every fault in the config is raised before a folder is made."""
+    """Takes the Zoo's arguments. The config's keys and types are checked before a folder is made."""
 
     def __init__(self, *args: Any, config: str | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -27,20 +34,60 @@ class Manager(ExperimentManager):
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the hyperparameters to use and those to save: the entry, then an Optuna trial, then the flags."""
-        hyperparams = self.entry()
+        given = self.entry()
         if self.storage and self.study_name and self.trial_id is not None:
-            hyperparams = merge(hyperparams, self.load_trial(self.storage, self.study_name, self.trial_id))
-        hyperparams |= self.custom_hyperparams or {}
+            given = merge(given, self.load_trial(self.storage, self.study_name, self.trial_id))
+        given |= self.custom_hyperparams or {}
         if self.n_timesteps > 0:
-            hyperparams["n_timesteps"] = self.n_timesteps
+            given["n_timesteps"] = self.n_timesteps
         if self.env_kwargs:
-            hyperparams["env_kwargs"] = self.env_kwargs
-        hyperparams = clean(ALGOS[self.algo], hyperparams)
+            given["env_kwargs"] = self.env_kwargs
+        hyperparams = clean(ALGOS[self.algo], given)
         if "n_timesteps" not in hyperparams:
             raise ValueError("The config has no n_timesteps. Add it, or pass -n.")
+        if self.continue_training:
+            self._check_trained_agent(hyperparams)
         # The Zoo would evaluate without the config's env_kwargs, and so on another task.
         self.eval_env_kwargs = self.eval_env_kwargs or hyperparams.get("env_kwargs", {})
 
         saved = OrderedDict(sorted(hyperparams.items()))
+        if isinstance(given.get("policy_kwargs"), str):
+            saved["policy_kwargs"] = given["policy_kwargs"]  # its value may hold a lambda, which YAML cannot store
         pprint(dict(saved))
         return copy.deepcopy(hyperparams), saved  # the Zoo and SB3 write into nested dicts
+
+    def _check_trained_agent(self, hyperparams: dict[str, Any]) -> None:
+        """With ``-i`` the Zoo ignores the config's policy, so a stock archive would silently stay stock."""
+        data = load_from_zip_file(self.trained_agent, device="cpu")[0] or {}
+        if "policy_class" not in data:
+            raise ValueError(f"{self.trained_agent} is not the archive of an SB3 model. Check -i.")
+        wanted = hyperparams.get("policy_kwargs", {})
+        stored = clean_policy_kwargs(
+            data["policy_class"], {k: v for k, v in data["policy_kwargs"].items() if k in wanted}
+        )
+        old = {"policy": data["policy_class"], "policy_kwargs": stored}
+        new = {"policy": policy_class(ALGOS[self.algo], hyperparams["policy"]), "policy_kwargs": wanted}
+        if changes := "; ".join(differences(fingerprint(old), fingerprint(new))):
+            raise ValueError(
+                f"The config's policy differs from that of {self.trained_agent}: {changes}. "
+                "Use the config that it was trained with, or convert a stock PPO with sb3_gauss.from_stock."
+            )
+
+    def _preprocess_action_noise(
+        self, hyperparams: dict[str, Any], saved_hyperparams: dict[str, Any], env: VecEnv
+    ) -> dict[str, Any]:
+        self.task = Task(hyperparams, env.observation_space, env.action_space)  # the one hook that sees both
+        return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
+
+    def hyperparameters_optimization(self) -> None:
+        """Search as the Zoo does, but lay a trial's ``policy_kwargs`` over the config's instead of dropping those."""
+        if self.algo not in HYPERPARAMS_SAMPLER:
+            raise ValueError(f"The Zoo has no search space for {self.algo}. Remove -optimize.")
+        sampler = HYPERPARAMS_SAMPLER[self.algo]
+
+        def merging_sampler(trial: optuna.Trial, n_actions: int, n_envs: int, extra: dict[str, Any]) -> dict[str, Any]:
+            sampled = sampler(trial, n_actions, n_envs, extra | {"task": self.task})
+            return merge({key: value for key, value in self._hyperparams.items() if key == "policy_kwargs"}, sampled)
+
+        with replaced(HYPERPARAMS_SAMPLER, **{self.algo: merging_sampler}):
+            super().hyperparameters_optimization()

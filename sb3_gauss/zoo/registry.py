@@ -1,23 +1,44 @@
 """The algorithms that we add to the Zoo's tables."""
 
+import argparse
+from typing import Any
+
+import rl_zoo3.train
 from rl_zoo3 import ALGOS
-from stable_baselines3 import PPO
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-import sb3_gauss
+from sb3_gauss import D2TD3, MPO, NASTD3, STD3, VIREL
+from sb3_gauss.zoo import search
+from sb3_gauss.zoo.gauss_ppo import GaussPPO, RecurrentGaussPPO
+from sb3_gauss.zoo.manager import Manager
 
-OUR_ALGOS: dict[str, type[BaseAlgorithm]] = {}
-if hasattr(sb3_gauss, "GaussPolicy"):
-
-    class GaussPPO(PPO):
-        policy_aliases = dict.fromkeys(PPO.policy_aliases, sb3_gauss.GaussPolicy)
-
-    OUR_ALGOS["gauss_ppo"] = GaussPPO
-for _name in ("MPO", "VIREL", "D2TD3", "STD3", "NASTD3"):
-    if hasattr(sb3_gauss, _name):
-        OUR_ALGOS[_name.lower()] = getattr(sb3_gauss, _name)
+ON_POLICY: dict[str, type[BaseAlgorithm]] = {"gauss_ppo": GaussPPO, "gauss_ppo_lstm": RecurrentGaussPPO}
+OFF_POLICY: dict[str, type[BaseAlgorithm]] = {
+    "mpo": MPO,
+    "virel": VIREL,
+    "d2td3": D2TD3,
+    "std3": STD3,
+    "nastd3": NASTD3,
+}
 
 
 def register() -> None:
-    """Add our algorithms to the RL Zoo."""
-    ALGOS.update(OUR_ALGOS)
+    """Add ``gauss_ppo``, ``gauss_ppo_lstm``, ``mpo``, ``virel``, ``d2td3``, ``std3`` and ``nastd3`` to the RL Zoo.
+
+    After this, ``rl_zoo3.train.train()`` and ``rl_zoo3.enjoy.enjoy()`` take them as ``--algo``, with their YAMLs and
+    search spaces. The Zoo's own algorithms are left as they are. Calling it again does no harm.
+    """
+    ALGOS.update(ON_POLICY | OFF_POLICY)
+    for algo in ON_POLICY:
+        HYPERPARAMS_SAMPLER[algo] = search.sample_gauss_ppo
+        HYPERPARAMS_CONVERTER[algo] = search.convert_gauss_ppo
+    for algo in OFF_POLICY:
+        HYPERPARAMS_SAMPLER[algo] = search.off_policy_sampler(algo)
+        HYPERPARAMS_CONVERTER[algo] = search.convert_off_policy
+    vars(rl_zoo3.train)["ExperimentManager"] = _manager  # the Zoo's looks for YAMLs in its own folder only
+
+
+def _manager(args: argparse.Namespace, algo: str, *rest: Any, **kwargs: Any) -> ExperimentManager:
+    return (Manager if algo in ON_POLICY | OFF_POLICY else ExperimentManager)(args, algo, *rest, **kwargs)

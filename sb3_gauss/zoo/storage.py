@@ -20,8 +20,13 @@ def write_json(path: Path, data: dict[str, Any]) -> None:
 
 def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
     """Read a JSON file whose ``format`` is ``kind``, and whose ``version`` is at most ``version``."""
+    return parse_versioned(path.read_bytes(), path, kind, version)
+
+
+def parse_versioned(text: bytes, path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Do the same for JSON that was read from ``path``."""
     try:
-        data = json.loads(path.read_bytes())
+        data = json.loads(text)
     except ValueError as error:
         raise ValueError(f"{path} is damaged ({error}). Restore it, or use another folder.") from None
     if not isinstance(data, dict) or data.get("format") != kind or not isinstance(data.get("version"), int):

@@ -1,0 +1,77 @@
+"""When to write a checkpoint: at intervals, and when the job is told to stop."""
+
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NoReturn
+
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+INTERVAL = 120.0  # seconds between checkpoints
+MAX_COST = 0.04  # the interval stretches so that writing takes at most this share of the time
+GRACE = 5.0  # seconds that a stop waits for the rollout to end; Slurm and Kubernetes give 30 by default
+
+
+class Checkpointer(BaseCallback):
+    """Calls ``save`` between an update and the next rollout, where weights, buffer and step count agree.
+
+    :param save: writes a checkpoint
+    :param every: steps between checkpoints; None goes by the clock
+    """
+
+    def __init__(self, save: Callable[[], None], every: int | None) -> None:
+        super().__init__()
+        self.save, self.every = save, every
+        self.signal: int | None = None
+        self.deadline = float("inf")
+
+    @contextmanager
+    def catching_signals(self) -> Iterator[None]:
+        """Turn SIGTERM and Ctrl-C into a request to stop. They may come in the middle of an update."""
+
+        def request_stop(number: int, _: object) -> None:
+            if self.signal is None:
+                self.signal, self.deadline = number, time.monotonic() + GRACE
+            elif number == signal.SIGINT and time.monotonic() > self.deadline:
+                raise SystemExit(128 + number)  # the environment hangs, and the user insists
+
+        previous = {number: signal.signal(number, request_stop) for number in (signal.SIGTERM, signal.SIGINT)}
+        try:
+            yield
+        except (EOFError, ConnectionError):
+            if self.signal is None:
+                raise
+            self._stop()  # the signal went to the whole group, and has ended SubprocVecEnv's processes
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _on_training_start(self) -> None:
+        self.saved_steps = self.rollout_start = self.model.num_timesteps
+        self.due = time.monotonic() + INTERVAL
+
+    def _on_rollout_start(self) -> None:
+        self.rollout_start = steps = self.model.num_timesteps
+        if self.signal is not None:
+            self._stop()
+        start = time.monotonic()
+        if steps >= self.saved_steps + self.every if self.every else start >= self.due:
+            self.save()
+            end = time.monotonic()
+            self.saved_steps, self.due = steps, end + max(INTERVAL, (end - start) / MAX_COST)
+
+    def _on_step(self) -> bool:
+        if self.signal is not None and time.monotonic() >= self.deadline:
+            self._stop()
+        return True
+
+    def _stop(self) -> NoReturn:
+        """Save and exit. Steps that were not learned from or stored are not counted, so they are taken again."""
+        stored = self.model.num_timesteps - self.model.n_envs if isinstance(self.model, OffPolicyAlgorithm) else 0
+        self.model.num_timesteps = max(self.rollout_start, stored)
+        self.save()
+        print(f"Stopped at step {self.model.num_timesteps}. Run the same command to go on.", file=sys.stderr)
+        raise SystemExit(128 + (self.signal or 0))

@@ -1,0 +1,49 @@
+"""Make a resumed run's logs read as one run's: each goes on from where it stood at the checkpoint."""
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common import logger
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+
+_EVALUATIONS = ("evaluations_timesteps", "evaluations_results", "evaluations_length", "evaluations_successes")
+
+
+def log_state(folder: Path, model: BaseAlgorithm, callbacks: Sequence[BaseCallback]) -> dict[str, Any]:
+    """Return how far each log has come, as plain data."""
+    evaluators = [callback for callback in callbacks if isinstance(callback, EvalCallback)]
+    return {
+        "monitor_bytes": {path.name: path.stat().st_size for path in folder.glob("*.monitor.csv")},
+        "evaluations": {name: getattr(evaluators[-1], name) for name in _EVALUATIONS} if evaluators else {},
+        "tensorboard": Path(model.logger.dir or "").name if model.tensorboard_log else None,
+    }
+
+
+def continue_logs(folder: Path, model: BaseAlgorithm, callbacks: Sequence[BaseCallback], state: dict[str, Any]) -> None:
+    """Drop what was logged after the checkpoint, since those steps are taken again, and go on from there."""
+    elapsed = max((_rewind_monitor(folder / name, size) for name, size in state["monitor_bytes"].items()), default=0)
+    assert model.env is not None
+    model.env.env_method("set_wrapper_attr", "t_start", time.time() - elapsed)  # SB3 orders episodes by their time
+
+    for callback in callbacks:
+        callback.n_calls = model.num_timesteps // model.n_envs  # keeps --eval-freq and --save-freq in step
+        if isinstance(callback, EvalCallback):
+            vars(callback).update(state["evaluations"])
+            callback.best_mean_reward = float(max(map(np.mean, callback.evaluations_results), default=-np.inf))
+
+    if model.tensorboard_log and state["tensorboard"]:  # SB3 would pick the newest folder, maybe another seed's
+        formats = ["stdout", "tensorboard"] if model.verbose else ["tensorboard"]
+        model.set_logger(logger.configure(os.path.join(model.tensorboard_log, state["tensorboard"]), formats))
+
+
+def _rewind_monitor(path: Path, size: int) -> float:
+    """Cut a Monitor file to ``size``, and return the time of its last episode."""
+    if path.stat().st_size > size:
+        os.truncate(path, size)
+    episodes = path.read_text().splitlines()[2:]
+    return float(episodes[-1].split(",")[2]) if episodes else 0.0

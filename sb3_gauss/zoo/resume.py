@@ -1,0 +1,141 @@
+"""``train --resume``: one command for the first start of a job, and for every restart."""
+
+import functools
+import glob
+import itertools
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from rl_zoo3 import ALGOS, get_latest_run_id
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_gauss.zoo.checkpoint import FORMAT, VERSION, Checkpoint, write_checkpoint
+from sb3_gauss.zoo.checkpointer import Checkpointer
+from sb3_gauss.zoo.fingerprint import differences, fingerprint
+from sb3_gauss.zoo.logs import continue_logs, log_state
+from sb3_gauss.zoo.manager import Manager
+from sb3_gauss.zoo.storage import locked, read_versioned, write_json
+
+
+class ResumingManager(Manager):
+    """Finds the run that has this algorithm, environment and ``--seed``, and does what is left of it.
+
+    :param seed_flag: the ``--seed`` as typed; without one, the Zoo draws another at every start
+    :param checkpoint_freq: steps between checkpoints; None goes by the clock
+    :param cleanup: holds the folder's lock and the signal handlers until the command ends
+    """
+
+    def __init__(
+        self, *args: Any, seed_flag: int | None, checkpoint_freq: int | None, cleanup: ExitStack, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        if self.optimize_hyperparameters:
+            raise ValueError("--resume is for one run. To continue a search, use --storage and --study-name.")
+        if self.args.uuid:
+            raise ValueError("--resume finds its run by --seed, and needs no --uuid. Remove that.")
+        if not issubclass(ALGOS[self.algo], OnPolicyAlgorithm | OffPolicyAlgorithm):
+            raise ValueError(f"--resume needs an on-policy or an off-policy algorithm, which {self.algo} is not.")
+        self.seed_flag, self.checkpoint_freq, self.cleanup = seed_flag, checkpoint_freq, cleanup
+        self.checkpoint: Checkpoint | None = None
+
+    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Also open the run's folder: the config is known to be valid here, and the Zoo has written nothing yet."""
+        hyperparams, saved = super().read_hyperparameters()
+        self.run_config = fingerprint({"algo": self.algo, "env": self.env_name.gym_id, "hyperparams": hyperparams})
+        self.folder = next(self._own_folders(), None) or self._claim_folder()
+        self.save_path, self.params_path = str(self.folder), str(self.folder / self.env_name)
+        self.cleanup.enter_context(locked(self.folder))
+        for leftover in self.folder.glob(".checkpoint.zip.*.tmp"):  # from a kill during a write
+            leftover.unlink()
+        if (self.folder / "checkpoint.zip").exists():
+            self._adopt(Checkpoint(self.folder / "checkpoint.zip"))
+        return hyperparams, saved
+
+    def _own_folders(self) -> Iterator[Path]:
+        for marker in sorted(Path(self.log_path).glob(f"{glob.escape(self.env_name)}_[0-9]*/resume.json")):
+            if read_versioned(marker, FORMAT, VERSION)["seed"] == self.seed_flag:
+                yield marker.parent
+
+    def _claim_folder(self) -> Path:
+        """Take the Zoo's next number by renaming a marked folder, which only one job of an array can win."""
+        marked = Path(self.log_path, f".{uuid.uuid4().hex}")
+        try:
+            write_json(marked / "resume.json", {"format": FORMAT, "version": VERSION, "seed": self.seed_flag})
+            numbers = itertools.count(get_latest_run_id(self.log_path, self.env_name) + 1)
+            while True:
+                folder = Path(self.log_path, f"{self.env_name}_{next(numbers)}")
+                try:
+                    return marked.rename(folder)
+                except OSError:
+                    if not folder.exists():
+                        raise
+        finally:
+            shutil.rmtree(marked, ignore_errors=True)
+
+    def _adopt(self, checkpoint: Checkpoint) -> None:
+        if changes := "; ".join(differences(checkpoint.state["config"], self.run_config)):
+            raise ValueError(
+                f"The config differs from that of the run in {self.folder}: {changes}. "
+                "Undo the change, or start a new run with another -f or --seed."
+            )
+        if checkpoint.state["complete"]:
+            print(f"The run in {self.folder} is complete. Nothing to do.")
+            raise SystemExit(0)
+        print(f"Resuming {self.folder} from step {checkpoint.state['steps']}")
+        self.checkpoint, self.continue_training = checkpoint, True
+        self.seed = self.args.seed = checkpoint.state["seed"]
+
+    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+        """Have the Monitors append to their files."""
+        if self.checkpoint is not None:
+            self.monitor_kwargs = self.monitor_kwargs | {"override_existing": False}
+        return super().create_envs(n_envs, eval_env, no_log)
+
+    def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
+        if self.checkpoint is None or eval_env:  # evaluation copies the training statistics each time
+            return super()._maybe_normalize(env, eval_env)
+        return self.checkpoint.normalize(env)
+
+    def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
+        if self.checkpoint is None:
+            return super()._load_pretrained_agent(hyperparams, env)
+        flags = {"device": self.device, "verbose": self.verbose, "tensorboard_log": self.tensorboard_log}
+        model = self.checkpoint.load_model(ALGOS[self.algo], env, **flags)
+        model.set_random_seed((self.seed + model.num_timesteps) % 2**32)  # or each restart replays the first episodes
+        continue_logs(self.folder, model, self.callbacks, self.checkpoint.state["logs"])
+        return model
+
+    def learn(self, model: BaseAlgorithm) -> None:
+        """Train for the steps that remain, with checkpoints."""
+        checkpointer = Checkpointer(functools.partial(self._save, model, complete=False), self.checkpoint_freq)
+        self.callbacks.append(checkpointer)
+        self.cleanup.enter_context(checkpointer.catching_signals())
+        if self.checkpoint is None:
+            return super().learn(model)
+
+        def learn_the_rest(total: int, **kwargs: Any) -> None:
+            model.learn(total - model.num_timesteps, reset_num_timesteps=False, **kwargs)
+
+        super().learn(SimpleNamespace(learn=learn_the_rest, env=model.env))  # type: ignore[arg-type]
+
+    def save_trained_model(self, model: BaseAlgorithm) -> None:
+        """Write the Zoo's files, and only once they are on the disk, mark the run as complete."""
+        super().save_trained_model(model)
+        for path in [self.folder / f"{self.env_name}.zip", *self.folder.rglob("*.pkl")]:
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+        self._save(model, complete=True)
+
+    def _save(self, model: BaseAlgorithm, complete: bool) -> None:
+        logs = log_state(self.folder, model, self.callbacks)
+        state = {"complete": complete, "seed": self.seed, "config": self.run_config, "logs": logs}
+        write_checkpoint(self.folder / "checkpoint.zip", model, state)

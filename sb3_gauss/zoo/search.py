@@ -1,0 +1,137 @@
+"""Optuna search spaces: the Zoo's own for PPO and SAC, plus our options.
+
+A sampler returns a trial's hyperparameters. A converter makes the same ones from a stored trial, for ``--trial-id``.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import optuna
+from gymnasium import spaces
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+from rl_zoo3 import hyperparams_opt as zoo
+
+from sb3_gauss import GaussPolicy
+from sb3_gauss.distributions import FAMILIES
+from sb3_gauss.networks.head import STD_SOURCES
+from sb3_gauss.networks.std import PARAMETERIZATIONS
+from sb3_gauss.policies.head_options import HEAD_KEYS
+from sb3_gauss.zoo.config import merge
+
+#: In the order of sampling: each offers only the values that are valid with the earlier ones.
+HEAD_CHOICES: dict[str, list[Any]] = {
+    "distribution": list(FAMILIES),
+    "std_source": list(STD_SOURCES),
+    "covariance": ["diagonal", "isotropic", "full"],
+    "parameterization": list(PARAMETERIZATIONS),
+    "std_init": [0.1, 0.2, 0.35, 0.5, 0.7, 1.0],
+    "mean_activation": [None, "tanh"],
+    "layer_norm": [False, True],
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a search is for. Our manager passes it as ``additional_args["task"]``; the Zoo tells a sampler less."""
+
+    hyperparams: Mapping[str, Any]
+    observation_space: spaces.Space
+    action_space: spaces.Space
+
+
+def _task(n_actions: int, additional_args: dict[str, Any]) -> Task:
+    actions = spaces.Box(-1, 1, (n_actions,)) if n_actions else spaces.Discrete(2)
+    return additional_args.get("task") or Task({}, spaces.Box(-1, 1, (1,)), actions)
+
+
+def sample_gauss_ppo(
+    trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]
+) -> dict[str, Any]:
+    """Sample PPO's settings, and each option of the head that the config leaves open."""
+    zoo.sample_ppo_params(trial, n_actions, n_envs, additional_args)
+    task = _task(n_actions, additional_args)
+    given = task.hyperparams.get("policy_kwargs", {})
+    options = {key: value for key, value in given.items() if key in (*HEAD_KEYS, *HEAD_CHOICES, "preset")}
+    for key, choices in HEAD_CHOICES.items():
+        if key in options or (key == "parameterization" and options.get("std_source") == "fixed"):
+            continue
+        if valid := [value for value in choices if _is_valid(options | {key: value}, task.action_space)]:
+            # Optuna needs the same choices under one name in every trial, so a subset gets a name of its own.
+            name = key if valid == choices else f"{key}:{'|'.join(map(str, valid))}"
+            options[key] = trial.suggest_categorical(name, valid)
+    return convert_gauss_ppo(trial.params)
+
+
+def _is_valid(options: dict[str, Any], action_space: spaces.Space) -> bool:
+    """Ask the policy itself, so that the rules of what combines live in one place."""
+    try:
+        GaussPolicy(spaces.Box(-1, 1, (1,)), action_space, lambda _: 0.0, net_arch=[], **options)
+    except ValueError:
+        return False
+    return True
+
+
+def convert_gauss_ppo(sampled_params: dict[str, Any]) -> dict[str, Any]:
+    """Turn a trial's parameters into hyperparameters."""
+    rest = {name.partition(":")[0]: value for name, value in sampled_params.items()}
+    head = {key: rest.pop(key) for key in HEAD_CHOICES if key in rest}
+    return merge(zoo.convert_onpolicy_params(rest), {"policy_kwargs": head})
+
+
+def _log(low: float, high: float) -> FloatDistribution:
+    return FloatDistribution(low, high, log=True)
+
+
+_DELAY = {"policy_delay": CategoricalDistribution([1, 2, 3])}
+_TD3 = {**_DELAY, "exploration_std": FloatDistribution(0.05, 0.5)}
+OFF_POLICY_SPACES: dict[str, dict[str, BaseDistribution]] = {
+    "mpo": {
+        "target_kl": _log(0.01, 0.5),
+        "target_kl_mean": _log(1e-4, 0.1),
+        "target_kl_std": _log(1e-7, 1e-3),
+        "actor_target_interval": CategoricalDistribution([10, 25, 50, 100, 250]),
+    },
+    "virel": {**_DELAY, "residual_scale": _log(1e-3, 1.0)},
+    "d2td3": {**_TD3, "weight_std": _log(0.003, 0.2), "smooth_target": CategoricalDistribution([True, False])},
+    "std3": {**_TD3, "weight_std": _log(0.003, 0.2)},
+    "nastd3": _TD3,
+}
+
+
+def off_policy_sampler(algo: str) -> Callable[..., dict[str, Any]]:
+    """Return the sampler of one of our off-policy algorithms."""
+
+    def sample(trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
+        task = _task(n_actions, additional_args)
+        shared = zoo.sample_sac_params(trial, n_actions, n_envs, additional_args)  # covers HER's settings too
+        space = OFF_POLICY_SPACES[algo] | {"n_steps": CategoricalDistribution([1, 3, 5])}
+        return shared | {name: _suggest(trial, name, space[name]) for name in space if _has_meaning(name, task)}
+
+    return sample
+
+
+def _has_meaning(name: str, task: Task) -> bool:
+    config = task.hyperparams
+    own_buffer = config.get("replay_buffer_class") or config.get("optimize_memory_usage")
+    conditions = {
+        "n_steps": not own_buffer and not isinstance(task.observation_space, spaces.Dict),
+        "target_kl_std": isinstance(task.action_space, spaces.Box),
+        "residual_scale": config.get("temperature", "residual") == "residual",
+        "exploration_std": config.get("action_noise") is None,
+    }
+    return conditions.get(name, True)
+
+
+def _suggest(trial: optuna.Trial, name: str, distribution: BaseDistribution) -> Any:
+    if isinstance(distribution, FloatDistribution):
+        return trial.suggest_float(name, distribution.low, distribution.high, log=distribution.log)
+    assert isinstance(distribution, CategoricalDistribution)
+    return trial.suggest_categorical(name, distribution.choices)
+
+
+def convert_off_policy(sampled_params: dict[str, Any]) -> dict[str, Any]:
+    """Turn a trial's parameters into hyperparameters."""
+    rest = dict(sampled_params)
+    her = {key: rest.pop(key) for key in ("n_sampled_goal", "goal_selection_strategy") if key in rest}
+    return zoo.convert_offpolicy_params(rest) | ({"replay_buffer_kwargs": her} if her else {})

@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Plots take longer than these tests' runs, and have tests of their own."""
+    monkeypatch.setattr("sb3_gauss.compare.report.plot_curves", lambda *args: None)

@@ -1,0 +1,77 @@
+"""A user's own environments, registered on import. Their episodes are short, and their faults come to order."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+EPISODE = 8
+step_hooks = []  # called with the number of steps that this process has taken
+steps_taken = 0
+
+
+class Toy(gym.Env):
+    """The reward is ``bonus`` minus the action's distance from 0.5.
+
+    With the seed ``fault_seed`` the first step goes wrong, for as long as the folder ``switch`` exists.
+    """
+
+    observation_space = gym.spaces.Box(-100, 100, (2,))
+    action_space = gym.spaces.Box(-1, 1, (2,))
+
+    def __init__(self, bonus=0.0, fault=None, fault_seed=0, switch="."):
+        self.bonus, self.fault, self.fault_seed, self.switch = bonus, fault, fault_seed, Path(switch)
+
+    def observe(self):
+        return self.np_random.normal(10, 3, 2).astype(np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self.observe(), {}
+
+    def step(self, action):
+        global steps_taken
+        steps_taken += 1
+        for hook in step_hooks:
+            hook(steps_taken)
+        reward = self.bonus - float(np.abs(action - 0.5).mean())
+        if self.fault and self.np_random_seed == self.fault_seed and self.switch.exists():
+            reward = self.go_wrong()
+        return self.observe(), reward, False, False, {}
+
+    def go_wrong(self):
+        if self.fault == "raise":
+            raise RuntimeError(f"the motor in {self.switch / 'motor.cfg'} is on fire")
+        if self.fault == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.fault == "hang":
+            (self.switch / str(os.getpid())).touch()
+            time.sleep(600)
+        return np.nan
+
+
+class GoalToy(gym.Env):
+    observation_space = gym.spaces.Dict(
+        dict.fromkeys(["observation", "achieved_goal", "desired_goal"], gym.spaces.Box(-1, 1, (1,)))
+    )
+    action_space = gym.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+    def step(self, action):
+        global steps_taken
+        steps_taken += 1
+        for hook in step_hooks:
+            hook(steps_taken)
+        return self.observation_space.sample(), 0.0, False, False, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return -np.abs(achieved - desired).sum(axis=-1)
+
+
+gym.register("Toy-v0", Toy, max_episode_steps=EPISODE, disable_env_checker=True)
+gym.register("GoalToy-v0", GoalToy, max_episode_steps=EPISODE, disable_env_checker=True)

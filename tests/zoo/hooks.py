@@ -1,0 +1,40 @@
+"""What can befall a job at a given step. Bind all but the last argument, and pass it to ``in_process``."""
+
+import os
+import resource
+import signal
+import threading
+import time
+
+from sb3_gauss.zoo import checkpointer
+
+
+def send(number, at, grace, step):
+    if step == at:
+        checkpointer.GRACE = grace
+        os.kill(os.getpid(), number)
+
+
+def lose_workers(at, step):
+    """A signal to the whole group ends SubprocVecEnv's processes too, which shows as the end of their pipes."""
+    if step == at:
+        os.kill(os.getpid(), signal.SIGTERM)
+        raise EOFError
+
+
+def kill_soon(at, delay, step):
+    if step == at:
+        threading.Timer(delay, os.kill, (os.getpid(), signal.SIGKILL)).start()
+    if step == at + 20:
+        time.sleep(600)  # however slow the timer, the run must not end first
+
+
+def fill_disk(at, size, step):
+    if step == at:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+
+
+def kill_while_writing(at, size, step):
+    """Die at byte ``size`` of the next checkpoint."""
+    signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+    fill_disk(at, size, step)

@@ -1,0 +1,135 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import rl_zoo3.train
+import torch as th
+import yaml
+from rl_zoo3 import ALGOS
+from stable_baselines3 import PPO
+from stable_baselines3.common.buffers import ReplayBuffer
+
+from sb3_gauss import GaussPolicy, RecurrentGaussPolicy
+from sb3_gauss.cli import main
+from sb3_gauss.zoo import register
+from tests.zoo.helpers import ENVIRON, ON_POLICY, OURS, PATIENCE, run_folder, tiny, toy_flags, train_args
+
+
+@pytest.mark.parametrize("algo", [*OURS, "crossq"])
+def test_train_then_enjoy_without_a_full_buffer(tmp_path, monkeypatch, capsys, algo):
+    monkeypatch.chdir(tmp_path)
+    assert main(train_args(algo, "logs", normalize=True)) == 0
+    assert ALGOS[algo].load(run_folder(tmp_path / "logs", algo) / "Toy-v0.zip")._n_updates > 0
+
+    sizes, build = [], ReplayBuffer.__init__
+
+    def spy(buffer, *args, **kwargs):
+        build(buffer, *args, **kwargs)
+        sizes.append(buffer.buffer_size)
+
+    monkeypatch.setattr(ReplayBuffer, "__init__", spy)
+    flags = toy_flags(algo, "")[:-2]  # no -f, which in the Zoo means "download"
+    assert main(["enjoy", *flags, "-n", "16", "--no-render"]) == 0
+    assert "2 Episodes" in capsys.readouterr().out
+    assert sizes == ([] if algo in ON_POLICY else [1])
+
+
+@pytest.mark.parametrize(
+    ("algo", "alias", "policy"),
+    [("gauss_ppo", "MlpPolicy", GaussPolicy), ("gauss_ppo_lstm", "MlpLstmPolicy", RecurrentGaussPolicy)],
+)
+def test_gauss_ppo_always_uses_our_policy(tmp_path, capsys, algo, alias, policy):
+    assert main(train_args(algo, tmp_path, policy=alias)) == 0
+    stock = ALGOS[algo.removeprefix("gauss_")]
+    assert type(stock.load(run_folder(tmp_path, algo) / "Toy-v0.zip").policy) is policy
+    other = stock.policy_aliases[alias]
+    assert main(train_args(algo, tmp_path, policy=f"{other.__module__}.{other.__name__}")) == 2
+    assert f"always uses {policy.__name__}" in capsys.readouterr().err
+
+
+def test_a_stock_run_is_the_zoos_own_and_register_alone_is_enough(tmp_path, monkeypatch):
+    register()
+    for algo in ("ppo", "gauss_ppo"):
+        assert main(train_args(algo, tmp_path)) == 0
+        monkeypatch.setattr(sys, "argv", train_args(algo, tmp_path))
+        rl_zoo3.train.train()
+        ours, zoos = (PPO.load(run_folder(tmp_path, algo, number) / "Toy-v0.zip") for number in (1, 2))
+        th.testing.assert_close(ours.policy.state_dict(), zoos.policy.state_dict(), rtol=0, atol=0)
+
+
+def test_the_policy_works_in_the_plain_zoo(tmp_path):
+    conf = tmp_path / "conf.yml"
+    conf.write_text(yaml.dump({"default": tiny("ppo") | dict(policy="sb3_gauss.GaussPolicy", n_timesteps=16)}))
+    command = [sys.executable, "-m", "rl_zoo3.train", *toy_flags("ppo", tmp_path), "-conf", conf]
+    subprocess.run(command, env=ENVIRON, check=True, timeout=PATIENCE)
+    assert type(PPO.load(run_folder(tmp_path, "ppo") / "Toy-v0.zip").policy) is GaussPolicy
+
+
+def test_a_package_in_the_working_directory_may_add_an_algorithm(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    monkeypatch.setitem(ALGOS, "my_ppo", None)  # so that it is removed afterwards
+    del ALGOS["my_ppo"]
+    (tmp_path / "my_algos.py").write_text("from rl_zoo3 import ALGOS\nALGOS['my_ppo'] = ALGOS['ppo']\n")
+    (tmp_path / "conf.yml").write_text("default: {policy: MlpPolicy}")
+    argv = train_args("ppo", tmp_path, "--algo", "my_ppo", "--gym-packages", "my_algos")
+    assert main(argv) == 2
+    assert "no config for my_ppo" in capsys.readouterr().err
+    assert main([*argv, "-conf", "conf.yml"]) == 0
+
+
+def test_params_need_no_python_quotes(tmp_path):
+    typed = ["learning_rate:lin_1e-2", "policy:sb3_gauss.GaussPolicy", "normalize_advantage:false", "n_epochs:1e0"]
+    assert main([*train_args("ppo", tmp_path), *typed]) == 0
+    model = PPO.load(run_folder(tmp_path, "ppo") / "Toy-v0.zip")
+    assert (model.lr_schedule(0.5), model.policy_class, model.normalize_advantage) == (0.005, GaussPolicy, False)
+
+
+def test_evaluation_gets_the_configs_env_kwargs(tmp_path):
+    assert main(train_args("ppo", tmp_path, "--eval-freq", 16, env_kwargs={"bonus": 100})) == 0
+    assert np.load(run_folder(tmp_path, "ppo") / "evaluations.npz")["results"].min() > 700
+
+
+def test_a_trained_agent_must_match_the_config(tmp_path, capsys):
+    assert main(train_args("ppo", tmp_path)) == 0
+    agent = run_folder(tmp_path, "ppo") / "Toy-v0.zip"
+    for change, message in [
+        (dict(policy="sb3_gauss.GaussPolicy"), "from_stock"),
+        (dict(policy_kwargs=dict(net_arch=[4])), "net_arch was [8], and is now [4]"),
+        (dict(gama=0.5), "Did you mean 'gamma'"),
+    ]:
+        assert main(train_args("ppo", tmp_path, "-i", agent, **change)) == 2
+        assert message in capsys.readouterr().err
+    assert main(train_args("ppo", tmp_path, "-i", agent, gamma=0.5)) == 0
+    model = PPO.load(run_folder(tmp_path, "ppo", 2) / "Toy-v0.zip")
+    assert (model.gamma, model._n_updates) == (0.5, 4)
+
+
+@pytest.mark.parametrize("algo", ["gauss_ppo", "mpo"])
+def test_our_agents_go_on_training(tmp_path, algo):
+    kwargs = dict(policy_kwargs=dict(net_arch=(8,), activation_fn="elu"))
+    assert main(train_args(algo, tmp_path, **kwargs)) == 0
+    assert main(train_args(algo, tmp_path, "-i", run_folder(tmp_path, algo) / "Toy-v0.zip", **kwargs)) == 0
+    first, second = (ALGOS[algo].load(run_folder(tmp_path, algo, number) / "Toy-v0.zip") for number in (1, 2))
+    assert second._n_updates > first._n_updates
+
+
+@pytest.mark.parametrize(
+    ("argv", "message"),
+    [
+        (["train", "--algo", "gaus_ppo"], "Did you mean 'gauss_ppo'"),
+        (["train", "--env", "Pendulum-v9"], "Did you mean 'Pendulum-v1'"),
+        (["train", "--gym-packages", "no_such_robot"], "Cannot import 'no_such_robot'"),
+        (["train", "-conf", "missing.yml"], "missing.yml is not a file"),
+        (["train", "-params", "gamma=0.9"], "Write key:value"),
+        (["train", "-i", "missing.zip"], "valid path"),
+        (["enjoy", "--algo", "gauss_ppo"], "logs/gauss_ppo folder was not found"),
+    ],
+)
+def test_bad_input_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys, argv, message):
+    monkeypatch.chdir(tmp_path)
+    assert main(argv) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,297 @@
+import random
+import signal
+import subprocess
+import zipfile
+from functools import partial
+
+import numpy as np
+import pytest
+import torch as th
+from rl_zoo3 import ALGOS
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.monitor import load_results
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from sb3_gauss.cli import main
+from sb3_gauss.zoo import checkpointer, register
+from sb3_gauss.zoo.checkpoint import Checkpoint
+from sb3_gauss.zoo.storage import locked
+from tests.zoo import envs, hooks
+from tests.zoo.helpers import COMMAND, ENVIRON, OURS, PATIENCE, in_process, run_folder, train_args, wait_for
+
+
+@pytest.fixture
+def run(monkeypatch):
+    """Run a command here, with SIGTERM arriving at a given step. Return its exit code and the steps it took."""
+    register()
+
+    def run(argv, stop_at=None, grace=1e9):
+        monkeypatch.setattr(checkpointer, "GRACE", grace)
+        monkeypatch.setattr(envs, "steps_taken", 0)
+        monkeypatch.setattr(envs, "step_hooks", [partial(hooks.send, signal.SIGTERM, stop_at, grace)])
+        try:
+            return main(argv), envs.steps_taken
+        except SystemExit as stop:
+            return stop.code, envs.steps_taken
+
+    return run
+
+
+def checkpoint(folder, algo, **kwargs):
+    return Checkpoint(run_folder(folder, algo, **kwargs) / "checkpoint.zip")
+
+
+def load(folder, algo):
+    return checkpoint(folder, algo).load_model(ALGOS[algo], make_vec_env(envs.Toy))
+
+
+def logged_steps(folder, algo):
+    return int(load_results(run_folder(folder, algo))["l"].sum())
+
+
+@pytest.mark.parametrize("algo", ["ppo", "ppo_lstm", "sac", "td3", *OURS])
+def test_a_stopped_run_does_only_the_rest_and_ends_with_as_many_updates(run, tmp_path, algo):
+    whole, parts = tmp_path / "whole", tmp_path / "parts"
+    assert run(train_args(algo, whole, "--resume", steps=64, normalize=True)) == (0, 64)
+    argv = train_args(algo, parts, "--resume", steps=64, normalize=True)
+    assert run(argv, stop_at=30) == (143, 32)
+    assert not (run_folder(parts, algo) / "Toy-v0.zip").exists()
+    assert run(argv) == (0, 32)
+
+    expected, model = (ALGOS[algo].load(run_folder(folder, algo) / "Toy-v0.zip") for folder in (whole, parts))
+    assert (model.num_timesteps, model._n_updates) == (64, expected._n_updates)
+    for name, state in model.get_parameters().items():  # Adam counts its steps: the optimizers came back
+        if "param_groups" in state:
+            counts = [float(entry["step"]) for entry in state["state"].values()]
+            assert counts == [float(entry["step"]) for entry in expected.get_parameters()[name]["state"].values()]
+    assert checkpoint(parts, algo).normalize(make_vec_env(envs.Toy)).obs_rms.count == pytest.approx(66, abs=0.01)
+    assert logged_steps(parts, algo) == 64
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_the_checkpoint_is_the_model_that_a_shorter_run_ends_with(run, tmp_path, algo):
+    run(train_args(algo, tmp_path / "short", "--save-replay-buffer", steps=32))
+    run(train_args(algo, tmp_path, "--resume", steps=64), stop_at=30)
+    short = ALGOS[algo].load(run_folder(tmp_path / "short", algo) / "Toy-v0.zip")
+    stopped = load(tmp_path, algo)
+    th.testing.assert_close(stopped.policy.state_dict(), short.policy.state_dict(), rtol=0, atol=0)
+    if algo == "sac":
+        short.load_replay_buffer(run_folder(tmp_path / "short", algo) / "replay_buffer.pkl")
+        np.testing.assert_array_equal(stopped.replay_buffer.observations, short.replay_buffer.observations)
+
+
+def test_schedules_evaluations_and_logs_carry_on(run, tmp_path):
+    flags = "--resume", "-tb", tmp_path / "tb", "--eval-freq", 24, "--eval-episodes", 1
+    argv = train_args("ppo", tmp_path, *flags, steps=80, learning_rate="lin_1e-2")
+    assert run(argv, stop_at=36)[0] == 143  # 28 steps of training and 8 of evaluation
+    assert checkpoint(tmp_path, "ppo").state["steps"] == 32
+    (tmp_path / "tb/Toy-v0/PPO_2").mkdir()  # another seed has started since
+    assert run(argv)[0] == 0
+
+    events = EventAccumulator(str(tmp_path / "tb/Toy-v0/PPO_1")).Reload()
+    rates = {event.step: event.value for event in events.Scalars("train/learning_rate")}
+    assert rates[64] == pytest.approx(1e-2 * (1 - 48 / 80))  # an update is logged after the next rollout
+    assert min(rates) < 32
+    assert list(np.load(run_folder(tmp_path, "ppo") / "evaluations.npz")["timesteps"]) == [24, 48, 72]
+    assert list(load_results(run_folder(tmp_path, "ppo"))["index"]) == list(range(10))  # in order of time
+
+
+@pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored")  # a false alarm of SB3's load
+def test_no_return_runs_across_a_restart_and_new_episodes_are_new(run, tmp_path):
+    argv = train_args("sac", tmp_path, "--resume", "--save-replay-buffer", steps=32, n_steps=3)
+    run(argv, stop_at=11)  # stops at step 12, in the middle of an episode
+    run(argv)
+    model = load(tmp_path, "sac")
+    model.load_replay_buffer(run_folder(tmp_path, "sac") / "replay_buffer.pkl")
+    buffer = model.replay_buffer
+    assert buffer.pos == 32
+    assert list(np.flatnonzero(buffer.dones)) == list(np.flatnonzero(buffer.timeouts)) == [7, 11, 19, 27]
+    assert len(np.unique(buffer.observations[:32, 0, 0])) == 32
+
+
+@pytest.mark.filterwarnings("ignore:The last trajectory")
+def test_her_resumes(run, tmp_path):
+    her = dict(policy="MultiInputPolicy", replay_buffer_class="HerReplayBuffer")
+    argv = train_args("sac", tmp_path, "--resume", env="GoalToy-v0", **her)
+    assert run(argv, stop_at=19) == (143, 20)
+    assert run(argv) == (0, 12)
+
+
+def test_several_environments_resume(run, tmp_path):
+    argv = train_args("ppo", tmp_path, "--resume", steps=96, n_envs=2, frame_stack=2, normalize=True)
+    assert run(argv, stop_at=40) == (143, 64)
+    assert run(argv) == (0, 32)
+    assert logged_steps(tmp_path, "ppo") == 96
+
+
+@pytest.mark.parametrize(
+    ("algo", "number", "grace", "kept"),
+    [
+        ("ppo", signal.SIGTERM, 1e9, 32),
+        ("ppo", signal.SIGINT, 1e9, 32),
+        ("ppo", signal.SIGTERM, 0, 16),  # too slow to finish its rollout: that one is lost
+        ("sac", signal.SIGTERM, 0, 21),  # every stored transition is kept
+    ],
+)
+def test_a_signal_loses_at_most_the_rollout_in_progress(run, tmp_path, algo, number, grace, kept):
+    argv = train_args(algo, tmp_path, "--resume", steps=48)
+    assert in_process(argv, partial(hooks.send, number, 22, grace)) == 128 + number
+    assert checkpoint(tmp_path, algo).state["steps"] == kept
+    if algo == "sac":
+        assert load(tmp_path, algo).replay_buffer.pos == kept
+    assert run(argv)[0] == 0
+
+
+def test_a_signal_that_ends_the_environments_too_still_saves(tmp_path):
+    assert in_process(train_args("ppo", tmp_path, "--resume"), partial(hooks.lose_workers, 22)) == 143
+    assert checkpoint(tmp_path, "ppo").state["steps"] == 16
+
+
+def test_sigterm_to_the_real_command(tmp_path):
+    argv = train_args("ppo", tmp_path, "--resume", steps=10**9)
+    monitor = run_folder(tmp_path, "ppo") / "0.monitor.csv"
+    with subprocess.Popen([*COMMAND, *argv], env=ENVIRON, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for(lambda: monitor.exists() and len(monitor.read_text().splitlines()) > 6)
+            process.terminate()
+            _, errors = process.communicate(timeout=PATIENCE)
+        finally:
+            process.kill()
+    assert process.returncode == 143
+    assert "Run the same command" in errors and "Traceback" not in errors
+    assert 0 <= logged_steps(tmp_path, "ppo") - checkpoint(tmp_path, "ppo").state["steps"] <= 16
+
+
+def test_twenty_kills_lose_at_most_one_interval_each(run, tmp_path):
+    interval, total, rng = 16, 1200, random.Random(0)
+    argv = train_args("sac", tmp_path, "--resume", "--checkpoint-freq", interval, steps=total, train_freq=8)
+    folder, saved = run_folder(tmp_path, "sac"), 0
+    for life in range(20):
+        at = rng.randrange(1 if life else 17, 40)
+        if life % 3 == 2:
+            size = rng.randrange(20_000, (folder / "checkpoint.zip").stat().st_size - 1000)
+            hook = partial(hooks.kill_while_writing, at, size)
+        else:
+            hook = partial(hooks.kill_soon, at, rng.uniform(0, 0.03))
+        assert in_process(argv, hook) == -signal.SIGKILL
+        assert life % 3 != 2 or len(list(folder.glob(".checkpoint*"))) == 1
+
+        model = load(tmp_path, "sac")
+        assert model.num_timesteps == model.replay_buffer.pos >= saved
+        assert model._n_updates == model.num_timesteps // 8 - 1
+        saved = model.num_timesteps
+        assert 0 <= logged_steps(tmp_path, "sac") - saved <= interval
+    assert run(argv) == (0, total - saved)
+    assert logged_steps(tmp_path, "sac") == total
+    assert not list(folder.glob(".checkpoint*"))
+
+
+def test_a_full_disk_is_a_clear_error_and_keeps_the_last_checkpoint(run, tmp_path):
+    argv = train_args("sac", tmp_path, "--resume", "--checkpoint-freq", 8)
+    assert in_process(argv, partial(hooks.fill_disk, 20, 50_000)) == 2
+    assert load(tmp_path, "sac").replay_buffer.pos == 16
+    assert not list(run_folder(tmp_path, "sac").glob(".checkpoint*"))
+    assert run(argv) == (0, 16)
+
+
+def test_the_full_disk_message_says_what_to_do(run, tmp_path, monkeypatch, capsys):
+    def full(*_):
+        raise OSError(28, "No space left on device")
+
+    argv = train_args("ppo", tmp_path, "--resume", "--checkpoint-freq", 8, steps=64)
+    run(argv, stop_at=3)
+    monkeypatch.setattr("os.fsync", full)
+    assert run(argv)[0] == 2
+    assert "No space left on device. The last checkpoint, if there is one, is whole." in capsys.readouterr().err
+
+
+def test_the_clock_sets_the_interval_and_slow_writes_stretch_it(monkeypatch):
+    now, saves = [0.0], []
+
+    def save():
+        saves.append(now[0])
+        now[0] += 10 if len(saves) == 2 else 1
+
+    monkeypatch.setattr(checkpointer, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    callback = checkpointer.Checkpointer(save, every=None)
+    callback.model = type("Model", (), {"num_timesteps": 0})
+    callback.on_training_start({}, {})
+    while len(saves) < 3:
+        now[0] += 1
+        callback.on_rollout_start()
+    assert saves == [120, 241, 501]
+
+
+def test_a_complete_run_is_left_alone_and_a_changed_config_is_refused(run, tmp_path, capsys):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    argv = train_args("sac", tmp_path, "--resume")
+    run(argv, stop_at=10)
+    before = files()
+    assert run(train_args("sac", tmp_path, "--resume", batch_size=4)) == (2, 0)
+    assert "hyperparams.batch_size was 8, and is now 4" in capsys.readouterr().err
+    assert run(train_args("sac", tmp_path, "--resume", steps=40)) == (2, 0)
+    assert files() == before
+
+    run(argv)
+    before = files()
+    assert run(argv) == (0, 0)
+    assert "is complete" in capsys.readouterr().out
+    assert files() == before
+    assert "replay_buffer.pkl" not in zipfile.ZipFile(checkpoint(tmp_path, "sac").path).namelist()
+
+
+def test_each_seed_is_a_run_of_its_own_and_a_drawn_seed_is_kept(run, tmp_path):
+    run(train_args("ppo", tmp_path))  # an ordinary run has taken number 1
+    for seed in (5, -1):
+        run(train_args("ppo", tmp_path, "--resume", "--seed", seed), stop_at=3)
+    drawn = checkpoint(tmp_path, "ppo", number=3).state["seed"]
+    for seed in (-1, 5):
+        assert run(train_args("ppo", tmp_path, "--resume", "--seed", seed)) == (0, 16)
+    assert [checkpoint(tmp_path, "ppo", number=n).state["seed"] for n in (2, 3)] == [5, drawn]
+    assert len(list((tmp_path / "ppo").iterdir())) == 3
+
+
+def test_a_config_that_never_trained_can_be_corrected(run, tmp_path):
+    assert run(train_args("ppo", tmp_path, "--resume", batch_size=1)) == (2, 0)
+    assert run(train_args("ppo", tmp_path, "--resume")) == (0, 32)
+
+
+def test_fine_tuning_resumes_from_its_checkpoint_not_from_the_agent(run, tmp_path):
+    run(train_args("ppo", tmp_path / "first"))
+    argv = train_args("ppo", tmp_path, "--resume", "-i", run_folder(tmp_path / "first", "ppo") / "Toy-v0.zip")
+    assert run(argv, stop_at=3) == (143, 16)
+    assert run(argv) == (0, 16)
+    assert load(tmp_path, "ppo")._n_updates == 4
+
+
+def test_a_busy_damaged_or_newer_run_is_refused(run, tmp_path, capsys):
+    argv = train_args("ppo", tmp_path, "--resume")
+    run(argv, stop_at=3)
+    path = checkpoint(tmp_path, "ppo").path
+    with locked(path.parent):
+        assert run(argv) == (2, 0)
+    path.write_bytes(path.read_bytes()[:1000])
+    assert run(argv) == (2, 0)
+    with zipfile.ZipFile(path, "w") as unit:
+        unit.writestr("state.json", '{"format": "sb3-gauss checkpoint", "version": 2}')
+    assert run(argv) == (2, 0)
+    busy, damaged, newer = capsys.readouterr().err.splitlines()[-3:]
+    assert "Another process" in busy and "is damaged" in damaged and "Upgrade sb3-gauss" in newer
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--resume", "-optimize"], "--storage"),
+        (["--resume", "--uuid"], "--uuid"),
+        (["--resume", "--algo", "ars"], "ars is not"),
+        (["--resume", "--checkpoint-freq", "0"], "at least 1"),
+        (["--checkpoint-freq", "5"], "without --resume"),
+    ],
+)
+def test_flags_that_cannot_work_are_refused(run, tmp_path, capsys, flags, message):
+    assert run(train_args("ppo", tmp_path, *flags)) == (2, 0)
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())

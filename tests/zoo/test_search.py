@@ -1,0 +1,109 @@
+import gymnasium as gym
+import numpy as np
+import optuna
+import pytest
+from gymnasium import spaces
+from rl_zoo3 import ALGOS
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+from stable_baselines3 import HerReplayBuffer
+
+from sb3_gauss import GaussPolicy
+from sb3_gauss.cli import main
+from sb3_gauss.zoo import register
+from sb3_gauss.zoo.search import HEAD_CHOICES, Task
+from tests.zoo.helpers import OURS, run_folder, tiny, train_args
+
+BOX = spaces.Box(-1, 1, (2,))
+optuna.logging.set_verbosity(optuna.logging.WARNING)
+
+
+def samples(algo, count, hyperparams, observations=BOX, actions=BOX):
+    register()
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    her = "replay_buffer_class" in hyperparams
+    extra = dict(using_her_replay_buffer=her, her_kwargs={}, task=Task(hyperparams, observations, actions))
+    for _ in range(count):
+        trial = study.ask()
+        sampled = HYPERPARAMS_SAMPLER[algo](trial, 2, 1, extra)
+        assert HYPERPARAMS_CONVERTER[algo](trial.params) == sampled
+        yield sampled
+
+
+def test_the_search_covers_every_option_of_the_head_in_valid_combinations():
+    drawn = [sampled["policy_kwargs"] for sampled in samples("gauss_ppo", 40, {})]
+    for options in drawn:
+        GaussPolicy(BOX, BOX, lambda _: 0.0, **options | {"net_arch": []})
+    for key, choices in HEAD_CHOICES.items():
+        assert {options[key] for options in drawn if key in options} == set(choices)
+
+
+@pytest.mark.parametrize(
+    ("given", "actions"),
+    [
+        (dict(covariance="full"), BOX),
+        (dict(log_std_init=-2, mean_activation="tanh"), BOX),
+        (dict(std_init=[0.1, 0.9]), BOX),
+        (dict(std_bounds=(0.3, 0.6)), BOX),
+        (dict(action_scale=2.0), spaces.Box(-np.inf, np.inf, (2,))),
+        ({}, spaces.Discrete(3)),
+    ],
+)
+def test_the_search_keeps_and_respects_the_configs_options(given, actions):
+    for sampled in samples("gauss_ppo", 6, dict(policy_kwargs=given), actions=actions):
+        assert not given.keys() & sampled["policy_kwargs"].keys()
+        GaussPolicy(BOX, actions, lambda _: 0.0, **given | sampled["policy_kwargs"] | {"net_arch": []})
+
+
+@pytest.mark.parametrize(
+    ("algo", "env_id", "config"),
+    [
+        *((algo, "Toy-v0", {}) for algo in OURS[2:]),
+        ("mpo", "CartPole-v1", {}),
+        ("virel", "Toy-v0", dict(temperature=0.1)),
+        ("std3", "GoalToy-v0", {}),
+        ("mpo", "GoalToy-v0", dict(replay_buffer_class=HerReplayBuffer)),
+    ],
+)
+def test_every_off_policy_sample_builds(algo, env_id, config):
+    env = gym.make(env_id)
+    policy = "MultiInputPolicy" if env_id == "GoalToy-v0" else "MlpPolicy"
+    for sampled in samples(algo, 3, config, env.observation_space, env.action_space):
+        assert ("replay_buffer_kwargs" in sampled) == ("replay_buffer_class" in config)
+        ALGOS[algo](policy, env, buffer_size=100, **config | sampled)
+
+
+@pytest.mark.parametrize("algo", OURS)
+def test_optimize_keeps_the_configs_policy_kwargs_and_a_trial_can_be_trained(tmp_path, monkeypatch, algo):
+    register()
+    built, learn = [], ALGOS[algo].learn
+
+    def spy(model, *args, **kwargs):
+        built.append(model.policy_kwargs)
+        return learn(model, *args, **kwargs)
+
+    monkeypatch.setattr(ALGOS[algo], "learn", spy)
+    storage = str(tmp_path / "study.log")
+    # The first trial is steered to small sizes; the rest of it is sampled.
+    backend = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(storage))
+    study = optuna.create_study(storage=backend, study_name="s", direction="maximize")
+    study.enqueue_trial(dict(n_steps_pow=5, batch_size_pow=4, n_epochs=1, net_arch="small"))
+    kwargs = tiny(algo)["policy_kwargs"] | dict(weight_init="normal")
+    flags = ["--storage", storage, "--study-name", "s", "--eval-episodes", 1]
+    search = ["-optimize", "--n-trials", 1, "--no-optim-plots"]
+    assert main(train_args(algo, tmp_path, *flags, *search, steps=16, policy_kwargs=kwargs)) == 0
+    assert np.isfinite(study.best_value)
+    assert built[0]["weight_init"] == "normal" and built[0]["net_arch"] != [8]
+
+    argv = train_args(algo, tmp_path / "final", *flags, "--trial-id", 0, steps=16)
+    assert main(argv[: argv.index("-params")]) == 0
+    model = ALGOS[algo].load(run_folder(tmp_path / "final", algo) / "Toy-v0.zip")
+    assert model.gamma == 1 - study.best_params["one_minus_gamma"]
+
+
+def test_a_diverged_trial_is_pruned_and_a_search_without_a_result_says_so(tmp_path, capsys):
+    storage = str(tmp_path / "study.log")
+    flags = ["-optimize", "--n-trials", 1, "--no-optim-plots", "--storage", storage, "--study-name", "s"]
+    assert main(train_args("mpo", tmp_path, *flags, env_kwargs=dict(fault="nan", fault_seed=1))) == 2
+    backend = optuna.storages.JournalStorage(optuna.storages.journal.JournalFileBackend(storage))
+    assert [trial.state.name for trial in optuna.load_study(storage=backend, study_name="s").trials] == ["PRUNED"]
+    assert "No trials are completed" in capsys.readouterr().err
