@@ -49,19 +49,26 @@ class StdOptions:
 
 
 class InwardClamp(th.autograd.Function):
-    """A clamp that, beyond a limit, still passes a gradient whose descent leads back inside."""
+    """A clamp that, beyond a limit, still passes a gradient whose descent leads back inside.
+
+    Second derivatives are those of a plain clamp: TRPO's conjugate gradients need a linear, symmetric Fisher matrix.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: th.Tensor, low: th.Tensor, high: th.Tensor) -> th.Tensor:
         clamped = x.clamp(low, high)
         ctx.excess = (x - clamped).sign_()
+        ctx.second_order = False
         return clamped
 
     @staticmethod
     def backward(ctx: Any, grad: th.Tensor) -> tuple[th.Tensor, None, None]:
-        # A graph of the gradient is for second derivatives (TRPO's Fisher matrix), which must be linear and symmetric.
-        passes = ctx.excess == 0 if th.is_grad_enabled() else ctx.excess * grad >= 0
-        return grad * passes, None, None
+        plain, ctx.second_order = ctx.second_order or grad.requires_grad, False
+        grad = grad * (ctx.excess == 0 if plain else ctx.excess * grad >= 0)
+        if grad.requires_grad:
+            # A second derivative comes back through this gradient, and then through this method once more.
+            grad.register_hook(lambda _: setattr(ctx, "second_order", True))
+        return grad, None, None
 
 
 class BoundedStd(nn.Module):
