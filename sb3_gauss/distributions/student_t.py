@@ -9,7 +9,7 @@ from sb3_gauss.checks import check_number
 from sb3_gauss.distributions.base import ActionDistribution
 
 _DF_RANGE = 4.0  # df - 2 can shrink or grow by the factor e^4, so it stays positive and finite for any output
-_KL_GRID = (-8.0, 8.0, 65)
+_KL_GRID = (-8.0, 8.0, 65)  # the first node, the last, and how many
 
 
 class StudentT(Distribution):

@@ -11,7 +11,6 @@ from stable_baselines3.common.distributions import Distribution, make_proba_dist
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import nn
 
-from sb3_gauss.checks import check_gradients
 from sb3_gauss.distributions import ActionDistribution
 from sb3_gauss.networks.std import BoundedStd, StdOptions
 from sb3_gauss.networks.tower import MEAN_GAIN, Tower, TowerOptions
@@ -105,9 +104,9 @@ class DiscreteHead(nn.Module):
         self.family = make_proba_distribution(space)
         self.logits = Tower(features_dim, arch, towers, int(get_flattened_obs_dim(space)), MEAN_GAIN)
 
-    def forward(self, features: th.Tensor) -> Distribution:
-        logits = self.logits(features)
-        if logits.requires_grad:
-            # TRPO steps without an optimizer, and SB3's distributions would raise with its NaN weights in place.
-            logits.register_hook(lambda grad: check_gradients([grad]))
+    def distribution(self, logits: th.Tensor) -> Distribution:
+        """Return a new distribution each time."""
         return copy.copy(self.family).proba_distribution(logits)
+
+    def forward(self, features: th.Tensor) -> Distribution:
+        return self.distribution(self.logits.forward(features))

@@ -41,7 +41,8 @@ def refuse_head_options(options: Options, space: spaces.Space) -> None:
 def parse_head(options: Options, space: spaces.Box, std_arch: Sequence[int]) -> tuple[HeadOptions, ActionScaling]:
     """Return the head's options, and the scaling between its units and the environment's."""
     family = _parse_family(options, int((space.low < space.high).sum()))
-    scaling = parse_scaling(options["action_scale"], space, family.bounded)
+    action_scale = options.maps[0].get("action_scale", "auto" if family.bounded else options["action_scale"])
+    scaling = parse_scaling(action_scale, space, family.bounded)
     family.set_resolution(scaling.resolution())
     mean_range = _parse_mean_range(options["mean_activation"], space, family, scaling)
     return HeadOptions(family, _parse_std(options, family, scaling), std_arch, mean_range), scaling
@@ -94,7 +95,10 @@ def parse_scaling(action_scale: Any, space: spaces.Box, bounded: bool) -> Action
         )
     if action_scale is None:
         return ActionScaling(space, np.zeros_like(low), np.ones_like(low), bounded)
-    return ActionScaling(space, centre, per_dimension("action_scale", action_scale, space.shape), bounded)
+    scale = per_dimension("action_scale", action_scale, space.shape)
+    if (np.abs(np.log10(scale)) > 30).any():
+        raise ValueError(f"action_scale={action_scale!r} is too extreme for float32. Use the size of a typical action.")
+    return ActionScaling(space, centre, scale, bounded)
 
 
 def _parse_mean_range(
@@ -144,7 +148,9 @@ def _parse_bounds(
     bounds = options["std_bounds"]
     if bounds is None:
         bounds = (MIN_STD, family.max_std)
-    if not isinstance(bounds, list | tuple | np.ndarray) or len(bounds) != 2:
+    elif isinstance(bounds, np.ndarray):
+        bounds = bounds.tolist()
+    if not isinstance(bounds, list | tuple) or len(bounds) != 2:
         raise ValueError(f"std_bounds={bounds!r} is not valid. Give (low, high), each a number or one per dimension.")
     low, high = (per_dimension(f"std_bounds[{i}]", bounds[i], scaling.shape)[scaling.varies] for i in range(2))
     if "std_bounds" not in options.maps[0]:
@@ -164,7 +170,8 @@ def _parse_bounds(
 
 def check_std(what: str, std: np.ndarray, low: np.ndarray, high: np.ndarray, family: ActionDistribution) -> None:
     """Refuse a std that the head cannot have. ``what`` names the option and its value."""
-    rounded = std.astype(np.float32)
+    with np.errstate(over="ignore"):
+        rounded = std.astype(np.float32)
     outside = (rounded < low.astype(np.float32)) | (rounded > high.astype(np.float32))
     if outside.any():
         i = outside.argmax()
@@ -184,6 +191,6 @@ def _parse_schedule(schedule: Any) -> tuple[float, int]:
     if not isinstance(schedule, Mapping) or len(schedule) != 2:
         raise ValueError(f"std_schedule={schedule!r} is not valid. Give both keys: dict(final=0.2, steps=500_000).")
     return (
-        check_number("std_schedule['final']", schedule["final"], 0, above=True),
+        check_number("std_schedule['final']", schedule["final"], 1e-6, 1e6),
         check_int("std_schedule['steps']", schedule["steps"]),
     )

@@ -147,11 +147,14 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def _action_head(self) -> nn.Module:
         return self.action_net
 
-    def _get_action_dist_from_latent(self, latent_pi: th.Tensor) -> Distribution:
+    def _get_action_dist_from_latent(self, latent_pi: th.Tensor, guarded: bool = False) -> Distribution:
         head = self.action_net
         if isinstance(head, DiscreteHead):
-            return head(latent_pi)
+            logits = head.logits.forward(latent_pi)
+            return head.distribution(_guard(logits) if guarded else logits)
         mean, std, shape = head.outputs(latent_pi)
+        if guarded:
+            _guard(mean)
         if std.requires_grad:
             self._trained_std[0] = std.detach()
         return ScaledDistribution(head.distribution(mean, std, shape), self.scaling, self.sample_prob)
@@ -209,6 +212,13 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         return super().predict_values(obs, *args, **kwargs)
 
 
+def _guard(output: th.Tensor) -> th.Tensor:
+    """Make a backward pass raise if the gradient that reaches ``output`` is not finite."""
+    if output.requires_grad:
+        output.register_hook(lambda gradient: check_gradients([gradient]))
+    return output
+
+
 def _check_step(optimizer: th.optim.Optimizer, args: Any, kwargs: Any) -> None:
     check_gradients([p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None])
 
@@ -245,11 +255,17 @@ class GaussPolicy(OnPolicyBase):
     def forward(self, obs: th.Tensor, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         return self._rollout_forward(obs, deterministic=deterministic)
 
+    def _actor_latent(self, obs: PyTorchObs) -> th.Tensor:
+        return self.mlp_extractor.forward_actor(self._encode(obs, self.pi_features_extractor))
+
+    def get_distribution(self, obs: PyTorchObs) -> Distribution:
+        # TRPO differentiates this and then steps without the optimizer, whose hook checks all other gradients.
+        # A distribution that validates its arguments would raise in its line search, with NaN weights in place.
+        return self._get_action_dist_from_latent(self._actor_latent(obs), guarded=True)
+
     def std(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
         """Return the std of each action dimension, in normalised units, before squashing or clipping.
 
         :param observation: one observation or a batch, as for ``predict``
         """
-        return self._std(
-            observation, lambda obs: self.mlp_extractor.forward_actor(self._encode(obs, self.pi_features_extractor))
-        )
+        return self._std(observation, self._actor_latent)

@@ -1,6 +1,6 @@
 """``RecurrentGaussPolicy``: the same head and options behind sb3-contrib's LSTM."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,27 +10,35 @@ from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from sb3_contrib.common.recurrent.type_aliases import RNNStates
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
-from sb3_gauss.checks import check_bool, check_int
+from sb3_gauss.checks import check_bool, check_int, check_keys
 from sb3_gauss.policies.on_policy import OnPolicyBase
+
+
+def _check_lstm_kwargs(name: str, value: object) -> dict[str, Any]:
+    if value is not None and not isinstance(value, Mapping):
+        raise ValueError(f"{name}={value!r} is not valid. Give a dict of arguments for nn.LSTM.")
+    check_keys(name, value or {}, ("bias", "dropout"))  # the others change shapes that sb3-contrib relies on
+    return dict(value or {})
+
 
 _LSTM_CHECKS: dict[str, Any] = {
     "lstm_hidden_size": check_int,
     "n_lstm_layers": check_int,
     "shared_lstm": check_bool,
     "enable_critic_lstm": check_bool,
-    "lstm_kwargs": lambda name, value: value,
+    "lstm_kwargs": _check_lstm_kwargs,
 }
 _MAX_PADDED_LOG_PROB = 40.0
 
 
-class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):  # type: ignore[misc]
+class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
     """The policy for ``RecurrentPPO``. It takes every option of :class:`GaussPolicy`; the towers follow the LSTM.
 
     :param lstm_hidden_size: the width of each LSTM layer
     :param n_lstm_layers: how many there are
     :param shared_lstm: the critic reads the actor's LSTM; needs ``enable_critic_lstm=False``
     :param enable_critic_lstm: the critic has an LSTM of its own
-    :param lstm_kwargs: further arguments for ``nn.LSTM``
+    :param lstm_kwargs: ``bias`` and ``dropout``, for ``nn.LSTM``
     """
 
     option_keys: ClassVar[Collection[str]] = (*OnPolicyBase.option_keys, *_LSTM_CHECKS)
@@ -46,6 +54,10 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):  # type: i
             raise ValueError("shared_lstm=True needs enable_critic_lstm=False and share_features_extractor=True.")
         super()._construct(observation_space, action_space, lr_schedule, **lstm)
 
+    def _build(self, lr_schedule: Schedule) -> None:
+        self.features_dim = int(self.features_dim)  # a NumPy integer for discrete observations, which nn.LSTM refuses
+        super()._build(lr_schedule)
+
     def _trunk_input_dim(self) -> int:
         return self.lstm_output_dim
 
@@ -57,6 +69,8 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):  # type: i
     def evaluate_actions(  # type: ignore[override]
         self, obs: th.Tensor, actions: th.Tensor, lstm_states: RNNStates, episode_starts: th.Tensor
     ) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
+        if isinstance(self.action_space, spaces.MultiBinary):
+            actions = actions.float()  # the recurrent buffer hands them over as int8, which Bernoulli cannot score
         values, log_prob, entropy = super().evaluate_actions(obs, actions, lstm_states, episode_starts)
         # RecurrentPPO pads with zero actions and an old log-probability of 0, and masks only after it has taken
         # exp(log_prob). A narrow density would overflow there, and 0 * inf is NaN.
