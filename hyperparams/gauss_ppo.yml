@@ -7,14 +7,16 @@ default:
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e6
 
-# The Zoo's tuned PPO entry, without gSDE.
+# From the Zoo's tuned PPO entry: no gSDE, shorter rollouts, and a falling rate so that the last policy is a good one.
 Pendulum-v1:
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e5
-  n_envs: 4
-  n_steps: 1024
-  gamma: 0.9
-  learning_rate: !!float 1e-3
+  n_envs: 8
+  n_steps: 128
+  batch_size: 256
+  gamma: 0.95
+  gae_lambda: 0.9
+  learning_rate: lin_2e-3
 
 # SB3's default hyperparameters, with the 2048 steps of a rollout taken from 4 environments. Not tuned per task.
 HalfCheetah-v5: &mujoco

@@ -1,0 +1,89 @@
+import copy
+
+import numpy as np
+import pytest
+import torch as th
+from sb3_contrib import RecurrentPPO
+from stable_baselines3 import PPO
+
+from sb3_gauss import GaussPolicy
+from sb3_gauss.policies import base
+from sb3_gauss.policies.presets import DEFAULTS
+from tests.envs import Fault, SpacesEnv
+from tests.policies.support import ALGORITHMS, ROLLOUT, assert_round_trips, assert_same_actions, make_model
+
+OTHER_DEFAULTS = dict(
+    DEFAULTS,
+    distribution="beta",
+    std_source="tower",
+    layer_norm=False,
+    activation_fn="elu",
+    normalize_observations=False,
+)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_everything_comes_back_and_goes_on_changing(algorithm, tmp_path):
+    options = dict(
+        std_init=np.array([0.2, 0.3, 0.4]),
+        std_bounds=(0.01, (1, 2, 3)),
+        std_schedule=dict(final=0.5, steps=100),
+        share_features_extractor=False,
+    )
+    model = make_model(algorithm, **options).learn(2 * ROLLOUT)
+    model.policy.set_std(0.25)
+    loaded = assert_round_trips(model, tmp_path)
+    th.testing.assert_close(loaded.policy.optimizer.state_dict()["state"], model.policy.optimizer.state_dict()["state"])
+    loaded.set_env(SpacesEnv())
+    after = loaded.learn(2 * ROLLOUT).policy.state_dict()
+    unchanged = [name for name, tensor in model.policy.state_dict().items() if tensor.equal(after[name])]
+    assert unchanged == ["action_net.std.base"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        dict(n_lstm_layers=2, lstm_kwargs=dict(bias=False)),
+        dict(shared_lstm=True, enable_critic_lstm=False),
+        dict(enable_critic_lstm=False, net_arch=dict(shared=[4], pi=[4], vf=[4])),
+    ],
+)
+def test_the_lstm_options_are_saved(options, tmp_path):
+    model = make_model(RecurrentPPO, **options).learn(ROLLOUT)
+    policy = assert_round_trips(model, tmp_path).policy
+    assert policy.lstm_actor.num_layers == options.get("n_lstm_layers", 1)
+    assert policy.shared_lstm == options.get("shared_lstm", False)
+    assert (policy.lstm_critic is not None) == options.get("enable_critic_lstm", True)
+
+
+@pytest.mark.parametrize("algorithm", [PPO, RecurrentPPO])
+def test_a_policy_saved_under_other_defaults_reloads_exactly(algorithm, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sb3_gauss.policies.on_policy.OnPolicyBase.defaults", OTHER_DEFAULTS)
+        model = make_model(algorithm).learn(2 * ROLLOUT)
+    loaded = assert_round_trips(model, tmp_path)
+    assert type(loaded.policy.action_dist).__name__ == "BetaDistribution"
+    th.testing.assert_close(loaded.policy.optimizer.state_dict()["state"], model.policy.optimizer.state_dict()["state"])
+    loaded.set_env(SpacesEnv())
+    loaded.learn(ROLLOUT)
+    assert not th.equal(loaded.policy.value_net.weights()[0], model.policy.value_net.weights()[0])
+    assert_round_trips(loaded, tmp_path)
+    loaded.set_env(Fault(SpacesEnv(), "reward", np.nan, at=1))
+    with pytest.raises(ValueError, match="gradient is not finite"):
+        loaded.learn(ROLLOUT)
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(base, "FORMAT_VERSION", base.FORMAT_VERSION + 1)
+        make_model().policy.save(tmp_path / "policy.pth")
+    with pytest.raises(ValueError, match="Upgrade sb3-gauss"):
+        GaussPolicy.load(tmp_path / "policy.pth")
+
+
+def test_a_deep_copy_has_weights_and_statistics_of_its_own():
+    model = make_model(std_source="head").learn(2 * ROLLOUT)
+    snapshot, twin = copy.deepcopy(model.policy), make_model(std_source="head").policy
+    twin.load_state_dict(model.policy.state_dict())
+    model.learn(2 * ROLLOUT)
+    assert_same_actions(snapshot, twin)
