@@ -33,11 +33,15 @@ def is_available() -> bool:
     return all(_has_operator("aten", name) for name in needed)
 
 
+def _cpu_description() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    return cpuinfo.read_text() if cpuinfo.exists() else platform.processor()
+
+
 @functools.cache
 def prefers_onednn() -> bool:
     """Tell whether this is an AMD CPU with AVX-512, which MKL leaves unused there and oneDNN does not."""
-    cpuinfo = Path("/proc/cpuinfo")
-    is_amd = "AuthenticAMD" in (cpuinfo.read_text() if cpuinfo.exists() else platform.processor())
+    is_amd = "AuthenticAMD" in _cpu_description()
     has_onednn = th.backends.mkldnn.is_available() and _has_operator("mkldnn", "_linear_pointwise")
     return is_amd and has_onednn and th.backends.cpu.get_cpu_capability() == "AVX512"
 

@@ -1,5 +1,7 @@
 """Target networks follow their online networks."""
 
+from typing import Any
+
 import torch as th
 from torch import nn
 
@@ -8,7 +10,7 @@ class Follower:
     """The tensors of an online network and of its target, listed once so that an update is two calls."""
 
     def __init__(self, online: nn.Module, target: nn.Module) -> None:
-        self._parameters = list(target.parameters()), list(online.parameters())
+        self._parameters: Any = list(target.parameters()), list(online.parameters())
         self._buffers = list(target.buffers()), list(online.buffers())
 
     @th.no_grad()

@@ -7,7 +7,7 @@ from typing import Any
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from torch import nn
 
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number
@@ -112,11 +112,11 @@ def parse_normalizer(options: Options, space: spaces.Space) -> NormalizerOptions
     )
 
 
-def _choose_extractor(options: Options, space: spaces.Space, float_images: bool) -> type[BaseFeaturesExtractor]:
+def _choose_extractor(options: Options, space: spaces.Space, float_images: bool) -> type[nn.Module]:
     parts = _subspaces(space).values()
     images = [part for part in parts if is_image_space(part, normalized_image=float_images)]
     fitting = CombinedExtractor if isinstance(space, spaces.Dict) else NatureCNN if images else FlattenExtractor
-    extractor = options.get("features_extractor_class") or fitting
+    extractor: Any = options.get("features_extractor_class") or fitting
     if not (isinstance(extractor, type) and issubclass(extractor, nn.Module)):
         raise ValueError(f"features_extractor_class={extractor!r} is not valid. Give a BaseFeaturesExtractor class.")
     if extractor in (NatureCNN, CombinedExtractor) and extractor is not fitting:

@@ -1,0 +1,131 @@
+"""Saving and loading: everything comes back, and a failure loses nothing."""
+
+import errno
+import io
+import json
+import zipfile
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import TD3
+from stable_baselines3.common import save_util
+
+from sb3_gauss import D2TD3, MPO, NASTD3, STD3, VIREL, load
+from tests.algorithms.support import each_algorithm, make, same, snapshot
+from tests.envs import SpacesEnv, box
+
+LEARNED = {
+    MPO: ["duals.raw", "actor.head.spread_net.layers.0.weight"],
+    VIREL: ["residual", "actor.head.spread_net.layers.0.weight"],
+    D2TD3: ["actor.log_weight_std", "actor_target.log_weight_std"],
+    STD3: ["actor.tower.layers.0.weight"],
+    NASTD3: ["actor.logits", "actor_target.logits"],
+}
+
+
+@each_algorithm
+def test_everything_comes_back_and_goes_on_changing(algorithm, tmp_path):
+    model = make(algorithm).learn(30)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["buffer.pkl", "model.zip"]
+
+    loaded = load(tmp_path / "model", SpacesEnv())
+    assert type(loaded) is algorithm
+    saved = snapshot(model.policy)
+    assert same(saved, snapshot(loaded.policy))
+    for name, state in model.get_parameters().items():
+        if name.endswith("optimizer"):
+            assert state["state"]
+            th.testing.assert_close(loaded.get_parameters()[name]["state"], state["state"], rtol=0, atol=0)
+
+    loaded.load_replay_buffer(tmp_path / "buffer")
+    later = snapshot(loaded.learn(4, reset_num_timesteps=False).policy)
+    for name in [*LEARNED[algorithm], "normalizer.parts.0.table", "critic_target.q_networks.0.layers.0.weight"]:
+        assert not th.equal(saved[name], later[name]), name
+
+
+@each_algorithm
+def test_parameters_and_the_policy_alone_travel(algorithm, tmp_path):
+    model, other = make(algorithm).learn(20), make(algorithm, seed=1).learn(20)
+    other.set_parameters(model.get_parameters())
+    assert same(snapshot(model.policy), snapshot(other.policy))
+    model.policy.save(tmp_path / "policy")
+    policy = type(model.policy).load(tmp_path / "policy", device="cpu")
+    observation = np.array([0.5, 1, 100])
+    np.testing.assert_array_equal(*(p.predict(observation, deterministic=True)[0] for p in (model, policy)))
+
+
+def test_an_archive_outlives_a_change_of_defaults(monkeypatch):
+    model, file = make(MPO).learn(20), io.BytesIO()
+    model.save(file)
+    policy_class = type(model.policy)
+    monkeypatch.setattr(policy_class, "defaults", dict(policy_class.defaults, layer_norm=False, n_critics=2))
+    loaded = load(file, SpacesEnv())
+    assert same(snapshot(model.policy), snapshot(loaded.policy))
+    assert not same(snapshot(model.actor), snapshot(loaded.learn(20).actor))
+
+
+def test_without_its_buffer_a_loaded_model_waits_for_one(tmp_path):
+    model = make(STD3, learning_starts=30).learn(40)
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model", SpacesEnv())
+    assert loaded.learn(29, reset_num_timesteps=False)._n_updates == 10
+    assert loaded.learn(3, reset_num_timesteps=False)._n_updates == 13
+
+
+@pytest.mark.parametrize(
+    ("method", "name", "writer"),
+    [("save", "a.zip", (th, "save")), ("save_replay_buffer", "a.pkl", (save_util.pickle, "dump"))],
+)
+def test_a_failed_save_leaves_the_last_good_file(method, name, writer, tmp_path, monkeypatch):
+    model = make(STD3).learn(20)
+    getattr(model, method)(tmp_path / name)
+    good = (tmp_path / name).read_bytes()
+
+    def fill_the_disk(content, file, **kwargs):
+        file.write(b"the first part")
+        assert (tmp_path / name).read_bytes() == good  # so a kill at this moment would lose nothing either
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(*writer, fill_the_disk)
+    with pytest.raises(OSError, match="No space"):
+        getattr(model, method)(tmp_path / name)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [good]
+
+
+def test_archives_that_cannot_be_opened_are_explained(tmp_path):
+    make(VIREL).save(tmp_path / "good")
+    content = (tmp_path / "good.zip").read_bytes()
+    (tmp_path / "truncated.zip").write_bytes(content[: len(content) // 2])
+    middle = content.index(b"policy.pth") + 2000
+    (tmp_path / "damaged.zip").write_bytes(content[:middle] + b"damage" + content[middle + 6 :])
+    TD3("MlpPolicy", SpacesEnv(), buffer_size=1).save(tmp_path / "foreign")
+    with zipfile.ZipFile(tmp_path / "good.zip") as good, zipfile.ZipFile(tmp_path / "newer.zip", "w") as newer:
+        data = json.loads(good.read("data"))
+        assert data["_sb3_gauss"] == {"class": "VIREL", "format_version": 1}
+        newer.writestr("data", json.dumps(data | {"_sb3_gauss": {"class": "VIREL", "format_version": 2}}))
+
+    for name, message in dict(
+        truncated="truncated", damaged="checksum", foreign="not saved by", newer="Upgrade"
+    ).items():
+        with pytest.raises(ValueError, match=message):
+            load(tmp_path / name)
+    with pytest.raises(ValueError, match=r"Use VIREL\.load"):
+        MPO.load(tmp_path / "good")
+    with pytest.raises(FileNotFoundError, match="missing"):
+        load(tmp_path / "missing")
+
+
+def test_a_wrong_replay_buffer_is_refused_and_the_old_one_kept(tmp_path):
+    model = make(MPO).learn(5)
+    buffer = model.replay_buffer
+    make(MPO, SpacesEnv(box([0], [1]))).save_replay_buffer(tmp_path / "observations")
+    make(MPO, SpacesEnv(action_space=spaces.Box(-1, 1, (3,)))).save_replay_buffer(tmp_path / "actions")
+    (tmp_path / "truncated.pkl").write_bytes((tmp_path / "actions.pkl").read_bytes()[:-50])
+    for name in ("observations", "actions", "truncated"):
+        with pytest.raises(ValueError, match=rf"(has|is) {name}"):
+            model.load_replay_buffer(tmp_path / name)
+    assert model.replay_buffer is buffer

@@ -1,0 +1,86 @@
+"""The critic's targets: n-step returns, terminations, time limits and resets."""
+
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3 import TD3
+from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
+
+from sb3_gauss import MPO, STD3, load
+from tests.algorithms.support import Doubling, make
+
+
+def transitions(model):
+    """Return every distinct (first step, return, discount, last step) that the buffer gives."""
+    batch = model._sample(500)
+    rows = th.cat([batch.obs, batch.returns, batch.discounts, batch.next_obs], dim=1)
+    return {tuple(row) for row in rows.tolist()}
+
+
+def doubling(terminates=False, **kwargs):
+    return make(STD3, Doubling(terminates), **{"gamma": 0.5, "n_steps": 3, "learning_starts": 100, **kwargs})
+
+
+def test_a_termination_does_not_bootstrap():
+    assert transitions(doubling(terminates=True).learn(9)) == {(0, 3, 0, 3), (1, 4, 0, 3), (2, 4, 0, 3)}
+
+
+WHOLE_EPISODE = {(0, 3, 0.125, 3), (1, 4, 0.25, 3), (2, 4, 0.5, 3)}
+TWO_STEPS = {(0, 2, 0.25, 2), (1, 2, 0.5, 2)}
+
+
+def test_a_time_limit_bootstraps():
+    assert transitions(doubling().learn(9)) == WHOLE_EPISODE
+
+
+def test_one_step_returns_are_discounted_too():
+    assert transitions(doubling(terminates=True, n_steps=1).learn(3)) == {(0, 1, 0.5, 1), (1, 2, 0.5, 2), (2, 4, 0, 3)}
+
+
+def test_no_return_crosses_the_write_position():
+    assert transitions(doubling(buffer_size=6).learn(8)) == WHOLE_EPISODE | TWO_STEPS
+
+
+def test_no_return_crosses_the_reset_of_a_second_learn():
+    assert transitions(doubling().learn(2).learn(3)) == WHOLE_EPISODE | TWO_STEPS
+
+
+def test_an_episode_goes_on_when_learn_does():
+    assert transitions(doubling().learn(2).learn(1, reset_num_timesteps=False)) == WHOLE_EPISODE
+
+
+def test_no_return_crosses_the_step_that_a_callback_dropped():
+    model = doubling().learn(9, StopTrainingOnMaxEpisodes(1)).learn(3, reset_num_timesteps=False)
+    assert transitions(model) == WHOLE_EPISODE | TWO_STEPS
+
+
+def test_gamma_can_be_replaced_at_load(tmp_path, recwarn):
+    model = doubling().learn(3)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    loaded = load(tmp_path / "model", Doubling(False), gamma=1.0)
+    loaded.load_replay_buffer(tmp_path / "buffer")
+    assert transitions(loaded) == {(0, 7, 1, 3), (1, 6, 1, 3), (2, 4, 1, 3)}
+    assert not recwarn.list
+
+
+def test_a_buffer_of_stock_td3_gives_n_step_returns(tmp_path):
+    TD3("MlpPolicy", Doubling(False), buffer_size=10).learn(3).save_replay_buffer(tmp_path / "buffer")
+    model = doubling()
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert transitions(model) == WHOLE_EPISODE
+
+
+def test_n_steps_falls_back_to_one_only_where_it_must():
+    lean = dict(optimize_memory_usage=True, replay_buffer_kwargs=dict(handle_timeout_termination=False))
+    assert make(MPO).replay_buffer.n_steps == 3
+    assert make(MPO, **lean).learn(20).n_steps == 1
+
+
+@pytest.mark.parametrize("algorithm", [MPO, STD3])
+def test_the_critic_finds_the_scaled_return(algorithm):
+    options = dict(gamma=0.5, n_steps=2, reward_scale=0.5, tau=0.2, learning_rate=1e-2, batch_size=32)
+    model = make(algorithm, Doubling(terminates=True), policy_kwargs=dict(net_arch=[16]), **options).learn(300)
+    observations = th.tensor([[0.0], [1.0], [2.0]])
+    values = model.critic.value(observations, model.actor(observations, deterministic=True))
+    np.testing.assert_allclose(values.detach().ravel(), 0.5 * np.array([3, 4, 4]), atol=0.1)

@@ -1,0 +1,125 @@
+"""STD3, D2TD3 and NASTD3 against stock TD3, closed forms and quadrature."""
+
+import numpy as np
+import pytest
+import torch as th
+from scipy import integrate, stats
+from stable_baselines3 import TD3
+from stable_baselines3.common.logger import Logger
+
+from sb3_gauss import D2TD3, NASTD3, STD3
+from tests.algorithms.support import Bandit, make, same, snapshot
+from tests.envs import SpacesEnv, box
+
+PLAIN = dict(layer_norm=False, normalize_observations=False)
+
+
+@pytest.mark.parametrize(("optimizer", "rate"), [(th.optim.SGD, 0.05), (th.optim.Adam, 1e-3)])
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_without_weight_noise_std3_is_td3(optimizer, rate, n_steps):
+    shared = dict(learning_rate=rate, learning_starts=64, batch_size=32, tau=0.1, n_steps=n_steps)
+    options = dict(net_arch=[16, 12], optimizer_class=optimizer)
+    stock = make(TD3, SpacesEnv(box([-1] * 3, [1] * 3)), policy_kwargs=options, **shared).learn(64)
+    ours = make(STD3, stock.env, policy_kwargs=options | PLAIN, weight_std=0, target_policy_noise=0.2, **shared)
+    ours.replay_buffer = stock.replay_buffer
+    ours.set_logger(Logger(None, []))
+
+    names = ("actor", "critic", "actor_target", "critic_target")
+    ours_parameters, stock_parameters = ([p for n in names for p in getattr(m, n).parameters()] for m in (ours, stock))
+    start = [parameter.detach().clone() for parameter in stock_parameters]
+    for parameter, value in zip(ours_parameters, start, strict=True):
+        parameter.data.copy_(value)
+    for model in (ours, stock):
+        model.set_random_seed(5)
+        model.train(gradient_steps=10, batch_size=32)
+
+    th.testing.assert_close(ours_parameters, stock_parameters, rtol=0, atol=1e-5)
+    assert min((now - then).abs().max() for now, then in zip(stock_parameters, start, strict=True)) > 2e-5
+
+
+def linear_actor(algorithm, **kwargs):
+    """Return a model whose action is tanh(0.8 * observation + 0.3), and whose Q_1 is twice the action."""
+    env = SpacesEnv(box([-1], [1]), box([-1], [1]))
+    model = make(algorithm, env, policy_kwargs=dict(PLAIN, net_arch=[]), **kwargs)
+    for tower, values in ((model.actor.tower, ([[0.8]], [0.3])), (model.critic.q_networks[0], ([[0.0, 2.0]], [0.0]))):
+        for weight, value in zip(tower.weights(), values, strict=True):
+            weight.data.copy_(th.tensor(value))
+    return model
+
+
+def test_std3s_gradient_approaches_that_of_the_smoothed_objective():
+    model = linear_actor(STD3, weight_std=0.7, n_weight_samples=4000, batch_size=4000)
+    model._actor_loss(th.ones(4000, 1))[0].backward()
+
+    def objective(bias):  # the noise of weight and bias add up in the tanh's argument
+        return integrate.quad(lambda z: 2 * np.tanh(z) * stats.norm.pdf(z, 0.8 + bias, 0.7 * 2**0.5), -10, 10)[0]
+
+    slope = (objective(0.301) - objective(0.299)) / 0.002
+    assert -model.actor.tower.weights()[1].grad.item() == pytest.approx(slope, abs=0.035)
+    assert abs(slope - 2 / np.cosh(1.1) ** 2) > 0.15  # far from the gradient without smoothing
+
+
+def test_d2td3s_gradients_have_their_closed_form():
+    model = linear_actor(D2TD3, weight_std=0.2)
+    observations = th.linspace(-1, 1, 16).unsqueeze(1)
+    th.manual_seed(0)
+    noise = th.randn(2).numpy()
+    th.manual_seed(0)
+    model._actor_loss(observations)[0].backward()
+
+    weight, bias = np.array([0.8, 0.3]) + 0.2 * noise
+    x = observations.numpy().ravel()
+    slope = -2 / np.cosh(weight * x + bias) ** 2
+    g = np.array([(slope * x).mean(), slope.mean()])
+    np.testing.assert_allclose([w.grad.item() for w in model.actor.tower.weights()], g, rtol=1e-4)
+    np.testing.assert_allclose(model.actor.log_weight_std.grad, g * noise * 0.2, rtol=1e-4)
+
+
+@pytest.mark.parametrize("smooth_target", [True, False])
+def test_d2td3_draws_the_targets_weights_if_asked(smooth_target):
+    model = make(D2TD3, smooth_target=smooth_target)
+    assert th.equal(*(model._next_value(th.ones(16, 3)) for _ in range(2))) != smooth_target
+
+
+def test_d2td3s_stds_stay_within_their_bounds():
+    std = make(D2TD3, weight_std=0.4, learning_rate=1.0).learn(24).actor.log_weight_std.exp()
+    assert std.max().item() == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("algorithm", [STD3, D2TD3, NASTD3])
+def test_noise_touches_neither_the_stored_weights_nor_predict(algorithm):
+    model = make(algorithm).learn(20)
+    before, observations = snapshot(model.policy), th.randn(16, 3)
+    assert not th.equal(model._training_actions(observations), model._training_actions(observations))
+    state = th.get_rng_state()
+    np.testing.assert_array_equal(*(model.predict(observations.numpy())[0] for _ in range(2)))
+    assert th.equal(state, th.get_rng_state())
+    assert same(before, snapshot(model.policy))
+
+
+@pytest.mark.parametrize(
+    ("needed", "best_action"), [("relu", lambda x: max(x, 0) / 4), ("tanh", lambda x: np.sign(x) / 2)]
+)
+def test_nastd3_picks_the_operation_that_the_task_needs(needed, best_action):
+    env = Bandit(lambda x, action: -((action[0] - best_action(x)) ** 2), box([-1], [1]), reach=3.0)
+    options = dict(PLAIN, net_arch=dict(pi=[1], qf=[32, 32]), n_cells=1, operations=["tanh", "relu", "zero"])
+    model = make(
+        NASTD3, env, policy_kwargs=options, learning_starts=300, batch_size=64, learning_rate=1e-2, policy_delay=1
+    )
+    model.actor.edges[0].weights()[0].data.fill_(1)  # one unit: let it start on the side where a ReLU is alive
+    model.learn(900, log_interval=None)
+
+    probabilities = model.architecture()["0->1"]
+    assert probabilities[needed] > 0.8
+    assert model.actor.logits.exp().sum().item() == pytest.approx(1)
+    assert model.actor.temperature.item() == pytest.approx(0.3)
+    x = th.linspace(-3, 3, 2000).unsqueeze(1)
+    best = th.tensor([[best_action(value)] for value in x.ravel().tolist()])
+    predicted, trained = ((actions - best).square().mean() for actions in (model.actor(x), model._training_actions(x)))
+    assert predicted < 1.1 * trained
+
+
+def test_nastd3s_graph_links_every_node_to_all_earlier_ones():
+    architecture = make(NASTD3, policy_kwargs=dict(n_cells=3)).architecture()
+    assert list(architecture) == ["0->1", "0->2", "1->2", "0->3", "1->3", "2->3"]
+    assert architecture["1->3"] == pytest.approx(dict.fromkeys(["tanh", "relu", "elu", "selu", "zero"], 0.2))

@@ -1,0 +1,53 @@
+"""VIREL's targets, actor loss and temperature."""
+
+import numpy as np
+import pytest
+import torch as th
+from torch.distributions import Normal, TanhTransform, TransformedDistribution
+
+from sb3_gauss import VIREL
+from tests.algorithms.support import make
+
+
+def seeded(function, *args):
+    th.manual_seed(0)
+    return function(*args)
+
+
+def test_the_target_has_no_entropy_term():
+    model = make(VIREL, temperature=5.0).learn(20)
+    observations = model._sample(16).obs
+    with th.no_grad():
+        mean, std, _ = model.actor.outputs(observations)
+        actions = (mean + std * seeded(th.randn, 16, 3)).tanh()
+        expected = th.minimum(*model.critic_target(observations, actions))
+        th.testing.assert_close(seeded(model._next_value, observations), expected)
+
+
+def test_the_actors_loss_and_gradient_equal_those_built_from_torch_distributions():
+    model = make(VIREL, temperature=0.3).learn(20)
+    observations = model._sample(16).obs
+    loss, _ = seeded(model._actor_loss, observations)
+    mean, std, _ = model.actor.outputs(observations)
+    policy = TransformedDistribution(Normal(mean, std), TanhTransform(cache_size=1))
+    actions = seeded(policy.rsample)
+    expected = (0.3 * policy.log_prob(actions).sum(1, keepdim=True) - model.critic(observations, actions)[0]).mean()
+    th.testing.assert_close(loss, expected)
+    th.testing.assert_close(*(th.autograd.grad(value, list(model.actor.parameters())) for value in (loss, expected)))
+
+
+def test_the_residual_temperature_is_a_running_mean_of_the_squared_td_error():
+    model = make(VIREL, residual_scale=0.5, policy_delay=1).learn(16)
+    running = None
+    for _ in range(5):
+        model.logger.dump()
+        model.train(1, 16)
+        error = model.logger.name_to_value["train/critic_loss"] / 2
+        running = error if running is None else running + (error - running) / 16
+        assert model.logger.name_to_value["train/temperature"] == pytest.approx(0.5 * running, rel=1e-5)
+
+
+def test_a_higher_temperature_keeps_more_spread():
+    options = dict(policy_delay=1, learning_rate=1e-2, policy_kwargs=dict(std_init=0.1))
+    cold, hot = (make(VIREL, temperature=t, **options).learn(60).policy.std(np.array([0, 2, 100])) for t in (0.0, 10.0))
+    assert hot.mean() > 2 * cold.mean()
