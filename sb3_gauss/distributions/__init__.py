@@ -6,6 +6,7 @@ from sb3_gauss.distributions.clipped import ClippedDistribution
 from sb3_gauss.distributions.gaussian import GaussianDistribution
 from sb3_gauss.distributions.squashed import SquashedDistribution
 from sb3_gauss.distributions.student_t import StudentTDistribution
+from sb3_gauss.distributions.wishart import WishartNormal
 
 #: The values of the ``distribution`` option.
 FAMILIES: dict[str, type[ActionDistribution]] = {
@@ -23,4 +24,5 @@ __all__ = [
     "GaussianDistribution",
     "SquashedDistribution",
     "StudentTDistribution",
+    "WishartNormal",
 ]
