@@ -12,4 +12,16 @@ from sb3_gauss.policies.from_stock import from_stock
 from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.policies.recurrent import RecurrentGaussPolicy
 
-__all__ = ["D2TD3", "MPO", "NASTD3", "STD3", "VIREL", "GaussPolicy", "NonFiniteError", "RecurrentGaussPolicy", "export_policy", "from_stock", "load"]
+__all__ = [
+    "D2TD3",
+    "MPO",
+    "NASTD3",
+    "STD3",
+    "VIREL",
+    "GaussPolicy",
+    "NonFiniteError",
+    "RecurrentGaussPolicy",
+    "export_policy",
+    "from_stock",
+    "load",
+]

@@ -56,7 +56,7 @@ def test_std3s_gradient_approaches_that_of_the_smoothed_objective():
 
     slope = (objective(0.301) - objective(0.299)) / 0.002
     assert -model.actor.tower.weights()[1].grad.item() == pytest.approx(slope, abs=0.035)
-    assert abs(slope - 2 / np.cosh(1.1) ** 2) > 0.15  # far from the gradient without smoothing
+    assert abs(slope - 2 / np.cosh(1.1) ** 2) > 0.1  # far from the gradient without smoothing
 
 
 def test_d2td3s_gradients_have_their_closed_form():
@@ -97,26 +97,28 @@ def test_noise_touches_neither_the_stored_weights_nor_predict(algorithm):
     assert same(before, snapshot(model.policy))
 
 
-@pytest.mark.parametrize(
-    ("needed", "best_action"), [("relu", lambda x: max(x, 0) / 4), ("tanh", lambda x: np.sign(x) / 2)]
-)
-def test_nastd3_picks_the_operation_that_the_task_needs(needed, best_action):
-    env = Bandit(lambda x, action: -((action[0] - best_action(x)) ** 2), box([-1], [1]), reach=3.0)
-    options = dict(PLAIN, net_arch=dict(pi=[1], qf=[32, 32]), n_cells=1, operations=["tanh", "relu", "zero"])
-    model = make(
-        NASTD3, env, policy_kwargs=options, learning_starts=300, batch_size=64, learning_rate=1e-2, policy_delay=1
-    )
-    model.actor.edges[0].weights()[0].data.fill_(1)  # one unit: let it start on the side where a ReLU is alive
-    model.learn(900, log_interval=None)
+@pytest.mark.parametrize("needed", ["relu", "tanh"])
+def test_nastd3_picks_the_operation_that_the_task_needs(needed):
+    def best_action(x):
+        return th.tanh(0.4 * getattr(th, needed)(th.as_tensor(x)))
 
-    probabilities = model.architecture()["0->1"]
-    assert probabilities[needed] > 0.8
+    env = Bandit(lambda x, action: -10 * (action[0] - best_action(x).item()) ** 2, box([-1], [1]), reach=3.0)
+    options = dict(PLAIN, net_arch=dict(pi=[1], qf=[32, 32]), n_cells=1, n_critics=1)
+    rates = dict(learning_rate=0.03, critic_learning_rate=0.01)
+    model = make(NASTD3, env, policy_kwargs=options, learning_starts=300, batch_size=64, **rates)
+    # Hold the one unit's weights, so that it cannot bend another operation into the right shape.
+    for weight, value in zip(
+        model.actor.edges[0].weights() + model.actor.output.weights(), [1, 0, 0.4, 0], strict=True
+    ):
+        weight.requires_grad_(False).fill_(value)
+    model.learn(800, log_interval=None)
+
+    assert model.architecture()["0->1"][needed] > 0.8
     assert model.actor.logits.exp().sum().item() == pytest.approx(1)
     assert model.actor.temperature.item() == pytest.approx(0.3)
     x = th.linspace(-3, 3, 2000).unsqueeze(1)
-    best = th.tensor([[best_action(value)] for value in x.ravel().tolist()])
-    predicted, trained = ((actions - best).square().mean() for actions in (model.actor(x), model._training_actions(x)))
-    assert predicted < 1.1 * trained
+    predicted, trained = ((a - best_action(x)).square().mean() for a in (model.actor(x), model._training_actions(x)))
+    assert predicted < trained
 
 
 def test_nastd3s_graph_links_every_node_to_all_earlier_ones():

@@ -1,0 +1,10 @@
+# PPO(GaussPolicy) with nothing else changed, beside three stock baselines. About 7 core-hours.
+envs: [HalfCheetah-v5, Walker2d-v5, Hopper-v5, Ant-v5]
+seeds: 5
+steps: 300000
+baseline: stock_vec_normalize
+arms:
+  stock: {algo: ppo, tuned: false}
+  stock_vec_normalize: {base: stock, hyperparams: {normalize: true}}
+  zoo_tuned: {algo: ppo}
+  gauss: {base: stock, hyperparams: {policy: sb3_gauss.GaussPolicy}}

@@ -1,0 +1,79 @@
+"""Run a written file against ``predict``."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from sb3_gauss.export.formats import Arrays, Runner
+from sb3_gauss.export.graph import PolicyGraph
+from sb3_gauss.export.source import Source
+from sb3_gauss.networks.normalizer import ObservationNormalizer
+from sb3_gauss.policies.probes import N_PROBES, TOLERANCE, action_range, join_keys, probe_observations, split_keys
+
+
+def probe_inputs(source: Source, graph: PolicyGraph) -> Arrays:
+    """Return a batch for each input of the graph."""
+    moments = {
+        key: part.running
+        for normalizer in source.policy.modules()
+        if isinstance(normalizer, ObservationNormalizer)
+        for key, part in normalizer.by_key.items()
+        if part.running.count > 0
+    }
+    moments |= {key: value for key, value in source.moments.items() if key not in source.channels_last}
+    inputs = list(probe_observations(source.raw_spaces(), moments).values())
+    if graph.state_shape is not None:
+        layers, width = graph.state_shape
+        inputs += list(np.random.default_rng(0).uniform(-1, 1, (2, layers, N_PROBES, width)).astype(np.float32))
+    return inputs
+
+
+def check_file(run: Runner, source: Source, inputs: Arrays) -> None:
+    """Raise unless the file gives what ``predict`` does, for the whole batch and for its first row alone."""
+    n_keys = len(split_keys(source.policy.observation_space))
+    first_row = [array[:1] for array in inputs[:n_keys]] + [array[:, :1].copy() for array in inputs[n_keys:]]
+    for batch in (inputs, first_row):
+        observation, state = _as_in_training(source, batch[:n_keys]), tuple(batch[n_keys:]) or None
+        expected, next_state = source.original.predict(observation, state, deterministic=True)
+        actions, *states = run(batch)
+        _check_actions(actions, expected, source.policy.action_space)
+        for got, wanted in zip(states, next_state or (), strict=True):
+            _check_close("LSTM state", got, wanted, 2 * np.abs(wanted).max().clip(min=1))
+
+
+def _as_in_training(source: Source, arrays: Arrays) -> Any:
+    """Return raw observations as the policy got them, computed apart from the graph."""
+    parts = dict(zip(split_keys(source.policy.observation_space), arrays, strict=True))
+    for key in source.channels_last:
+        parts[key] = np.moveaxis(parts[key], -1, 1)
+    for key, moments in source.moments.items():
+        standardized = (parts[key] - moments.mean) / np.sqrt(moments.var + source.epsilon)
+        parts[key] = standardized.clip(-source.clip, source.clip).astype(np.float32)
+    return join_keys(parts)
+
+
+def _check_actions(actions: np.ndarray, expected: np.ndarray, space: spaces.Space) -> None:
+    if not np.isfinite(expected).all():
+        raise ValueError("The policy's actions are not finite, so nothing was written. Export an earlier checkpoint.")
+    if isinstance(space, spaces.Box):
+        _check_close("action", actions, expected, action_range(space, expected))
+    elif (wrong := (actions != expected).reshape(len(expected), -1).any(1).sum()) > (len(expected) > 1):
+        # One row of a batch may differ: a tie between two logits can fall either way.
+        raise ValueError(_mismatch(f"action differs from predict's for {wrong} of {len(expected)} observations"))
+
+
+def _check_close(name: str, got: np.ndarray, wanted: np.ndarray, width: Any) -> None:
+    # On a Box such as [1000, 1001], neighbouring floats are further apart than the tolerance.
+    allowed = np.maximum(TOLERANCE * width, np.spacing(np.abs(wanted).astype(np.float32)))
+    error = np.abs(got.astype(np.float64) - wanted)
+    if not (error <= allowed).all():
+        worst = (error / np.where(width > 0, width, 1)).max()
+        raise ValueError(_mismatch(f"{name} differs from predict's by {worst:.1e} of its range, over {TOLERANCE:g}"))
+
+
+def _mismatch(how: str) -> str:
+    return (
+        f"The exported {how}, so nothing was written. Look for a custom part that draws random numbers, keeps a "
+        "state or overrides predict, and for observations so large that float32 rounding shows."
+    )

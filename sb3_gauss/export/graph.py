@@ -1,0 +1,79 @@
+"""All of ``predict(deterministic=True)``, with what comes before it, as one module that can be traced."""
+
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
+from torch import nn
+
+from sb3_gauss.export.source import Source
+from sb3_gauss.policies.probes import join_keys, split_keys
+
+
+class PolicyGraph(nn.Module):
+    """``(observation) -> action``, or for a recurrent policy ``(observation, hidden, cell) -> (action, hidden, cell)``.
+
+    The policy is no submodule, so only the tensors that the action depends on go into the file, and no critic.
+    """
+
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self.source = source
+        self.keys = list(split_keys(source.policy.observation_space))
+        lstm = getattr(source.policy, "lstm_actor", None)
+        self.state_shape = None if lstm is None else (lstm.num_layers, lstm.hidden_size)
+
+        inputs = ["observation" if key is None else key for key in self.keys]
+        state = [] if lstm is None else ["lstm_hidden", "lstm_cell"]
+        self.input_names = inputs + [_unlike(name, inputs) for name in state]
+        self.output_names = [_unlike(name, inputs) for name in ["action", *(f"next_{name}" for name in state)]]
+
+    def forward(self, observation: Any, hidden: th.Tensor | None = None, cell: th.Tensor | None = None) -> Any:
+        policy: Any = self.source.policy
+        observation = join_keys({key: self._prepare(key, x) for key, x in split_keys(observation).items()})
+        if hidden is None or cell is None:
+            return self._to_env(policy._predict(observation, deterministic=True))
+        # sb3-contrib's own step branches on the values of episode_starts, which a graph cannot do.
+        features = BasePolicy.extract_features(policy, observation, policy.pi_features_extractor)
+        output, hidden, cell = _lstm_step(policy.lstm_actor, features, hidden, cell)
+        distribution = policy._get_action_dist_from_latent(policy.mlp_extractor.forward_actor(output))
+        return self._to_env(distribution.mode()), hidden, cell
+
+    def _prepare(self, key: str | None, x: th.Tensor) -> th.Tensor:
+        """Do what ``VecTransposeImage`` and ``VecNormalize`` did, the latter in float64 as it does."""
+        source = self.source
+        if key in source.channels_last:
+            x = x.permute(0, 3, 1, 2)
+        if (moments := source.moments.get(key)) is not None:
+            x = (x.double() - th.tensor(moments.mean)) / th.tensor(np.sqrt(moments.var + source.epsilon))
+            x = x.float().clamp(-source.clip, source.clip)
+        return x
+
+    def _to_env(self, action: th.Tensor) -> th.Tensor:
+        """Give the action the space's shape, dtype and bounds."""
+        policy = self.source.policy
+        space: Any = policy.action_space
+        action = action.reshape(-1, *space.shape)
+        dtype = th.from_numpy(np.zeros(0, space.dtype)).dtype
+        if not isinstance(space, spaces.Box):
+            return action.to(dtype)
+        low, high = th.tensor(space.low), th.tensor(space.high)
+        if policy.squash_output:
+            action = low + 0.5 * (action + 1) * (high - low)
+        return action.to(dtype).maximum(low).minimum(high)
+
+
+def _lstm_step(lstm: nn.LSTM, x: th.Tensor, hidden: th.Tensor, cell: th.Tensor) -> tuple[th.Tensor, ...]:
+    """One step, layer by layer: tracing ``nn.LSTM`` itself would fix the batch size in some versions of torch."""
+    states = []
+    for layer, weights in enumerate(lstm.all_weights):
+        x, new_cell = th.lstm_cell(x, (hidden[layer], cell[layer]), *weights)
+        states.append((x, new_cell))
+    return x, *(th.stack(part) for part in zip(*states, strict=True))
+
+
+def _unlike(name: str, taken: list[str]) -> str:
+    """Return a name that no Dict key has: ONNX has one namespace for inputs and outputs."""
+    return _unlike(f"{name}_", taken) if name in taken else name

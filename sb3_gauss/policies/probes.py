@@ -1,0 +1,52 @@
+"""Made-up observations, on which a converted or exported policy is compared with its original."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+
+from sb3_gauss.networks.scaling import has_bounds
+
+TOLERANCE = 1e-5  # of an action's range
+N_PROBES = 64
+
+
+def split_keys(value: Any) -> dict[str | None, Any]:
+    """Return the parts of an observation or of its space. The key None stands for one that is not a Dict."""
+    return dict(value.items()) if isinstance(value, Mapping) else {None: value}
+
+
+def join_keys(parts: Mapping[str | None, Any]) -> Any:
+    """Undo :func:`split_keys` for an observation."""
+    return parts[None] if None in parts else dict(parts)
+
+
+def probe_observations(
+    parts: Mapping[str | None, spaces.Space], moments: Mapping[str | None, RunningMeanStd]
+) -> dict[str | None, np.ndarray]:
+    """Return a batch for each part, near the data where ``moments`` tell of it: saturated actions would hide errors."""
+    rng = np.random.default_rng(0)
+    return {key: _probe(space, moments.get(key), rng) for key, space in parts.items()}
+
+
+def _probe(space: spaces.Space, moments: RunningMeanStd | None, rng: np.random.Generator) -> np.ndarray:
+    if not isinstance(space, spaces.Box) or (moments is None and not np.issubdtype(space.dtype, np.floating)):
+        space = copy.deepcopy(space)  # leave the user's random numbers alone
+        space.seed(0)
+        return np.stack([space.sample() for _ in range(N_PROBES)])
+    noise = rng.standard_normal((N_PROBES, *space.shape))
+    if moments is None:
+        batch = np.clip(0, space.low, space.high) + noise * np.minimum(space.high / 4 - space.low / 4, 1)
+    else:
+        noise[-2:] *= 10  # outliers, which reach the normaliser's clip
+        batch = moments.mean + noise * np.sqrt(moments.var.clip(min=0))
+    return batch.clip(space.low, space.high).astype(space.dtype)
+
+
+def action_range(space: spaces.Box, actions: np.ndarray) -> np.ndarray:
+    """Return what an error is measured against: each dimension's width, or without bounds the actions' size."""
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    return np.where(has_bounds(space).reshape(space.shape), high - low, np.abs(actions).max(0).clip(min=1))

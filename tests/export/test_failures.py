@@ -1,0 +1,73 @@
+"""A failed export explains itself and leaves the disk as it was. No export changes the model."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3.common.torch_layers import FlattenExtractor
+
+from sb3_gauss import export_policy
+from sb3_gauss.export import export_archive
+from tests.export.support import trained
+from tests.policies.support import make_model
+
+
+class Noisy(FlattenExtractor):
+    def forward(self, observations):
+        return observations + 1e-3 * th.randn_like(observations)
+
+
+class Branching(FlattenExtractor):
+    def forward(self, observations):
+        return observations if observations.sum() > 0 else -observations
+
+
+@pytest.mark.parametrize(("extractor", "message"), [(Noisy, "differs from predict's"), (Branching, "cannot export")])
+def test_the_old_file_survives(extractor, message, tmp_path):
+    (tmp_path / "policy.pt2").write_text("old")
+    with pytest.raises(ValueError, match=message):
+        export_policy(trained(make_model(features_extractor_class=extractor)), tmp_path / "policy.pt2")
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"policy.pt2": "old"}
+
+
+def test_weights_that_are_not_finite_are_refused(tmp_path):
+    model = make_model()
+    model.policy.action_net.mean_net.weights()[1].data[0] = np.nan
+    with pytest.raises(ValueError, match="not finite"):
+        export_policy(model, tmp_path / "policy.pt2")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("package", ["onnx", "onnxscript", "onnxruntime"])
+def test_a_missing_extra_is_named(package, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(ImportError, match=rf"needs {package}\..*sb3-gauss\[export\]"):
+        export_policy(make_model(), tmp_path / "policy.onnx")
+
+
+def test_bad_arguments(tmp_path):
+    model, out = make_model(), tmp_path / "policy.pt2"
+    with pytest.raises(ValueError, match=r"Use \.onnx, or \.pt2"):
+        export_policy(model, tmp_path / "policy.pt")
+    with pytest.raises(ValueError, match="takes a model"):
+        export_policy(model.policy, out)
+    with pytest.raises(FileNotFoundError, match="no archive"):
+        export_archive(tmp_path / "model.zip", out)
+    model.save(tmp_path / "model.zip")
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "model.zip").read_bytes()[:1000])
+    with pytest.raises(ValueError, match="cut short"):
+        export_archive(tmp_path / "cut.zip", out)
+    model.policy.save(tmp_path / "policy.zip")
+    with pytest.raises(ValueError, match="holds no SB3 model"):
+        export_archive(tmp_path / "policy.zip", out)
+
+
+def test_training_goes_on_as_if_there_had_been_no_export(tmp_path):
+    states = []
+    for exports in (False, True):
+        model = make_model().learn(8)
+        if exports:
+            export_policy(model, tmp_path / "policy.pt2")
+        states.append(model.learn(8, reset_num_timesteps=False).policy.state_dict())
+    th.testing.assert_close(*states, rtol=0, atol=0)

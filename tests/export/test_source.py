@@ -1,0 +1,129 @@
+"""What lies between environment and policy: statistics, wrappers and the layout of images."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from stable_baselines3 import PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+
+from sb3_gauss import export_policy
+from sb3_gauss.cli import main
+from sb3_gauss.export import export_archive
+from sb3_gauss.export.source import from_archive, from_model
+from sb3_gauss.wrappers import GuidedAction, ShrinkToBounds
+from tests.envs import SpacesEnv, box
+from tests.export.support import assert_exports, assert_file_predicts, trained
+from tests.policies.support import make_model
+
+FAR = box([1000, -3], [1000.1, 3])  # a float32 mean would be off by 1e-3 of this std
+
+
+def normalized(space=FAR, **kwargs):
+    return VecNormalize(DummyVecEnv([lambda: SpacesEnv(space)]), **kwargs)
+
+
+def test_vec_normalize_is_inside_the_graph(tmp_path):
+    env = normalized(clip_obs=1.2, epsilon=1e-4)
+    env.obs_rms.mean[0] = 1000.05  # or the prior at 0 widens the std
+    assert_exports(trained(make_model(env=env)), tmp_path / "policy.onnx", normalize=env.normalize_obs)
+
+
+@pytest.mark.parametrize("keys", [["state"], None])
+def test_vec_normalize_of_some_keys_or_of_an_image_too(keys, tmp_path):
+    parts = dict(state=FAR, other=box([0], [2]), camera=spaces.Box(0, 255, (36, 36, 1), np.uint8))
+    env = normalized(spaces.Dict(parts), norm_obs_keys=keys)
+    model = trained(make_model(env=env, hyperparams=dict(learning_rate=0.0)))
+    assert_exports(model, tmp_path / "policy.pt2", space=spaces.Dict(parts), normalize=env.normalize_obs)
+
+
+def test_a_loaded_model_needs_its_statistics(tmp_path):
+    env = normalized()
+    trained(make_model(env=env)).save(tmp_path / "model.zip")
+    env.save(tmp_path / "stats.pkl")
+    model, out = PPO.load(tmp_path / "model.zip"), tmp_path / "policy.pt2"
+    with pytest.raises(ValueError, match="trained under VecNormalize"):
+        export_policy(model, out)
+    with pytest.raises(ValueError, match="--vec-normalize"):
+        export_archive(tmp_path / "model.zip", out)
+    other = normalized(box([0, 0, 0, 0], [1, 1, 1, 1]))
+    with pytest.raises(ValueError, match="seen no observation"):
+        export_policy(model, out, vec_normalize=other)
+    other.reset()
+    with pytest.raises(ValueError, match="does not fit"):
+        export_policy(model, out, vec_normalize=other)
+    with pytest.raises(ValueError, match="Give a VecNormalize"):
+        export_policy(model, out, vec_normalize=tmp_path / "model.zip")
+    with pytest.raises(FileNotFoundError, match="no statistics file"):
+        export_policy(model, out, vec_normalize=tmp_path / "absent.pkl")
+    assert not out.exists()
+    assert not from_model(model, False).moments
+    export_archive(tmp_path / "model", out, tmp_path / "stats.pkl")
+    assert_file_predicts(out, model, normalize=env.normalize_obs)
+
+
+@pytest.mark.parametrize(
+    ("wrap", "caveat"),
+    [
+        (lambda env: gym.wrappers.FrameStackObservation(env, 2), "Frame stacking"),
+        (lambda env: VecFrameStack(DummyVecEnv([lambda: env]), 2), "Frame stacking"),
+        (lambda env: gym.wrappers.RescaleAction(env, np.float32(-1), np.float32(1)), "action wrapper"),
+        (lambda env: ShrinkToBounds(env, 0.5), "action wrapper"),
+        (lambda env: GuidedAction(env, np.zeros_like, 0.5), "action wrapper"),
+    ],
+)
+def test_wrappers_cause_a_caveat(wrap, caveat):
+    assert from_model(make_model(), None).caveats == []
+    (only,) = from_model(make_model(env=wrap(SpacesEnv())), None).caveats
+    assert caveat in only
+
+
+@pytest.mark.parametrize("shape", [(36, 40, 3), (3, 36, 40)])
+def test_the_layout_of_an_image(shape, tmp_path):
+    env = SpacesEnv(spaces.Box(0, 255, shape, np.uint8))
+    model = make_model(env=env, features_extractor_kwargs=dict(features_dim=4))
+    assert from_model(model, None).raw_spaces()[None].shape == shape
+
+    model.save(tmp_path / "new.zip")  # it has seen no observation that could tell
+    guess = from_archive(tmp_path / "new.zip", None)
+    assert guess.raw_spaces()[None].shape == (36, 40, 3) and "does not record the layout" in guess.caveats[0]
+
+    model.learn(8).save(tmp_path / "trained.zip")
+    source = from_archive(tmp_path / "trained.zip", None)
+    if np.lib.NumpyVersion(np.__version__) >= "2.4.0":
+        assert source.raw_spaces()[None].shape == shape and not source.caveats
+    else:
+        assert source.raw_spaces()[None].shape == shape or source.caveats
+
+
+def zoo_run(folder, extra):
+    config = "policy: sb3_gauss.GaussPolicy, n_timesteps: 32, n_steps: 16, batch_size: 16, n_epochs: 1"
+    (folder / "config.yml").write_text(f"Pendulum-v1: {{{config}, {extra}}}")
+    flags = f"--algo gauss_ppo --env Pendulum-v1 --seed 0 --eval-freq -1 -f {folder} -conf {folder / 'config.yml'}"
+    assert main(["train", *flags.split()]) == 0
+    run = folder / "gauss_ppo" / "Pendulum-v1_1"
+    return run / "Pendulum-v1.zip", run / "Pendulum-v1" / "vecnormalize.pkl"
+
+
+def test_the_command_finds_the_statistics_of_a_zoo_run_or_refuses(tmp_path, capsys):
+    wrapper = "env_wrapper: [{sb3_gauss.wrappers.ShrinkToBounds: {margin: 0.5}}]"
+    archive, statistics = zoo_run(tmp_path, f"normalize: true, frame_stack: 2, {wrapper}")
+    command = ["export", str(archive), "--out", str(tmp_path / "policy.pt2")]
+    with pytest.warns(UserWarning, match="Frame stacking"), pytest.warns(UserWarning, match="ShrinkToBounds"):
+        assert main(command) == 0
+    env = VecNormalize.load(statistics, DummyVecEnv([lambda: gym.make("Pendulum-v1")]))
+    assert_file_predicts(
+        tmp_path / "policy.pt2",
+        PPO.load(archive),
+        normalize=lambda raw: np.hstack([env.normalize_obs(frame) for frame in np.hsplit(raw, 2)]),
+    )
+    statistics.unlink()
+    assert main(command) == 2
+    assert "vecnormalize.pkl is missing" in capsys.readouterr().err
+
+
+def test_a_zoo_run_that_normalised_only_rewards_needs_no_statistics(tmp_path):
+    archive, statistics = zoo_run(tmp_path, "normalize: {norm_obs: false, norm_reward: true}")
+    assert not from_archive(archive, None).moments
+    statistics.unlink()
+    assert not from_archive(archive, None).moments
