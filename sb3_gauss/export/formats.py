@@ -114,8 +114,8 @@ def _open_pt2(path: Path, graph: PolicyGraph) -> Runner:
 def _serialize_onnx(graph: PolicyGraph, inputs: Arrays) -> bytes:
     names: dict[str, Any] = dict(input_names=graph.input_names, output_names=graph.output_names)
     with _tracing(graph):
-        program = th.onnx.export(_trace(graph, inputs), dynamo=True, opset_version=ONNX_OPSET, verbose=False, **names)
-    assert program is not None
+        traced = _trace(graph, inputs)
+        program: Any = th.onnx.export(traced, dynamo=True, opset_version=ONNX_OPSET, verbose=False, **names)
     program.rename_axes({str(program.model.graph.inputs[0].shape[0]): "batch"})
     return program.model_proto.SerializeToString()  # one file, with the weights inside
 

@@ -247,7 +247,7 @@ def _copy_weights(stock: Any, policy: Any) -> None:
         if not scaling.has_constants and (scale == 1).all():
             twins += [(stock.action_net.weight, weight), (stock.action_net.bias, bias)]
         if head.source == "global" and head.std.options.parameterization == "log_std":
-            twins += [(stock.log_std, head.spread_net.bias)]  # a shifted log_std, with the same gradient
+            twins += [(stock.log_std, head.spread_net.weights()[0])]  # a shifted log_std, with the same gradient
 
     if isinstance(policy.optimizer, type(stock.optimizer)):
         for old, new in twins:

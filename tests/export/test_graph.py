@@ -49,6 +49,13 @@ def test_off_policy_archives(algorithm, tmp_path):
     assert_file_predicts(tmp_path / "policy.onnx", model)
 
 
+def test_off_policy_with_a_camera_and_discrete_actions(tmp_path):
+    space = spaces.Dict(camera=CAMERA, state=box([90, 0], [110, 1]))
+    options = dict(net_arch=[32], features_extractor_kwargs=dict(cnn_output_dim=4))
+    model = MPO("MultiInputPolicy", SpacesEnv(space, spaces.Discrete(9)), policy_kwargs=options, **OFF_POLICY)
+    assert_exports(trained(model), tmp_path / "policy.pt2", space=space)
+
+
 @pytest.mark.filterwarnings("ignore:precision='bfloat16' is emulated")
 def test_a_bfloat16_model_is_exported_in_float32(tmp_path):
     settings = dict(policy_kwargs=dict(net_arch=[8]), **OFF_POLICY)
