@@ -11,6 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
 from examples import pursuit
+from sb3_gauss.cli import main
 from sb3_gauss.opponent import OpponentModel, OpponentModelCallback
 from tests.envs import SpacesEnv, box
 from tests.export.support import assert_exports, trained
@@ -128,6 +129,23 @@ def test_it_is_saved_and_exported(tmp_path):
     model = agent().learn(24, OpponentModelCallback())
     np.testing.assert_array_equal(features(assert_round_trips(model, tmp_path)), features(model))
     assert_exports(trained(model), tmp_path / "policy.onnx")
+
+
+def test_it_works_from_a_zoo_config(tmp_path, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Duel-v0", gym.envs.registration.EnvSpec("Duel-v0", Duel))
+    (tmp_path / "config.yml").write_text(f"""
+Duel-v0:
+  policy: sb3_gauss.GaussPolicy
+  n_timesteps: 128
+  n_steps: 64
+  callback: sb3_gauss.opponent.OpponentModelCallback
+  policy_kwargs:
+    features_extractor_class: sb3_gauss.opponent.OpponentModel
+    features_extractor_kwargs: {OPTIONS}
+""")
+    flags = f"--algo gauss_ppo --env Duel-v0 --seed 0 --eval-freq -1 -f {tmp_path} -conf {tmp_path / 'config.yml'}"
+    assert main(["train", *flags.split()]) == 0
+    assert (features(PPO.load(tmp_path / "gauss_ppo/Duel-v0_1/Duel-v0.zip"))[:, 4:] != 0.5).all()
 
 
 def test_steps_without_an_action_are_skipped():
