@@ -4,6 +4,8 @@ import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
 from stable_baselines3 import PPO
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_gauss.cli import main
 from sb3_gauss.wrappers import GuidedAction, ShrinkToBounds
@@ -47,7 +49,7 @@ def test_the_weight_fades_across_episodes(seed):
         for _ in range(5):
             env.step(np.zeros(2))
     np.testing.assert_allclose(np.array(env.unwrapped.actions)[:, 0], [1, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.2])
-    env.guide_steps = 4
+    DummyVecEnv([lambda: Monitor(env)]).env_method("set_wrapper_attr", "guide_steps", 4)
     assert env.guide_weight == pytest.approx(0.6)
 
 
