@@ -13,7 +13,10 @@ PIXELS = 36
 class CameraArm(gym.Env):
     """Move the joints to a part that only the camera sees: its place tells two of them, its brightness the third."""
 
-    def __init__(self):
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012 (Gymnasium's convention)
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
         self.observation_space = spaces.Dict(
             camera=spaces.Box(0, 255, (PIXELS, PIXELS, 3), np.uint8), joints=spaces.Box(LOW, HIGH)
         )
@@ -33,6 +36,9 @@ class CameraArm(gym.Env):
         self.steps += 1
         error = np.abs((self.joints - LOW) / (HIGH - LOW) - self.goal).mean()
         return self._observe(), -float(error), False, self.steps == 10, {}
+
+    def render(self):
+        return self.image.copy()
 
     def _observe(self):
         return {"camera": self.image.copy(), "joints": self.joints.copy()}

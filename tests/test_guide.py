@@ -17,7 +17,7 @@ def test_from_a_stock_checkpoint_to_onnx_runtime(tmp_path, monkeypatch):
 
     run = tmp_path / "logs" / "gauss_ppo" / "CameraArm-v0_1"
     tuned, converted = PPO.load(run / "CameraArm-v0.zip"), PPO.load(tmp_path / "converted" / "model.zip")
-    assert (run / "checkpoint.zip").is_file() and tuned.learning_rate == 1e-4
+    assert (run / "checkpoint.zip").is_file() and tuned.lr_schedule(1) == 1e-4
     rewards = pickle.loads((run / "CameraArm-v0" / "vecnormalize.pkl").read_bytes())
     assert not rewards.norm_obs and round(rewards.ret_rms.count) == 128  # both runs' steps
 
