@@ -7,7 +7,9 @@ default:
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e6
 
-# From the Zoo's tuned PPO entry: no gSDE, shorter rollouts, and a falling rate so that the last policy is a good one.
+# From the Zoo's tuned PPO entry: no gSDE, shorter rollouts, and a falling learning rate.
+# It learns to swing up by 30k steps but is unsteady after: the final return is -251 over three seeds
+# (benchmarks/results/pendulum_on_policy).
 Pendulum-v1:
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e5
