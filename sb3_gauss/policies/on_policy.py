@@ -194,11 +194,12 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
 
     def _rollout_forward(self, obs: PyTorchObs, *args: Any, deterministic: bool) -> Any:
         """Run SB3's ``forward``. A rollout is the only caller that samples without gradients."""
+        forward: Any = super().forward  # the recurrent policy's takes its states too
         if deterministic or th.is_grad_enabled():
-            return super().forward(obs, *args, deterministic)  # type: ignore[arg-type, call-arg]
+            return forward(obs, *args, deterministic)
         self._begin_step(obs)
         with th.inference_mode():
-            result = super().forward(obs, *args)  # type: ignore[arg-type]
+            result = forward(obs, *args)
         if not math.isfinite(result[2].sum().item()):
             raise NonFiniteError(
                 "The policy's action is not finite, though the observation is. "
