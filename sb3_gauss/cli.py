@@ -44,7 +44,11 @@ def _compare(args: argparse.Namespace) -> int:
     if args.dry_run:
         dry_run(study, args.out)
         return 0
-    failed = execute(study, args.out, jobs=args.jobs, scheduler=args.scheduler)
+    try:
+        failed = execute(study, args.out, jobs=args.jobs, scheduler=args.scheduler)
+    except KeyboardInterrupt:
+        print("Finished runs are kept. Run the same command to go on.", file=sys.stderr)
+        raise
     report(args.out)
     return 1 if failed else 0
 

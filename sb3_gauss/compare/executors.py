@@ -67,7 +67,10 @@ class DaskCluster:
         self.futures: dict[distributed.Future, Run] = {}
 
     def slots(self) -> int:
-        return sum(self.client.nthreads().values())
+        try:
+            return sum(self.client.nthreads().values())
+        except OSError:  # the scheduler is gone, which map() reports
+            return 0
 
     def map(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
         import distributed

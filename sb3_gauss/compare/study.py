@@ -1,5 +1,6 @@
 """What the user asks to compare, from a study file and flags."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -58,10 +59,10 @@ def load_study(path: Path | None, flags: Mapping[str, Any], only_arms: Sequence[
         arms=arms,
         envs=_names("envs", given["envs"]),
         seeds=_seeds(given.get("seeds", 5)),
-        steps=check_int("steps", given["steps"]),
+        steps=_whole("steps", given["steps"]),
         baseline=given.get("baseline"),
         gym_packages=_names("gym_packages", given["gym_packages"]) if given.get("gym_packages") else [],
-        eval_episodes=check_int("eval_episodes", given.get("eval_episodes", 10)),
+        eval_episodes=_whole("eval_episodes", given.get("eval_episodes", 10)),
         device=_device(given.get("device", "cpu")),
     )
     if only_arms:
@@ -127,11 +128,17 @@ def _names(key: str, value: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _whole(key: str, value: Any, low: int = 1) -> int:
+    with contextlib.suppress(ValueError):
+        value = float(value) if isinstance(value, str) else value  # a number in quotes
+    return check_int(key, value, low)
+
+
 def _seeds(value: Any) -> list[int]:
     if not isinstance(value, list):
-        _check_size(check_int("seeds", value))
-        return list(range(int(value)))
-    seeds = [check_int("seed", seed, low=0) for seed in value]
+        _check_size(count := _whole("seeds", value))
+        return list(range(count))
+    seeds = [_whole("seed", seed, low=0) for seed in value]
     if not seeds or len(set(seeds)) < len(seeds) or max(seeds) > MAX_SEED:
         raise ValueError(f"seeds={value!r} is not valid. Use a count, or a list of different seeds up to {MAX_SEED}.")
     return seeds

@@ -31,7 +31,7 @@ def _task(results: Results, env: str) -> Section:
     done = [run for arm in results.arms for run in results.runs(arm, env, "done")]
     section = Section(
         f"{env}, {done[0]['config']['steps']:,} steps" if done else env,
-        ["arm", "runs", "mean return", f"difference from {results.baseline}", "training time"],
+        ["arm", "runs", "mean return", f"difference from {results.baseline}", "wall time", "CPU time"],
     )
     largest = max((abs(run["score"]) for run in done), default=0.0) or 1.0
     decimals = max(0, 2 - math.floor(math.log10(largest)))  # at least three digits of the largest score
@@ -42,13 +42,13 @@ def _task(results: Results, env: str) -> Section:
             continue
         count = f"{statuses['done']} of {statuses.total()}"
         count += "".join(f", {statuses[status]} {status}" for status in ("failed", "pending") if statuses[status])
-        row = [arm, count, "", "", ""]
+        row = [arm, count, "", "", "", ""]
         if len(scores := results.scores(arm, env)):
             runs = results.runs(arm, env, "done")
             row[2] = _show(statistics.mean(scores), f".{decimals}f")
             if arm != results.baseline and len(baseline):
                 row[3] = _show(statistics.difference(scores, baseline), f"+.{decimals}f")
-            row[4] = f"{np.mean([run['wall_time'] for run in runs]):.0f} s"
+            row[4:] = [f"{np.mean([run[clock] for run in runs]):.0f} s" for clock in ("wall_time", "cpu_time")]
             if runs[0]["source"].startswith("rl_zoo3/") and runs[0]["source"].endswith(": default"):
                 section.notes.append(f"{arm} is not tuned for this task: the Zoo has only its default entry.")
         section.rows.append(row)
@@ -114,6 +114,8 @@ def _method(results: Results) -> Section:
     notes += [f"{count} runs, one thread each: {setup}." for setup, count in setups.items()]
     if len(setups) > 1:
         notes.append("The runs differ in hardware or versions, so compare their times with care.")
+    if waited := sum(run["wall_time"] > 1.25 * run["cpu_time"] + 1 for run in done):
+        notes.append(f"{waited} runs spent over a fifth of their time waiting, as on a busy machine: trust CPU time.")
     return Section("Method", notes=notes)
 
 

@@ -80,8 +80,8 @@ def _context() -> Any:
 
 
 def _main(parent: Connection, pickled_setup: bytes, seed: int, scratch: str) -> None:
-    if hasattr(os, "setsid"):
-        os.setsid()  # a group of its own: Ctrl-C reaches only the parent, and one signal ends all that the run starts
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()  # so that Ctrl-C reaches only the parent, and one signal ends all that the run starts
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the Zoo would take KeyboardInterrupt for the end of training
     finished = threading.Event()
     watcher = threading.Thread(target=_end_with, args=(parent, finished, scratch))

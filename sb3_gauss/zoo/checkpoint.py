@@ -9,12 +9,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from sb3_gauss.algorithms.replay import end_episodes
 from sb3_gauss.files import atomic_path
 from sb3_gauss.zoo.storage import parse_versioned
 
@@ -67,9 +66,9 @@ class Checkpoint:
             if isinstance(model, OffPolicyAlgorithm) and not self.state["complete"]:
                 file: Any
                 with unit.open("replay_buffer.pkl") as file:
-                    model.load_replay_buffer(io.BufferedReader(file))  # SB3 takes only a few kinds of file
+                    model.load_replay_buffer(io.BufferedReader(file), truncate_last_traj=False)
                 assert model.replay_buffer is not None
-                _end_episodes(model.replay_buffer)
+                end_episodes(model.replay_buffer)  # the environments start again
         return model
 
     @contextmanager
@@ -79,14 +78,3 @@ class Checkpoint:
                 yield unit
         except (zipfile.BadZipFile, KeyError, EOFError, pickle.UnpicklingError) as error:
             raise ValueError(f"{self.path} is damaged ({error}). Restore it, or delete it to start over.") from error
-
-
-def _end_episodes(buffer: ReplayBuffer) -> None:
-    """Mark the episodes in progress as cut short: the environments restart, and no return may run across that."""
-    if isinstance(buffer, HerReplayBuffer) or buffer.size() == 0:  # HER's buffer does this as it loads
-        return
-    last = buffer.pos - 1
-    running = buffer.dones[last] == 0
-    buffer.dones[last, running] = 1
-    if buffer.handle_timeout_termination:
-        buffer.timeouts[last, running] = 1  # so that the last state still bootstraps

@@ -79,7 +79,8 @@ def _clean_value(key: str, value: Any, annotation: Any) -> Any:
     if key in ("env_kwargs", "monitor_kwargs"):
         return as_mapping(key, value)
     if key == "normalize":
-        return as_mapping(key, value) if isinstance(value, str | Mapping) else check_bool(key, value)
+        value = evaluate(key, value)
+        return (dict(value) or True) if isinstance(value, Mapping) else check_bool(key, value)
     if isinstance(value, str) and value.startswith("lin_"):
         return _clean_schedule(key, value)
 

@@ -9,6 +9,7 @@ import optuna
 from rl_zoo3 import ALGOS
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -25,6 +26,15 @@ class Manager(ExperimentManager):
     def __init__(self, *args: Any, config: str | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.conf = config
+
+    def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
+        """Build environments and model. A misspelt argument of an environment or a wrapper is the user's error."""
+        try:
+            return super().setup_experiment()
+        except TypeError as error:
+            if "unexpected keyword argument" not in str(error):
+                raise
+            raise ValueError(f"{error}. Check its spelling in the config and the flags.") from error
 
     def entry(self) -> dict[str, Any]:
         """Return the config file's entry for this environment."""
@@ -72,6 +82,12 @@ class Manager(ExperimentManager):
                 f"The config's policy differs from that of {self.trained_agent}: {changes}. "
                 "Use the config that it was trained with, or convert a stock PPO with sb3_gauss.from_stock."
             )
+
+    def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
+        try:
+            return super()._preprocess_hyperparams(hyperparams)
+        except (AttributeError, NameError) as error:
+            raise ValueError(f"The config names a wrapper, callback or buffer that does not exist: {error}.") from error
 
     def _preprocess_action_noise(
         self, hyperparams: dict[str, Any], saved_hyperparams: dict[str, Any], env: VecEnv

@@ -34,7 +34,7 @@ _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_yaml_int)
 def read_yaml(path: Path, prepare: Callable[[yaml.Node], None] | None = None) -> dict[Any, Any]:
     """Return the mapping in a YAML file. ``prepare`` may retag nodes before they become values."""
     try:
-        loader = _Loader(_read_text(path))
+        loader = _Loader(_read_text(path).replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
             raise ValueError(f"{path} is empty or is not a mapping. Write it as lines of 'key: value'.")

@@ -23,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 @pytest.fixture
 def cluster(tmp_path_factory):
-    """Yield the scheduler's address, and the workers."""
+    """Yield the scheduler's address, its process, and the workers."""
     home, processes = tmp_path_factory.mktemp("cluster"), []
 
     def start(*args):
@@ -42,7 +42,7 @@ def cluster(tmp_path_factory):
         scheduler = wait_for(address)
         for _ in range(2):
             start("worker", "--nthreads", "1", "--memory-limit", "0")
-        yield scheduler, processes[1:]
+        yield scheduler, processes[0], processes[1:]
     finally:
         for process in processes:
             kill_tree(process)
@@ -56,8 +56,9 @@ def kill_tree(process):
         process.wait()
 
 
-def test_a_study_survives_the_loss_of_a_worker_and_ctrl_c_ends_its_runs(cluster, tmp_path, monkeypatch):
-    address, workers = cluster
+def test_losing_a_worker_then_ctrl_c_then_losing_the_scheduler(cluster, tmp_path, monkeypatch, capsys):
+    """One test for the three, because a cluster is slow to start."""
+    address, scheduler, workers = cluster
     switch = tmp_path / "switch"
     (tmp_path / "conf.yml").write_text("default: {policy: MlpPolicy, gamma: 0.5}")
     arms = {"a": faulty("hang", switch) | {"tuned": True, "conf": "conf.yml"}}
@@ -87,6 +88,11 @@ def test_a_study_survives_the_loss_of_a_worker_and_ctrl_c_ends_its_runs(cluster,
     monkeypatch.setattr(Display, "finished", interrupt)
     assert main(compare_args(tmp_path, {"b": faulty("hang", switch)}, "--scheduler", address, seeds=2)) == 130
     wait_for(lambda: have_ended(runs))
+
+    monkeypatch.setattr(Display, "finished", lambda *_: scheduler.kill())
+    assert main(compare_args(tmp_path, {"c": faulty("hang", switch)}, "--scheduler", address, seeds=2)) == 2
+    assert "scheduler is gone" in capsys.readouterr().err
+    assert records(tmp_path)["c", 0]["status"] == "done"
 
 
 def test_a_missing_scheduler_or_extra_is_named(tmp_path, monkeypatch, capsys):

@@ -27,7 +27,8 @@ def write(path, scores, source="constructor defaults"):
                 result |= dict(status="failed", error="it <broke>")
             else:
                 curve = dict(steps=[10, 100], seconds=[1, 2 + seed], returns=[0, score])
-                result |= dict(status="done", score=score, random_score=-10, wall_time=3, device="cpu", curve=curve)
+                result |= dict(status="done", score=score, random_score=-10, device="cpu", curve=curve)
+                result |= dict(wall_time=9, cpu_time=3)
             folder.save_run((*cell, seed), result, {})
     return Results(path)
 
@@ -40,7 +41,7 @@ def rows(results, title):
 def test_the_tables_hold_the_right_numbers(tmp_path):
     scores = {("a", "X"): [0, 0, 0], ("b", "X"): [9, 10, 11], ("a", "Y"): [490] * 3, ("b", "Y"): [990] * 3}
     results = write(tmp_path, scores)
-    assert rows(results, "X")["b"] == ["3 of 3", "10.0 [7.5, 12.5]", "+10.0 [+7.5, +12.5]", "3 s"]
+    assert rows(results, "X")["b"] == ["3 of 3", "10.0 [7.5, 12.5]", "+10.0 [+7.5, +12.5]", "9 s", "3 s"]
     across = rows(results, "Across 2 tasks")
     assert across["a"][0] == "0.50 [0.50, 0.50]"  # halfway from random to the best, on either task
     assert across["b"][1:] == ["2.00x", "1.00 [1.00, 1.00]"]
@@ -56,6 +57,7 @@ def test_failing_does_not_pay_and_gaps_are_said(tmp_path):
     assert rows(results, "Failed")["b"] == ["X", "2", "it <broke>"]
     notes = " ".join(note for section in sections(results) for note in section.notes)
     assert "a is not tuned" in notes and "to compare with: Y" in notes and "X -10 to 9" in notes
+    assert "5 runs spent over a fifth of their time waiting" in notes
 
 
 def test_a_task_that_nobody_learned_keeps_its_order(tmp_path):

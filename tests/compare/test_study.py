@@ -55,6 +55,11 @@ def test_runs_go_seed_by_seed_and_flags_win(study):
     ]
 
 
+def test_numbers_may_be_in_quotes(study):
+    loaded = study("envs: [X]\nsteps: '2e5'\nseeds: '2'\narms: {a: {algo: ppo}}")
+    assert (loaded.steps, loaded.seeds) == (200_000, [0, 1])
+
+
 def test_names_that_look_like_values_stay_text(study):
     loaded = study(HEAD + "baseline: off\narms: {0.10: {algo: ppo}, off: {base: 0.10}, 1e-3: {base: off}}")
     assert (list(loaded.arms), loaded.baseline) == (["0.10", "off", "1e-3"], "off")

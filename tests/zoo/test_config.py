@@ -51,6 +51,7 @@ def read(tmp_path):
         ),
         PLAIN + "  clip_range_vf: None\n  normalize: None\n",
         PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace(" ", "\N{NO-BREAK SPACE}"),
         PLAIN.encode("utf-8-sig"),
         PLAIN.encode("utf-16"),
     ],

@@ -91,6 +91,12 @@ def test_evaluation_gets_the_configs_env_kwargs(tmp_path):
     assert np.load(run_folder(tmp_path, "ppo") / "evaluations.npz")["results"].min() > 700
 
 
+@pytest.mark.parametrize("key", ["env_kwargs", "normalize", "monitor_kwargs"])
+def test_a_misspelt_argument_of_the_environment_is_a_plain_message(tmp_path, capsys, key):
+    assert main(train_args("ppo", tmp_path, **{key: {"bonsu": 1}})) == 2
+    assert "unexpected keyword argument 'bonsu'" in capsys.readouterr().err
+
+
 def test_a_trained_agent_must_match_the_config(tmp_path, capsys):
     assert main(train_args("ppo", tmp_path)) == 0
     agent = run_folder(tmp_path, "ppo") / "Toy-v0.zip"
@@ -123,6 +129,7 @@ def test_our_agents_go_on_training(tmp_path, algo):
         (["train", "--gym-packages", "no_such_robot"], "Cannot import 'no_such_robot'"),
         (["train", "-conf", "missing.yml"], "missing.yml is not a file"),
         (["train", "-params", "gamma=0.9"], "Write key:value"),
+        (["train", "-params", "env_wrapper:gymnasium.wrappers.Nope"], "does not exist"),
         (["train", "-i", "missing.zip"], "valid path"),
         (["enjoy", "--algo", "gauss_ppo"], "logs/gauss_ppo folder was not found"),
     ],

@@ -109,7 +109,6 @@ def test_no_return_runs_across_a_restart_and_new_episodes_are_new(run, tmp_path)
     assert len(np.unique(buffer.observations[:32, 0, 0])) == 32
 
 
-@pytest.mark.filterwarnings("ignore:The last trajectory")
 def test_her_resumes(run, tmp_path):
     her = dict(policy="MultiInputPolicy", replay_buffer_class="HerReplayBuffer")
     argv = train_args("sac", tmp_path, "--resume", env="GoalToy-v0", **her)
