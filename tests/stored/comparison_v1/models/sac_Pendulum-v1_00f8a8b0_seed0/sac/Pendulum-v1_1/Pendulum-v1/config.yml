@@ -1,0 +1,14 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 8
+  - - buffer_size
+    - 300
+  - - learning_starts
+    - 240
+  - - n_timesteps
+    - 256
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 4
