@@ -27,6 +27,7 @@ class Checkpointer(BaseCallback):
         self.save, self.every = save, every
         self.signal: int | None = None
         self.deadline = float("inf")
+        self.stopped = False
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -65,13 +66,15 @@ class Checkpointer(BaseCallback):
 
     def _on_step(self) -> bool:
         if self.signal is not None and time.monotonic() >= self.deadline:
-            self._stop()
+            self._stop(unstored=self.model.n_envs)  # SB3 stores a step only after the callbacks
         return True
 
-    def _stop(self) -> NoReturn:
+    def _stop(self, unstored: int = 0) -> NoReturn:
         """Save and exit. Steps that were not learned from or stored are not counted, so they are taken again."""
-        stored = self.model.num_timesteps - self.model.n_envs if isinstance(self.model, OffPolicyAlgorithm) else 0
-        self.model.num_timesteps = max(self.rollout_start, stored)
-        self.save()
-        print(f"Stopped at step {self.model.num_timesteps}. Run the same command to go on.", file=sys.stderr)
+        if not self.stopped:  # closing environments that the signal has ended brings us here a second time
+            keeps_steps = isinstance(self.model, OffPolicyAlgorithm)
+            self.model.num_timesteps = self.model.num_timesteps - unstored if keeps_steps else self.rollout_start
+            self.save()
+            self.stopped = True
+            print(f"Stopped at step {self.model.num_timesteps}. Run the same command to go on.", file=sys.stderr)
         raise SystemExit(128 + (self.signal or 0))

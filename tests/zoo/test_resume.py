@@ -141,9 +141,20 @@ def test_a_signal_loses_at_most_the_rollout_in_progress(run, tmp_path, algo, num
     assert run(argv)[0] == 0
 
 
-def test_a_signal_that_ends_the_environments_too_still_saves(tmp_path):
-    assert in_process(train_args("ppo", tmp_path, "--resume"), partial(hooks.lose_workers, 22)) == 143
-    assert checkpoint(tmp_path, "ppo").state["steps"] == 16
+@pytest.mark.parametrize(("algo", "kept"), [("ppo", 16), ("sac", 21)])
+def test_a_signal_that_ends_the_environments_too_still_saves(tmp_path, algo, kept):
+    assert in_process(train_args(algo, tmp_path, "--resume"), partial(hooks.lose_workers, 22)) == 143
+    assert checkpoint(tmp_path, algo).state["steps"] == kept
+
+
+def test_environments_that_cannot_close_cause_no_second_write(run, tmp_path, monkeypatch, capsys):
+    def close(_):
+        raise BrokenPipeError
+
+    monkeypatch.setattr(envs.Toy, "close", close)
+    assert run(train_args("sac", tmp_path, "--resume"), stop_at=22, grace=0) == (143, 22)
+    assert capsys.readouterr().err.count("Stopped at step") == 1
+    assert checkpoint(tmp_path, "sac").state["steps"] == 21
 
 
 def test_sigterm_to_the_real_command(tmp_path):
