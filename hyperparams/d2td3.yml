@@ -9,9 +9,11 @@ default:
 # Run by benchmarks/studies/pendulum_off_policy.yml.
 Pendulum-v1:
   policy: MlpPolicy
-  n_timesteps: 20000
+  n_timesteps: 10000
   learning_starts: 1000
   gamma: 0.98
+  tau: 0.02
+  n_steps: 3
   batch_size: 128
   policy_kwargs: dict(net_arch=[64, 64])
 

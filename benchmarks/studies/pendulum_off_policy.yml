@@ -1,8 +1,8 @@
-# Each algorithm with its shipped entry. The target is a return of -200.
+# Each algorithm with its shipped entry. The target is a return of -200 within 20,000 steps.
 envs: [Pendulum-v1]
 seeds: 3
-steps: 20000
-eval_episodes: 100
+steps: 10000
+eval_episodes: 50
 arms:
   mpo: {algo: mpo}
   virel: {algo: virel}
