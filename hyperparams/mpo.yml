@@ -22,6 +22,7 @@ CartPole-v1:
   policy: MlpPolicy
   n_timesteps: 100000
   learning_starts: 1000
+  learning_rate: lin_1e-3
   train_freq: 4
   batch_size: 128
   n_steps: 5

@@ -11,7 +11,7 @@ from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.policies.stochastic import VIRELPolicy
 
 _RESIDUAL_RATE = 1 / 16
-_DEFAULT_RESIDUAL_SCALE = 0.1
+_DEFAULT_RESIDUAL_SCALE = 0.012
 
 
 class VIREL(ActorCriticLoop):
@@ -23,7 +23,7 @@ class VIREL(ActorCriticLoop):
     :param env: the environment, or its id
     :param temperature: the bonus's weight; or "residual", to make it follow the critic's squared TD error, so that
         exploration fades as the critic converges
-    :param residual_scale: the residual temperature is this times that error (default 0.1)
+    :param residual_scale: the residual temperature is this times that error (default 0.012)
     :param policy_delay: critic updates for each update of the actor and the target
     """
 

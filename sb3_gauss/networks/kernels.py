@@ -92,17 +92,31 @@ def _activate(z: th.Tensor, norm: Sequence[th.Tensor]) -> tuple[th.Tensor, tuple
     return y.relu_(), (z, mean, inverse_std)
 
 
-class ReluTower(th.autograd.Function):
-    """A whole tower as one node of the graph: activations in place, and only the gradients that are asked for.
+def _hidden_layers(
+    product: Product, depth: int, stride: int, x: th.Tensor, weights: Sequence[th.Tensor], first: int = 0
+) -> th.Tensor:
+    for i in range(first * stride, depth * stride, stride):
+        x, _ = _activate(product(x, weights[i], weights[i + 1]), weights[i + 2 : i + stride])
+    return x
 
-    ``weights`` holds weight and bias of each hidden Linear (and of its LayerNorm), then of the output layer if any.
+
+def tower(product: Product, depth: int, stride: int, x: th.Tensor, weights: Sequence[th.Tensor]) -> th.Tensor:
+    """Apply a tower of ``depth`` hidden layers.
+
+    ``weights`` has ``stride`` tensors for each: the Linear's weight and bias, then the LayerNorm's if there is one.
+    Two more are the output layer's.
     """
+    if th.is_grad_enabled():
+        return ReluTower.apply(product, depth, stride, x, *weights)
+    x = _hidden_layers(product, depth, stride, x, weights)
+    return F.linear(x, weights[-2], weights[-1]) if len(weights) > depth * stride else x
+
+
+class ReluTower(th.autograd.Function):
+    """A whole tower as one node of the graph: activations in place, and only the gradients that are asked for."""
 
     @staticmethod
-    def forward(
-        ctx: Any, product: Product, depth: int, layer_norm: bool, x: th.Tensor, *weights: th.Tensor
-    ) -> th.Tensor:
-        stride = 4 if layer_norm else 2
+    def forward(ctx: Any, product: Product, depth: int, stride: int, x: th.Tensor, *weights: th.Tensor) -> th.Tensor:
         inputs, statistics = [], []
         for i in range(0, depth * stride, stride):
             inputs.append(x)
@@ -146,13 +160,13 @@ class ReluTower(th.autograd.Function):
 
 
 def tower_over_samples(
-    product: Product, depth: int, layer_norm: bool, shared: th.Tensor, samples: th.Tensor, weights: Sequence[th.Tensor]
+    product: Product, depth: int, stride: int, shared: th.Tensor, samples: th.Tensor, weights: Sequence[th.Tensor]
 ) -> th.Tensor:
     """Apply a tower with an output layer to ``[shared, sample]`` for N samples a row, without gradients.
 
     The shared part of the first layer is computed once. ``shared`` is [B, F], ``samples`` [N, B, A]; returns [N, B, O].
     """
-    stride, (n_samples, n_rows, _) = 4 if layer_norm else 2, samples.shape
+    n_samples, n_rows, _ = samples.shape
     shared_weight, sample_weight = weights[0].split([shared.shape[1], samples.shape[2]], dim=1)
     sample_weight = sample_weight.t().contiguous()
     first = product(shared, shared_weight.contiguous(), weights[1])
@@ -163,9 +177,7 @@ def tower_over_samples(
         blocks = []
         for block in sample_part.split(max(block_rows // len(first_part), 1)):
             z = (block @ sample_weight).add_(first_part).flatten(0, 1)
-            x, _ = _activate(z, weights[2:stride])
-            for i in range(stride, depth * stride, stride):
-                x, _ = _activate(product(x, weights[i], weights[i + 1]), weights[i + 2 : i + stride])
+            x = _hidden_layers(product, depth, stride, _activate(z, weights[2:stride])[0], weights, first=1)
             blocks.append(F.linear(x, weights[-2], weights[-1]))
         columns.append(th.cat(blocks).view(n_samples, len(first_part), -1))
     return th.cat(columns, dim=1).view(n_samples, n_rows, -1)

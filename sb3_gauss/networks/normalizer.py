@@ -26,14 +26,14 @@ class NormalizerOptions:
 class Standardizer(nn.Module):
     """Standardises one Box. Observing and applying are apart: ``forward`` changes only at ``commit``."""
 
-    table: th.Tensor  # mean, 1 / std, and the limits of the clip
+    table: th.Tensor  # the mean, 1 / std, what rounding the mean to float32 loses, and the limits of the clip
 
     def __init__(self, shape: tuple[int, ...], clip: float) -> None:
         super().__init__()
         self.clip = clip
         self.running = RunningMeanStd(epsilon=0, shape=shape)  # no prior, which would swamp a small variance
         self._unfolded: list[np.ndarray] = []
-        identity = (0.0, 1.0, th.finfo().min, th.finfo().max)  # raw observations are not clipped
+        identity = (0.0, 1.0, 0.0, th.finfo().min, th.finfo().max)  # raw observations are not clipped
         self.register_buffer("table", th.stack([th.full(shape, value) for value in identity]))
 
     def observe(self, batch: np.ndarray) -> None:
@@ -51,9 +51,9 @@ class Standardizer(nn.Module):
         """Start to use all that has been observed."""
         self._fold()
         if self.running.count > 0:
-            clip = np.full_like(self.running.mean, self.clip)
-            table = np.array([self.running.mean, (self.running.var + EPSILON) ** -0.5, -clip, clip], dtype=np.float32)
-            self.table.copy_(th.from_numpy(table))
+            mean, inverse_std = self.running.mean, (self.running.var + EPSILON) ** -0.5
+            offset, clip = (mean.astype(np.float32) - mean) * inverse_std, np.full_like(mean, self.clip)
+            self.table.copy_(th.from_numpy(np.array([mean, inverse_std, offset, -clip, clip], dtype=np.float32)))
 
     def get_extra_state(self) -> th.Tensor:
         running = self.running.copy()  # saving must not change where the batches are folded, and so the rounding
@@ -67,8 +67,8 @@ class Standardizer(nn.Module):
         self._unfolded.clear()
 
     def forward(self, x: th.Tensor) -> th.Tensor:
-        mean, inverse_std, low, high = self.table.unbind()
-        return (x - mean).mul_(inverse_std).clamp_(low, high)
+        mean, inverse_std, offset, low, high = self.table.unbind()
+        return th.addcmul(offset, x - mean, inverse_std).clamp_(low, high)
 
 
 class ObservationNormalizer(nn.Module):

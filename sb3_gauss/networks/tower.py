@@ -13,6 +13,7 @@ from sb3_gauss.networks import kernels
 WEIGHT_INITS = ("orthogonal", "normal", "torch")
 HIDDEN_GAIN = math.sqrt(2)
 MEAN_GAIN = 0.01  # the first actions are centred in every state
+_CONSTANT_INPUT = 3.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,11 @@ class Tower(nn.Module):
             self.layers.append(options.activation())
             input_dim = width
         initialize(self.layers, options.weight_init)
+        if hidden and options.layer_norm and options.weight_init != "torch":
+            # With a bias of 0, a LayerNorm sees only the input's direction, and jumps at the mean observation: just
+            # where a controller comes to rest. So start the bias as the weights of one more input, a constant.
+            weight, bias = self.layers[0].parameters()
+            nn.init.normal_(bias, std=_CONSTANT_INPUT * weight.square().mean().sqrt().item())
         if output_dim is not None:
             self.layers.append(nn.Linear(input_dim, output_dim))
             initialize(self.layers[-1], options.weight_init, output_gain)
@@ -75,7 +81,7 @@ class Tower(nn.Module):
                 self._steps[i] = (kernels.bfloat16_product, self._steps[i][1])
         product = kernels.bfloat16_product if options.bfloat16 else kernels.float32_product
         tuned = options.tuned and options.activation is nn.ReLU and len(hidden) > 0
-        self._kernel = (product, len(hidden), options.layer_norm) if tuned else None
+        self._kernel = (product, len(hidden), 4 if options.layer_norm else 2) if tuned else None
 
     def weights(self) -> list[th.Tensor]:
         """Return the weight and bias of each Linear and LayerNorm, in order."""
@@ -84,7 +90,7 @@ class Tower(nn.Module):
     def forward(self, x: th.Tensor, weights: Sequence[th.Tensor] | None = None) -> th.Tensor:
         """Apply the tower, with ``weights`` in place of its own if they are given."""
         if self._kernel and kernels.applies(x):
-            return kernels.ReluTower.apply(*self._kernel, x, *(self.weights() if weights is None else weights))
+            return kernels.tower(*self._kernel, x, self.weights() if weights is None else weights)
         given = None if weights is None else iter(weights)
         for operation, own in self._steps:
             if own is None:

@@ -1,6 +1,5 @@
 """Parse and check the options of the networks, against the observation space."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -38,6 +37,19 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {
 _MIN_IMAGE_SIZE = 36  # what the three convolutions of NatureCNN need
 
 
+def _makes_a_module(activation: Any) -> bool:
+    try:
+        return isinstance(activation(), nn.Module)
+    except TypeError:
+        return False
+
+
+def _keywords(options: Options, name: str) -> dict[str, Any]:
+    if not isinstance(value := options.get(name), Mapping | None):
+        raise ValueError(f"{name}={value!r} is not valid. Give a dict of keyword arguments.")
+    return dict(value or {})
+
+
 def parse_towers(options: Options) -> TowerOptions:
     """Return what all towers of the policy have in common."""
     activation, weight_init = options["activation_fn"], options["weight_init"]
@@ -45,7 +57,7 @@ def parse_towers(options: Options) -> TowerOptions:
         name = activation.lower().replace("leakyrelu", "leaky_relu")
         check_choice("activation_fn", name, ACTIVATIONS)
         activation = ACTIVATIONS[name]
-    elif not callable(activation) or isinstance(activation, nn.Module) or inspect.isbuiltin(activation):
+    elif not _makes_a_module(activation):
         raise ValueError(f"activation_fn={activation!r} is not valid. Give a class, as nn.ReLU, or a name, as 'relu'.")
     if "ortho_init" in options:
         if "weight_init" in options.maps[0]:
@@ -127,6 +139,8 @@ def _choose_extractor(options: Options, space: spaces.Space, float_images: bool)
     for part in parts:
         if not isinstance(part, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             raise ValueError(f"SB3 cannot read the observation space {part}. Wrap it in FlattenObservation.")
+        if isinstance(part, spaces.Box) and part.shape == () and extractor is fitting:
+            raise ValueError(f"SB3 cannot flatten the scalar observation {part}. Wrap it in ReshapeObservation.")
     for image in images if extractor in (NatureCNN, CombinedExtractor) else ():
         if min((image.shape or ())[1:]) < _MIN_IMAGE_SIZE:
             raise ValueError(
@@ -140,7 +154,7 @@ def parse_stock(options: Options, space: spaces.Space, adam_eps: float) -> dict[
     """Return the arguments for SB3's ``BaseModel``: the extractor that fits the space, and a fused Adam."""
     normalize_images = check_bool("normalize_images", options.get("normalize_images", True))
     optimizer_class = options.get("optimizer_class", th.optim.Adam)
-    optimizer_kwargs = dict(options.get("optimizer_kwargs") or {})
+    optimizer_kwargs = _keywords(options, "optimizer_kwargs")
     if not callable(optimizer_class):
         raise ValueError(f"optimizer_class={optimizer_class!r} is not valid. Give a class, as torch.optim.Adam.")
     if optimizer_class is th.optim.Adam:
@@ -151,7 +165,7 @@ def parse_stock(options: Options, space: spaces.Space, adam_eps: float) -> dict[
         optimizer_class = FusedAdam
     return dict(
         features_extractor_class=_choose_extractor(options, space, not normalize_images),
-        features_extractor_kwargs=dict(options.get("features_extractor_kwargs") or {}),
+        features_extractor_kwargs=_keywords(options, "features_extractor_kwargs"),
         normalize_images=normalize_images,
         optimizer_class=optimizer_class,
         optimizer_kwargs=optimizer_kwargs,

@@ -152,6 +152,14 @@ def test_statistics_can_be_frozen_and_rewards_left_raw(path):
     assert_same(stock, model, normalize=normalizer.normalize_obs)
 
 
+def test_a_constant_observation_converts_exactly(path):
+    space = box([0.3, -1, 7], [0.3, 1, 7])
+    normalizer = VecNormalize(make_env(space))
+    stock = save_stock(path, normalizer)
+    normalizer.obs_rms.update(np.stack([space.sample() for _ in range(20_000)]).astype(np.float64))
+    assert_same(stock, from_stock(path, normalizer), space, normalizer.normalize_obs)
+
+
 def test_it_warns_where_float32_is_too_coarse(path):
     normalizer = VecNormalize(make_env(box([1e4], [1e4 + 0.1], np.float64)))
     save_stock(path, normalizer)
