@@ -113,7 +113,7 @@ def train(contender: Contender, pipe: Connection) -> None:
         model.predict(model.observation_space.sample())  # JAX works asynchronously: wait for its last update
         return steps / (time.perf_counter() - start)
 
-    warm_up = 30 / rate(30)
+    warm_up = 40 / rate(40)
     speed = rate(10)
     pipe.send({"warm_up_seconds": warm_up, "megabytes_after_warm_up": peak_megabytes()})
     while seconds := pipe.recv():

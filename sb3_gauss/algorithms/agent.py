@@ -1,10 +1,9 @@
-"""What makes our algorithms ordinary SB3 classes: arguments, set-up, collecting experience, saving and loading."""
+"""The arguments that the five algorithms share: how they are checked, and the policy and buffer that they set up."""
 
 import inspect
 import warnings
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer, td3
@@ -15,12 +14,10 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
-from sb3_gauss.algorithms import archive, replay
+from sb3_gauss.algorithms import replay
 from sb3_gauss.checks import (
-    NonFiniteError,
     check_action_space,
     check_choice,
-    check_finite,
     check_int,
     check_keys,
     check_number,
@@ -41,7 +38,7 @@ def policy_aliases(policy: type[ActorCritic]) -> dict[str, Any]:
 
 
 class Agent(OffPolicyAlgorithm):
-    """An off-policy algorithm without its update. The positional arguments are those of SB3's TD3."""
+    """An off-policy algorithm's arguments. The positional arguments are those of SB3's TD3."""
 
     name: ClassVar[str]
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
@@ -221,7 +218,6 @@ class Agent(OffPolicyAlgorithm):
                 "precision='bfloat16' is emulated on this device, and about ten times slower than float32.",
                 stacklevel=2,
             )
-        setattr(self, archive.STAMP, archive.make_stamp(self.name))
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         options = {**self.policy_kwargs, "precision": self.precision}
@@ -249,29 +245,6 @@ class Agent(OffPolicyAlgorithm):
             raise ValueError(f"replay_buffer_kwargs={self.replay_buffer_kwargs!r} does not fit: {error}.") from error
         replay.set_horizon(self.replay_buffer, self.n_steps, self.gamma)
 
-    # Collecting
-
-    def _setup_learn(
-        self,
-        total_timesteps: int,
-        callback: MaybeCallback = None,
-        reset_num_timesteps: bool = True,
-        *args: Any,
-        **kwargs: Any,
-    ) -> Any:
-        if self.env is None:
-            raise ValueError(f"{self.name} has no environment to learn in. Pass env to load, or call set_env.")
-        if self.replay_buffer is None:
-            self._setup_replay_buffer()
-        assert self.replay_buffer is not None
-        replay.set_horizon(self.replay_buffer, self.n_steps, self.gamma)
-        if reset_num_timesteps or self._last_obs is None:
-            replay.end_episodes(self.replay_buffer)
-        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
-        first = self._last_obs if self._vec_normalize_env is None else self._last_original_obs
-        self._check_transition(first, np.zeros(0), [])
-        return result
-
     def learn(
         self: SelfAgent,
         total_timesteps: int,
@@ -284,94 +257,3 @@ class Agent(OffPolicyAlgorithm):
         """Train for ``total_timesteps`` environment steps, and return self. The arguments are SB3's."""
         name = tb_log_name or self.name
         return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
-
-    def collect_rollouts(self, *args: Any, **kwargs: Any) -> Any:
-        rollout = super().collect_rollouts(*args, **kwargs)
-        if not rollout.continue_training:
-            self._last_obs = None  # SB3 drops the step on which a callback stops, so the episode cannot go on
-        return rollout
-
-    def _sample_action(self, *args: Any, **kwargs: Any) -> tuple[np.ndarray, np.ndarray]:
-        action, buffer_action = super()._sample_action(*args, **kwargs)
-        if not np.isfinite(action).all():
-            raise NonFiniteError(
-                f"The action at step {self.num_timesteps} is not finite, though the observation is. "
-                "Lower the learning rate, and check the action noise."
-            )
-        return action, buffer_action
-
-    def _check_transition(self, observation: Any, reward: np.ndarray, infos: list[dict[str, Any]]) -> None:
-        step = self.num_timesteps
-        try:
-            for index, info in enumerate(infos):
-                if (last := info.get("terminal_observation")) is not None:
-                    last = {k: np.array([v]) for k, v in last.items()} if isinstance(last, dict) else np.array([last])
-                    check_finite("terminal observation", last, step, first_env=index)
-            check_finite("observation", observation, step)
-            check_finite("reward", reward, step)
-        except NonFiniteError:
-            self._last_obs = None  # the next learn() starts from a reset
-            raise
-
-    def _store_transition(
-        self, replay_buffer: ReplayBuffer, buffer_action: np.ndarray, new_obs: Any, reward: np.ndarray, *rest: Any
-    ) -> None:
-        if (normalize := self._vec_normalize_env) is not None:
-            # One NaN spoils VecNormalize's output for every environment. Only the raw values show whose it was.
-            self._check_transition(normalize.get_original_obs(), normalize.get_original_reward(), [])
-        self._check_transition(new_obs, reward, infos=rest[1])
-        self.policy.normalizer.observe(self._last_obs)
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, *rest)
-
-    # Saving and loading
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "actor.optimizer", "critic.optimizer"], []
-
-    def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
-        """Save the model as SB3 does. The old file is replaced only once the new one is complete."""
-        with archive.writing(path, "zip") as file:
-            super().save(file, *args, **kwargs)
-
-    @classmethod
-    def load(
-        cls: type[SelfAgent],
-        path: Any,
-        env: GymEnv | None = None,
-        device: th.device | str = "auto",
-        custom_objects: dict[str, Any] | None = None,
-        print_system_info: bool = False,
-        force_reset: bool = True,
-        **kwargs: Any,
-    ) -> SelfAgent:
-        """Load as SB3 does; keywords replace saved arguments. An archive is a pickle: open only trusted ones."""
-        path, name, saved = archive.open_archive(path)
-        if name != cls.name:
-            raise ValueError(f"{path} was saved by {name}, not {cls.name}. Use {name}.load or sb3_gauss.load.")
-        check_keys(f"{cls.name}.load(...)", kwargs, [*cls._argument_names(), *sorted(saved)])
-        if isinstance(env, str):
-            env = maybe_make_env(env, verbose=0)
-        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
-
-    def save_replay_buffer(self, path: Any) -> None:
-        """Save the replay buffer as SB3 does. The old file is replaced only once the new one is complete."""
-        with archive.writing(path, "pkl") as file:
-            super().save_replay_buffer(file)
-
-    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
-        """Load a replay buffer, ours or SB3's. It takes this model's ``n_steps`` and ``gamma``.
-
-        :param path: the file
-        :param truncate_last_traj: end the episodes that were running when it was saved
-        """
-        buffer = archive.read_replay_buffer(path)
-        replay.check_fits(buffer, self.observation_space, self.action_space, self.n_envs)
-        replay.set_horizon(buffer, self.n_steps, self.gamma)
-        if isinstance(buffer, HerReplayBuffer):
-            if self.env is None:
-                raise ValueError("A HerReplayBuffer needs the environment. Pass env to load, or call set_env first.")
-            buffer.set_env(self.env)
-        if truncate_last_traj:
-            replay.end_episodes(buffer)
-        buffer.device = self.device
-        self.replay_buffer = buffer

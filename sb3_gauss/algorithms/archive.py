@@ -9,18 +9,22 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch as th
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.save_util import load_from_pkl
+from stable_baselines3.common.type_aliases import GymEnv
 
+from sb3_gauss.algorithms import replay
+from sb3_gauss.algorithms.agent import Agent, SelfAgent
+from sb3_gauss.checks import (
+    check_keys,
+)
 from sb3_gauss.files import atomic_path
 
 FORMAT_VERSION = 1
 STAMP = "_sb3_gauss"  # the attribute of a model, and so the key in its archive's JSON, that holds class and version
-
-
-def make_stamp(class_name: str) -> dict[str, Any]:
-    """Return what an archive says about itself."""
-    return {"class": class_name, "format_version": FORMAT_VERSION}
 
 
 @contextmanager
@@ -79,3 +83,62 @@ def read_replay_buffer(path: Any) -> ReplayBuffer:
     if not isinstance(buffer, ReplayBuffer):
         raise ValueError(f"{path} holds a {type(buffer).__name__}. Give a file that save_replay_buffer wrote.")
     return buffer
+
+
+class Archived(Agent):
+    """SB3's ``save`` and ``load``, for models and replay buffers."""
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        setattr(self, STAMP, {"class": self.name, "format_version": FORMAT_VERSION})
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "actor.optimizer", "critic.optimizer"], []
+
+    def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        """Save the model as SB3 does. The old file is replaced only once the new one is complete."""
+        with writing(path, "zip") as file:
+            super().save(file, *args, **kwargs)
+
+    @classmethod
+    def load(
+        cls: type[SelfAgent],
+        path: Any,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> SelfAgent:
+        """Load as SB3 does; keywords replace saved arguments. An archive is a pickle: open only trusted ones."""
+        path, name, saved = open_archive(path)
+        if name != cls.name:
+            raise ValueError(f"{path} was saved by {name}, not {cls.name}. Use {name}.load or sb3_gauss.load.")
+        check_keys(f"{cls.name}.load(...)", kwargs, [*cls._argument_names(), *sorted(saved)])
+        if isinstance(env, str):
+            env = maybe_make_env(env, verbose=0)
+        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+
+    def save_replay_buffer(self, path: Any) -> None:
+        """Save the replay buffer as SB3 does. The old file is replaced only once the new one is complete."""
+        with writing(path, "pkl") as file:
+            super().save_replay_buffer(file)
+
+    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
+        """Load a replay buffer, ours or SB3's. It takes this model's ``n_steps`` and ``gamma``.
+
+        :param path: the file
+        :param truncate_last_traj: end the episodes that were running when it was saved
+        """
+        buffer = read_replay_buffer(path)
+        replay.check_fits(buffer, self.observation_space, self.action_space, self.n_envs)
+        replay.set_horizon(buffer, self.n_steps, self.gamma)
+        if isinstance(buffer, HerReplayBuffer):
+            if self.env is None:
+                raise ValueError("A HerReplayBuffer needs the environment. Pass env to load, or call set_env first.")
+            buffer.set_env(self.env)
+        if truncate_last_traj:
+            replay.end_episodes(buffer)
+        buffer.device = self.device
+        self.replay_buffer = buffer

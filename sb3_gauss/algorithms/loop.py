@@ -1,34 +1,31 @@
 """The update that the five algorithms share. Each supplies the value of the next state, and the actor's loss."""
 
+import inspect
+import operator
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import torch as th
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_gauss.algorithms import replay
-from sb3_gauss.algorithms.agent import Agent
+from sb3_gauss.algorithms.archive import Archived
+from sb3_gauss.algorithms.capture import Captured, Gradients
+from sb3_gauss.algorithms.collector import Collector
+from sb3_gauss.algorithms.replay import Batch
 from sb3_gauss.checks import NonFiniteError, gradient_norm
+from sb3_gauss.networks.adam import step_unless
 from sb3_gauss.networks.targets import Follower
 
 #: Scalars for the log, by name.
 Stats = dict[str, th.Tensor]
 
 
-class Batch(NamedTuple):
-    """Transitions over k <= n steps."""
-
-    obs: PyTorchObs
-    actions: th.Tensor  # [B, D]
-    returns: th.Tensor  # [B, 1]: the discounted sum of the k rewards
-    discounts: th.Tensor  # [B, 1]: gamma^k, or 0 after a termination
-    next_obs: PyTorchObs
-
-
-class ActorCriticLoop(Agent):
+class ActorCriticLoop(Collector, Archived):
     """Fits the critic to ``reward_scale * returns + discounts * V'(next_obs)``, then improves the actor.
 
     One update reads no value back from the device. A step with a non-finite gradient is skipped there, with all
@@ -37,6 +34,7 @@ class ActorCriticLoop(Agent):
 
     policy_delay: int = 1
     _followers: dict[str, Follower] | None = None
+    _captured: dict[str, Captured] | None = None
     _diverged: th.Tensor  # 0 or 1
 
     @abstractmethod
@@ -58,16 +56,20 @@ class ActorCriticLoop(Agent):
         return stats
 
     def _update_critic(self, batch: Batch) -> Stats:
-        with th.no_grad():
-            targets = (batch.discounts * self._next_value(batch.next_obs)).add_(batch.returns, alpha=self.reward_scale)
-        loss = self.critic.loss(batch.obs, batch.actions, targets)
-        self._descend(loss, [self.critic.optimizer])
-        return {"critic_loss": loss}
+        return self._descend(self._critic_gradients, batch, [self.critic.optimizer])
 
     def _update_actor(self, obs: PyTorchObs) -> Stats:
+        return self._descend(self._actor_gradients, obs, self._actor_optimizers())
+
+    def _critic_gradients(self, batch: Batch) -> Stats:
+        with th.no_grad():
+            targets = (batch.discounts * self._next_value(batch.next_obs)).add_(batch.returns, alpha=self.reward_scale)
+        return {"critic_loss": self.critic.backward(batch.obs, batch.actions, targets)}
+
+    def _actor_gradients(self, obs: PyTorchObs) -> Stats:
         loss, stats = self._actor_loss(obs)
-        self._descend(loss, self._actor_optimizers())
-        return {"actor_loss": loss, **stats}
+        loss.backward()
+        return {name: value.detach() for name, value in {"actor_loss": loss, **stats}.items()}
 
     def _actor_optimizers(self) -> list[th.optim.Optimizer]:
         return [self.actor.optimizer]
@@ -88,30 +90,45 @@ class ActorCriticLoop(Agent):
         if network in self._followers:
             self._followers[network].follow(tau)
 
-    def _descend(self, loss: th.Tensor, optimizers: Sequence[th.optim.Optimizer]) -> None:
-        """Take one step down ``loss``, unless this gradient or an earlier one is not finite."""
-        for optimizer in optimizers:
-            optimizer.zero_grad()
-        loss.backward()
-        groups = [group for optimizer in optimizers for group in optimizer.param_groups]
-        norm = gradient_norm([p.grad for group in groups for p in group["params"] if p.grad is not None])
+    def _descend(self, gradients: Gradients, inputs: Any, optimizers: Sequence[th.optim.Optimizer]) -> Stats:
+        """Compute gradients and apply them, unless they or earlier ones are not finite."""
+        parameters = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
+        for parameter in parameters:
+            parameter.grad = None
+        if self._captured is None:
+            stats = gradients(inputs)
+        else:
+            if gradients.__name__ not in self._captured:
+                self._captured[gradients.__name__] = Captured(gradients, parameters)
+            stats = self._captured[gradients.__name__](inputs, self._read_settings(self))
+
+        norm = gradient_norm([parameter.grad for parameter in parameters if parameter.grad is not None])
         # x - x is 0 for a finite x, and NaN otherwise.
         self._diverged = th.maximum(self._diverged, (norm - norm).nan_to_num_(nan=1.0))
         for optimizer in optimizers:
-            if optimizer.param_groups[0].get("fused"):
-                optimizer.found_inf = self._diverged  # type: ignore[attr-defined]
-                optimizer.step()
-                del optimizer.found_inf  # type: ignore[attr-defined]
-            elif not self._diverged:  # other optimizers cannot skip on the device
-                optimizer.step()
+            step_unless(self._diverged, optimizer)
+        return stats
+
+    def _reset_shortcuts(self) -> None:
+        """Forget all that refers to the policy's tensors, and decide whether gradients may be replayed."""
+        self._followers = None
+        # A user's own class may do things in Python that a recording does not see.
+        packages = {type(part).__module__.partition(".")[0] for part in (self, *self.policy.modules())}
+        replayable = self.device.type == "cpu" and packages <= {"sb3_gauss", "stable_baselines3", "torch"}
+        self._captured = {} if replayable else None
+        stock = inspect.signature(OffPolicyAlgorithm).parameters
+        own = [name for name in self._argument_names() if name not in stock and hasattr(self, name)]
+        self._read_settings = operator.attrgetter("batch_size", *own)
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+        self._reset_shortcuts()
+        return super()._setup_learn(*args, **kwargs)
 
     def _sample(self, batch_size: int) -> Batch:
-        assert self.replay_buffer is not None
-        data = self.replay_buffer.sample(batch_size, env=self._vec_normalize_env)
-        discounts = getattr(data, "discounts", None)
-        discounts = (1 - data.dones) * (self.gamma if discounts is None else discounts)
-        actions = self.policy.scaling.select(data.actions) if self.policy.squash_output else data.actions
-        return Batch(data.observations, actions, data.rewards, discounts, data.next_observations)
+        batch = replay.sample(self.replay_buffer, batch_size, self.gamma, self._vec_normalize_env)
+        if self.policy.squash_output and self.policy.scaling.has_constants:
+            return batch._replace(actions=self.policy.scaling.select(batch.actions))
+        return batch
 
     def _set_learning_rates(self) -> None:
         rate = self.lr_schedule(self._current_progress_remaining)
@@ -138,7 +155,7 @@ class ActorCriticLoop(Agent):
         for _ in range(gradient_steps):
             self._n_updates += 1
             for name, value in self._update(self._sample(batch_size or self.batch_size)).items():
-                history[name].append(value.detach())
+                history[name].append(value)
 
         means = [values[0] if len(values) == 1 else th.stack(values).mean() for values in history.values()]
         diverged, *values = th.stack([self._diverged, *means]).tolist()  # the one read from the device
@@ -151,9 +168,9 @@ class ActorCriticLoop(Agent):
         for name, value in zip(history, values, strict=True):
             self.logger.record_mean(f"train/{name}", value)
 
-    def set_parameters(self, *args: object, **kwargs: object) -> None:
-        super().set_parameters(*args, **kwargs)  # type: ignore[arg-type]
-        self._followers = None  # the policy may have built itself again
+    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
+        super().set_parameters(*args, **kwargs)
+        self._reset_shortcuts()  # the policy may have built itself again
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_followers", "_diverged"]
+        return [*super()._excluded_save_params(), "_followers", "_captured", "_read_settings", "_diverged"]

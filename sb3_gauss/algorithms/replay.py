@@ -1,13 +1,47 @@
-"""Choose, fit and mend SB3's replay buffers. They stay SB3's own classes, so their files work with SB3's algorithms."""
+"""Choose, sample and mend replay buffers. They stay SB3's own classes, so their files work with SB3's algorithms."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecNormalize
+
+
+class Batch(NamedTuple):
+    """Transitions over k <= n steps."""
+
+    obs: PyTorchObs
+    actions: th.Tensor  # [B, D]
+    returns: th.Tensor  # [B, 1]: the discounted sum of the k rewards
+    discounts: th.Tensor  # [B, 1]: gamma^k, or 0 after a termination
+    next_obs: PyTorchObs
+
+
+def sample(buffer: Any, batch_size: int, gamma: float, normalize: VecNormalize | None) -> Batch:
+    """Draw a batch. It is the one that ``buffer.sample`` gives."""
+    if type(buffer) is not ReplayBuffer or buffer.optimize_memory_usage or normalize is not None:
+        data = buffer.sample(batch_size, env=normalize)
+        discounts = getattr(data, "discounts", None)
+        discounts = (1 - data.dones) * (gamma if discounts is None else discounts)
+        return Batch(data.observations, data.actions, data.rewards, discounts, data.next_observations)
+
+    # The plainest case, in half the time: one index for each array, and no second copy.
+    rows = np.random.randint(0, buffer.size(), batch_size)
+    if buffer.n_envs > 1:
+        rows = rows * buffer.n_envs + np.random.randint(0, buffer.n_envs, batch_size)
+    names = "observations", "actions", "rewards", "dones", "timeouts", "next_observations"
+    arrays = (getattr(buffer, name) for name in names)
+    obs, actions, rewards, dones, timeouts, next_obs = (
+        array.reshape(-1, *array.shape[2:] or [1]).take(rows, axis=0) for array in arrays
+    )
+    discounts = (1 - dones * (1 - timeouts)) * np.float32(gamma)
+    return Batch(*(th.from_numpy(array).to(buffer.device) for array in (obs, actions, rewards, discounts, next_obs)))
 
 
 def one_step_only(space: spaces.Space, buffer_class: type | None, optimize_memory_usage: bool) -> str | None:

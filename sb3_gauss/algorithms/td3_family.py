@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.noise import ActionNoise, NormalActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
 
 from sb3_gauss.algorithms.loop import ActorCriticLoop, Stats
@@ -56,10 +55,5 @@ class TD3Family(ActorCriticLoop):
     def _actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         return -self.critic.q1_forward(obs, self._training_actions(obs)).mean(), {}
 
-    def _sample_action(
-        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
-    ) -> tuple[np.ndarray, np.ndarray]:
-        if action_noise is None and self.exploration_std > 0:
-            zeros = np.zeros((n_envs, *self.policy.scaling.shape))
-            action_noise = NormalActionNoise(zeros, zeros + self.exploration_std)
-        return super()._sample_action(learning_starts, action_noise, n_envs)
+    def _default_noise(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.random.normal(0, self.exploration_std, shape)

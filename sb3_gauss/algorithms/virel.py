@@ -6,7 +6,8 @@ import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
 
 from sb3_gauss.algorithms.agent import policy_aliases
-from sb3_gauss.algorithms.loop import ActorCriticLoop, Batch, Stats
+from sb3_gauss.algorithms.loop import ActorCriticLoop, Stats
+from sb3_gauss.algorithms.replay import Batch
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.policies.stochastic import VIRELPolicy
 
@@ -66,7 +67,7 @@ class VIREL(ActorCriticLoop):
 
     def _update_critic(self, batch: Batch) -> Stats:
         stats = super()._update_critic(batch)
-        error, residual = stats["critic_loss"].detach() / self.critic.n_critics, self.policy.residual
+        error, residual = stats["critic_loss"] / self.critic.n_critics, self.policy.residual
         running = th.where(residual > 0, residual.lerp(error, _RESIDUAL_RATE), error)
         residual.copy_(th.where(running.isfinite() & (self._diverged == 0), running, residual))
         return stats

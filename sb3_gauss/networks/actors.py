@@ -54,7 +54,7 @@ class TanhActor(Encoder):
         self.tower = tower
 
     def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
-        return self.tower(self.features(obs)).tanh()
+        return self.tower.forward(self.features(obs)).tanh()
 
     def with_weights(self, obs: PyTorchObs, draws: Sequence[Sequence[th.Tensor]]) -> th.Tensor:
         """Return the actions when each draw of the weights acts on an equal share of the batch."""

@@ -14,19 +14,19 @@ class FusedAdam(th.optim.Adam):
     """
 
     def step(self, closure: Any = None) -> Any:
+        return None if closure is None and self._lean_step(None) else super().step(closure)
+
+    def _lean_step(self, skip: th.Tensor | None) -> bool:
+        """Take the step, if it is an ordinary one, and tell whether it was."""
         group, *other_groups = self.param_groups
         params = [param for param in group["params"] if param.grad is not None]
         states = [self.state[param] for param in params]
-        plain = group["fused"] and not (group["amsgrad"] or group["weight_decay"] or hasattr(self, "grad_scale"))
-        if closure or other_groups or not (_has_kernel and plain and states and all(states)):
-            return super().step(closure)
+        plain = group["fused"] and not (group["amsgrad"] or group["weight_decay"] or hasattr(self, "found_inf"))
+        if other_groups or not (_has_kernel and plain and states and all(states)):
+            return False
 
         steps = [state["step"] for state in states]
-        found_inf = getattr(self, "found_inf", None)  # torch's own way to skip a step without leaving the device
-        if found_inf is None:
-            th._foreach_add_(steps, 1)
-        else:
-            th._foreach_add_(steps, [1 - found_inf] * len(steps))
+        th._foreach_add_(steps, [th.ones_like(steps[0]) if skip is None else 1 - skip] * len(steps))
         th._fused_adam_(
             params,
             [param.grad for param in params],
@@ -41,9 +41,9 @@ class FusedAdam(th.optim.Adam):
             eps=group["eps"],
             amsgrad=False,
             maximize=group["maximize"],
-            found_inf=found_inf,
+            found_inf=skip,
         )
-        return None
+        return True
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         if not set_to_none:
@@ -52,3 +52,16 @@ class FusedAdam(th.optim.Adam):
         for group in self.param_groups:
             for param in group["params"]:
                 param.grad = None
+
+
+def step_unless(skip: th.Tensor, optimizer: th.optim.Optimizer) -> None:
+    """Take a step unless ``skip`` is 1. A fused optimizer decides that on the device; for others it is read back."""
+    has_hooks = optimizer._optimizer_step_pre_hooks or optimizer._optimizer_step_post_hooks
+    if isinstance(optimizer, FusedAdam) and not has_hooks and optimizer._lean_step(skip):
+        return
+    if optimizer.param_groups[0].get("fused"):
+        vars(optimizer)["found_inf"] = skip  # as torch's GradScaler does
+        optimizer.step()
+        del vars(optimizer)["found_inf"]
+    elif not skip:
+        optimizer.step()

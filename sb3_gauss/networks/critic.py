@@ -19,6 +19,8 @@ class Critic(Encoder):
     With ``share_features_extractor`` the extractor is the actor's, and only the actor trains it, as in SB3.
     """
 
+    takes_actions = True  # as inputs of the towers
+
     def __init__(self, *encoder: Any, towers: Sequence[Tower], share_features_extractor: bool) -> None:
         super().__init__(*encoder)
         self.q_networks: Any = nn.ModuleList(towers)
@@ -35,12 +37,21 @@ class Critic(Encoder):
 
     def forward(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, ...]:
         """Return each tower's estimate, as ``[B, 1]``."""
-        inputs = th.cat([self.features(obs), actions], dim=1)
-        return tuple(tower(inputs) for tower in self.q_networks)
+        return self._estimates(self.features(obs), actions)
 
-    def loss(self, obs: PyTorchObs, actions: th.Tensor, targets: th.Tensor) -> th.Tensor:
-        """Return the sum of the towers' mean squared errors."""
-        return functools.reduce(th.add, (F.mse_loss(q, targets) for q in self.forward(obs, actions)))
+    def _estimates(self, features: th.Tensor, actions: th.Tensor) -> tuple[th.Tensor, ...]:
+        inputs = th.cat([features, actions], dim=1)
+        return tuple(tower.forward(inputs) for tower in self.q_networks)
+
+    def backward(self, obs: PyTorchObs, actions: th.Tensor, targets: th.Tensor) -> th.Tensor:
+        """Return the loss, the sum of the towers' mean squared errors, and give the parameters its gradient."""
+        features = self.features(obs)
+        if self.takes_actions and not features.requires_grad:  # the towers have nothing in common to train
+            inputs = th.cat([features, actions], dim=1)
+            return functools.reduce(th.add, [tower.regress(inputs, targets) for tower in self.q_networks])
+        loss = functools.reduce(th.add, [F.mse_loss(q, targets) for q in self._estimates(features, actions)])
+        loss.backward()
+        return loss.detach()
 
     def value(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
         """Return the lowest estimate, as ``[B, 1]``."""
@@ -64,8 +75,9 @@ class Critic(Encoder):
 class DiscreteCritic(Critic):
     """Towers with one output per action."""
 
-    def forward(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, ...]:
-        features = self.features(obs)
+    takes_actions = False
+
+    def _estimates(self, features: th.Tensor, actions: th.Tensor) -> tuple[th.Tensor, ...]:
         return tuple(tower(features).gather(1, actions.long()) for tower in self.q_networks)
 
     @th.no_grad()

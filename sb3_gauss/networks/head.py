@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -59,7 +60,7 @@ class ActionHead(nn.Module):
 
         self.trunk = Tower(features_dim, arch, towers)
         self.mean_net = Tower(self.trunk.output_dim, (), towers, self.family.action_dim, MEAN_GAIN)
-        self.spread_net: Tower | Constant
+        self.spread_net: Any  # a Tower or a Constant
         if self.source == "tower":
             self.spread_net = Tower(features_dim, options.std_arch, towers, spread_dim, output_gain=0)
         elif self.source == "head":
@@ -72,11 +73,12 @@ class ActionHead(nn.Module):
 
     def outputs(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor, th.Tensor | None]:
         """Return the mean ``[B, D]``, the std (``[D]`` if it is the same in every state) and the shape parameters."""
-        latent = self.trunk.forward(features)  # a rollout's steps are so small that Module.__call__ would show
-        mean = self.mean_net.forward(latent)
+        if self.source == "head":
+            mean, spread = self.trunk.branch(features, self.mean_net, self.spread_net)
+        else:  # forward itself: a rollout's steps are so small that Module.__call__ would show
+            mean, spread = self.mean_net.forward(self.trunk.forward(features)), self.spread_net.forward(features)
         if (mean_range := self.mean_range) is not None:
             mean = th.addcmul(mean_range[0], mean_range[1], mean.tanh())
-        spread = self.spread_net.forward(features if self.source == "tower" else latent)
         if self.family.shape_dim == 0:
             return mean, self.std.forward(spread), None
         return mean, self.std.forward(spread[..., : self.std_dim]), spread[..., self.std_dim :]

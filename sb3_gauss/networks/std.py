@@ -113,7 +113,7 @@ class BoundedStd(nn.Module):
     def forward(self, raw: th.Tensor) -> th.Tensor:
         low, high, raw_low, raw_high, start, base = self.table.unbind()
         if raw.requires_grad and th.is_grad_enabled():
-            raw = InwardClamp.apply(raw.expand(*raw.shape[:-1], len(base)), raw_low, raw_high)
+            raw = InwardClamp.apply(raw, raw_low, raw_high)
         else:
             raw = raw.clamp(raw_low, raw_high)
         std = PARAMETERIZATIONS[self.options.parameterization].to_ratio(raw, base) * start

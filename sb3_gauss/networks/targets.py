@@ -1,7 +1,3 @@
-"""Target networks follow their online networks."""
-
-from typing import Any
-
 import torch as th
 from torch import nn
 
@@ -10,12 +6,14 @@ class Follower:
     """The tensors of an online network and of its target, listed once so that an update is two calls."""
 
     def __init__(self, online: nn.Module, target: nn.Module) -> None:
-        self._parameters: Any = list(target.parameters()), list(online.parameters())
-        self._buffers = list(target.buffers()), list(online.buffers())
+        self._online: list[th.Tensor] = list(online.parameters())
+        self._target: list[th.Tensor] = list(target.parameters())
+        self._online_buffers, self._target_buffers = list(online.buffers()), list(target.buffers())
 
     @th.no_grad()
     def follow(self, tau: float) -> None:
         """Move the target's parameters a fraction ``tau`` of the way. Buffers, as batch statistics, are copied."""
-        th._foreach_lerp_(*self._parameters, tau)
-        if self._buffers[0]:
-            th._foreach_copy_(*self._buffers)
+        if self._target:
+            th._foreach_lerp_(self._target, self._online, tau)
+        if self._target_buffers:
+            th._foreach_copy_(self._target_buffers, self._online_buffers)

@@ -79,9 +79,8 @@ class Tower(nn.Module):
         if options.bfloat16:
             for i in range(0, len(self.layers) - (output_dim is not None), 2 + options.layer_norm):
                 self._steps[i] = (kernels.bfloat16_product, self._steps[i][1])
-        product = kernels.bfloat16_product if options.bfloat16 else kernels.float32_product
         tuned = options.tuned and options.activation is nn.ReLU and len(hidden) > 0
-        self._kernel = (product, len(hidden), 4 if options.layer_norm else 2) if tuned else None
+        self._kernel = kernels.Kernel(len(hidden), options.layer_norm, options.bfloat16) if tuned else None
 
     def weights(self) -> list[th.Tensor]:
         """Return the weight and bias of each Linear and LayerNorm, in order."""
@@ -90,7 +89,7 @@ class Tower(nn.Module):
     def forward(self, x: th.Tensor, weights: Sequence[th.Tensor] | None = None) -> th.Tensor:
         """Apply the tower, with ``weights`` in place of its own if they are given."""
         if self._kernel and kernels.applies(x):
-            return kernels.tower(*self._kernel, x, self.weights() if weights is None else weights)
+            return self._kernel(x, self.weights() if weights is None else weights)
         given = None if weights is None else iter(weights)
         for operation, own in self._steps:
             if own is None:
@@ -101,11 +100,28 @@ class Tower(nn.Module):
                 x = operation(x, next(given), next(given))
         return x
 
+    def branch(self, x: th.Tensor, first: "Tower", second: "Tower") -> Sequence[th.Tensor]:
+        """Apply this tower, which has no output layer, and then each of two towers that have nothing else."""
+        if self._kernel and kernels.applies(x):
+            joined = [th.cat(pair) for pair in zip(first.weights(), second.weights(), strict=True)]
+            return self._kernel(x, self.weights() + joined).split_with_sizes([first.output_dim, second.output_dim], 1)
+        latent = self.forward(x)
+        return first.forward(latent), second.forward(latent)
+
+    def regress(self, x: th.Tensor, targets: th.Tensor) -> th.Tensor:
+        """Return the mean squared error from ``targets``, and give the weights, which have none yet, its gradient."""
+        if self._kernel and kernels.applies(x):
+            with th.no_grad():
+                return self._kernel.regress(x, self.weights(), targets)
+        loss = F.mse_loss(self.forward(x), targets)
+        loss.backward()
+        return loss.detach()
+
     @th.no_grad()
     def over_samples(self, shared: th.Tensor, samples: th.Tensor) -> th.Tensor:
         """Apply the tower to ``shared`` [B, F] joined with each of ``samples`` [N, B, A]. Returns [N, B, outputs]."""
         if self._kernel and kernels.applies(shared):
-            return kernels.tower_over_samples(*self._kernel, shared, samples, self.weights())
+            return self._kernel.over_samples(shared, samples, self.weights())
         return self.forward(th.cat([shared.expand(len(samples), -1, -1), samples], dim=-1))
 
 

@@ -91,8 +91,8 @@ class ActorCritic(ConfiguredPolicy):
         networks = [net for net in (self.actor, self.critic, self.actor_target, self.critic_target) if net is not None]
         for target in networks[2:]:
             target.requires_grad_(False)
-        for extractor in dict.fromkeys(network.features_extractor for network in networks):
-            self.normalizer.attach(extractor)
+        for network in networks:
+            network.use_normalizer(self.normalizer)
         for network, trained in ((self.actor, self.actor), (self.critic, self.critic.owned())):
             network.optimizer = self.optimizer_class(trained.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
@@ -132,4 +132,5 @@ class ActorCritic(ConfiguredPolicy):
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         """Map actions from [-1, 1] to ones that the action space contains."""
         space: Any = self.action_space
-        return (self._centre + self._half_width * scaled_action).clip(space.low, space.high).astype(space.dtype)
+        action = (self._centre + self._half_width * scaled_action).astype(space.dtype)
+        return np.minimum(np.maximum(action, space.low), space.high)

@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
 from stable_baselines3 import TD3
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
+from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_gauss import MPO, STD3, load
 from tests.algorithms.support import Doubling, make
+from tests.envs import SpacesEnv
 
 
 def transitions(model):
@@ -84,3 +87,15 @@ def test_the_critic_finds_the_scaled_return(algorithm):
     observations = th.tensor([[0.0], [1.0], [2.0]])
     values = model.critic.value(observations, model.actor(observations, deterministic=True))
     np.testing.assert_allclose(values.detach().ravel(), 0.5 * np.array([3, 4, 4]), atol=0.1)
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+@pytest.mark.parametrize("observation_space", [spaces.Discrete(4), spaces.Box(0, 1, (2, 3))])
+def test_the_lean_sample_is_the_one_that_sb3_draws(n_envs, observation_space):
+    model = make(STD3, make_vec_env(lambda: SpacesEnv(observation_space), n_envs), learning_starts=100).learn(30)
+    np.random.seed(0)
+    batch = model._sample(40)
+    np.random.seed(0)
+    data = model.replay_buffer.sample(40)
+    expected = data.observations, data.actions, data.rewards, 0.99 * (1 - data.dones), data.next_observations
+    th.testing.assert_close(tuple(batch), expected)

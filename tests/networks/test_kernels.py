@@ -155,3 +155,12 @@ def test_fused_adam_is_torchs_adam(options):
         return parameters
 
     th.testing.assert_close(descend(FusedAdam, fused=True), descend(th.optim.Adam))
+
+
+@given(st.integers(16, 160), widths, hidden_layers, st.booleans())
+def test_regression_gives_autograds_loss_and_gradients(rows, inputs, hidden, layer_norm):
+    tower, reference = twins(inputs, hidden, 1, layer_norm=layer_norm)
+    x, targets = th.randn(rows, inputs), th.randn(rows, 1)
+    loss = nn.functional.mse_loss(reference(x), targets)
+    ours = [tower.regress(x, targets), *(parameter.grad for parameter in tower.parameters())]
+    assert_close(ours, [loss, *th.autograd.grad(loss, reference.parameters())])

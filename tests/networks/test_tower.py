@@ -23,3 +23,11 @@ def test_a_tower_runs_on_the_weights_of_another():
     x = th.randn(6, 3)
     assert th.equal(first(x, second.weights()), second(x))
     assert not th.equal(first(x), second(x))
+
+
+@pytest.mark.parametrize("weight_init", ["orthogonal", "normal", "torch"])
+def test_a_new_layer_norm_tower_is_smooth_at_zero_and_sees_the_inputs_size(weight_init):
+    th.manual_seed(0)
+    tower, x = Tower(3, [64, 64], TowerOptions(layer_norm=True, weight_init=weight_init)), th.ones(1, 3)
+    assert (tower(0.01 * x) - tower(-0.01 * x)).norm() < 0.1 * tower(x).norm()
+    assert (tower(x) - tower(3 * x)).norm() > 0.1 * tower(x).norm()

@@ -1,0 +1,68 @@
+"""Imports point one way, and the public surface is what the manual says."""
+
+import ast
+import importlib
+import inspect
+from pathlib import Path
+
+import pytest
+
+import sb3_gauss
+
+PACKAGE = Path(sb3_gauss.__file__).parent
+LAYERS = [
+    "checks files",
+    "distributions",
+    "networks",
+    "policies",
+    "algorithms",
+    "export opponent wrappers",
+    "__init__",
+    "zoo",
+    "compare",
+    "cli",
+    "__main__",
+]
+HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
+PUBLIC = {
+    "sb3_gauss": "GaussPolicy RecurrentGaussPolicy from_stock MPO VIREL D2TD3 STD3 NASTD3 load export_policy "
+    "NonFiniteError",
+    "sb3_gauss.distributions": "ActionDistribution GaussianDistribution SquashedDistribution ClippedDistribution "
+    "BetaDistribution StudentTDistribution WishartNormal",
+    "sb3_gauss.wrappers": "GuidedAction ShrinkToBounds",
+    "sb3_gauss.opponent": "OpponentModel OpponentModelCallback",
+    "sb3_gauss.zoo": "register",
+}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_imports_point_one_way():
+    for path in PACKAGE.rglob("*.py"):
+        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for name in imports(path):
+            top, _, rest = name.partition(".")
+            target = rest.partition(".")[0] if rest.partition(".")[0] in HEIGHT else "__init__"
+            if top == "sb3_gauss" and target != layer:
+                assert HEIGHT[target] < HEIGHT[layer], f"{path} imports {name}"
+            if top == "rl_zoo3":
+                assert layer in ("zoo", "compare"), f"{path} imports the Zoo"
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_the_public_names_are_deliberate_and_documented(name):
+    module = importlib.import_module(name)
+    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
+    for value in (getattr(module, public) for public in module.__all__):
+        assert value.__doc__, value
+        parameters = inspect.signature(value).parameters.values() if value is not sb3_gauss.NonFiniteError else ()
+        named = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        inherited = sb3_gauss.GaussPolicy.__doc__ if value is sb3_gauss.RecurrentGaussPolicy else ""
+        assert not [p for p in named if f":param {p}:" not in value.__doc__ + inherited], value
