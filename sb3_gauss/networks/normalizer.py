@@ -11,7 +11,8 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from torch import nn
 
 EPSILON = 1e-8  # added to the variance
-_FOLD_EVERY = 256
+_FOLD_EVERY = 256  # batches
+_MAX_UNFOLDED = 2**23  # numbers: 256 batches of float images would take gigabytes
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Standardizer(nn.Module):
     def observe(self, batch: np.ndarray) -> None:
         """Count a batch of observations."""
         self._unfolded.append(batch.astype(np.float64))
-        if len(self._unfolded) == _FOLD_EVERY:
+        waiting = len(self._unfolded)
+        if waiting == _FOLD_EVERY or waiting * batch.size > _MAX_UNFOLDED:
             self._fold()
 
     def _fold(self) -> None:
@@ -54,6 +56,11 @@ class Standardizer(nn.Module):
             mean, inverse_std = self.running.mean, (self.running.var + EPSILON) ** -0.5
             offset, clip = (mean.astype(np.float32) - mean) * inverse_std, np.full_like(mean, self.clip)
             self.table.copy_(th.from_numpy(np.array([mean, inverse_std, offset, -clip, clip], dtype=np.float32)))
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        if (self.table[4] < th.finfo(self.table.dtype).max).all():  # in use: the option counts, not the saved clip
+            self.table[3], self.table[4] = -self.clip, self.clip
 
     def get_extra_state(self) -> th.Tensor:
         running = self.running.copy()  # saving must not change where the batches are folded, and so the rounding

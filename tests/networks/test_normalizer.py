@@ -3,7 +3,7 @@ import torch as th
 from gymnasium import spaces
 from scipy import stats
 
-from sb3_gauss.networks.normalizer import NormalizerOptions, ObservationNormalizer
+from sb3_gauss.networks.normalizer import NormalizerOptions, ObservationNormalizer, Standardizer
 
 DATA = np.random.default_rng(0).normal([1000, 0], [50, 0.02], (600, 2)).astype(np.float32)
 
@@ -47,3 +47,19 @@ def test_frozen_statistics_stay_as_they_were_loaded():
     frozen.observe(DATA + 100)
     frozen.commit()
     assert th.equal(frozen(th.tensor(DATA)), trained(th.tensor(DATA)))
+
+
+def test_saved_statistics_can_be_loaded_with_another_clip():
+    trained, loaded = normalizer(DATA), normalizer(clip=0.5, frozen=True)
+    loaded.load_state_dict(trained.state_dict())
+    assert th.equal(loaded(th.tensor(DATA)), th.tensor(DATA))
+    trained.commit()
+    loaded.load_state_dict(trained.state_dict())
+    assert th.equal(loaded(th.tensor(DATA)), trained(th.tensor(DATA)).clamp(-0.5, 0.5))
+
+
+def test_large_observations_do_not_pile_up():
+    part = Standardizer((10, 64, 80), clip=10.0)
+    for _ in range(11):
+        part.observe(np.ones((16, 10, 64, 80), np.float32))
+    assert part.running.count == 11 * 16
