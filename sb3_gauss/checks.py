@@ -112,17 +112,21 @@ def check_action_space(space: spaces.Space, supported: tuple[type[spaces.Space],
         )
 
 
-def check_finite(field: str, batch: Any, step: int | None = None, first_env: int = 0) -> None:
-    """Raise :class:`NonFiniteError` unless a batch (an array or a dict of them, a row per environment) is finite."""
+def check_finite(field: str, batch: Any, step: int | None = None, first_env: int | None = 0) -> None:
+    """Raise :class:`NonFiniteError` unless a batch (an array or a dict of them, a row per environment) is finite.
+
+    ``first_env`` is the environment of the first row, or None if that is not known.
+    """
     if isinstance(batch, dict):
         for key, value in batch.items():
             check_finite(f"{field}[{key!r}]", value, step, first_env)
     elif batch.dtype.kind == "f" and not float(np.abs(batch).max(initial=0)) <= _FLOAT32_MAX:
         index = tuple(int(i) for i in np.argwhere(~(np.abs(batch, dtype=np.float64) <= _FLOAT32_MAX))[0])
         element = f" at index {list(index[1:])}" if index[1:] else ""
+        where = "" if first_env is None else f" of environment {first_env + index[0]}"
         when = "" if step is None else f" at step {step}"
         raise NonFiniteError(
-            f"The {field} of environment {first_env + index[0]}{when} is not finite in float32: it has "
+            f"The {field}{where}{when} is not finite in float32: it has "
             f"{batch[index]}{element}. The weights are untouched. Fix the environment; VecCheckNan helps to find why."
         )
 

@@ -17,6 +17,7 @@ from sb3_gauss.networks.std import BoundedStd, StdOptions
 from sb3_gauss.networks.tower import MEAN_GAIN, Tower, TowerOptions
 
 STD_SOURCES = ("fixed", "global", "head", "tower")
+_OVERSHOOT = 0.01  # about how far momentum carries a raw std beyond a bound, from where it returns by itself
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,14 @@ class ActionHead(nn.Module):
 
     def forward(self, features: th.Tensor) -> ActionDistribution:
         return self.distribution(*self.outputs(features))
+
+    @th.no_grad()
+    def advance(self, steps: int) -> None:
+        """Move the schedule. If that, or loading with other bounds, strands a global std's raw value, fetch it back."""
+        self.std.advance(steps)
+        if self.source == "global":
+            low, high = (limit[: self.std_dim] for limit in self.std.raw_bounds)
+            self.spread_net.bias[: self.std_dim].clamp_(low - _OVERSHOOT, high + _OVERSHOOT)
 
     @th.no_grad()
     def set_std(self, std: np.ndarray) -> None:

@@ -94,6 +94,11 @@ class BoundedStd(nn.Module):
         raw_bounds = PARAMETERIZATIONS[self.options.parameterization].to_raw(self.table[:2] / start, self.base)
         self.table[2:] = th.stack([*raw_bounds, start, self.base])
 
+    @property
+    def raw_bounds(self) -> th.Tensor:
+        """The raw outputs at which the std meets its bounds, ``[2, D]``."""
+        return self.table[2:4]
+
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         super()._load_from_state_dict(*args, **kwargs)
         self.refresh()
@@ -112,11 +117,10 @@ class BoundedStd(nn.Module):
 
     def forward(self, raw: th.Tensor) -> th.Tensor:
         low, high, raw_low, raw_high, start, base = self.table.unbind()
-        if raw.requires_grad and th.is_grad_enabled():
-            raw = InwardClamp.apply(raw, raw_low, raw_high)
-        else:
-            raw = raw.clamp(raw_low, raw_high)
+        # TorchScript cannot save a custom Function.
+        training = raw.requires_grad and th.is_grad_enabled() and not th.jit.is_tracing()
+        raw = InwardClamp.apply(raw, raw_low, raw_high) if training else raw.clamp(raw_low, raw_high)
         std = PARAMETERIZATIONS[self.options.parameterization].to_ratio(raw, base) * start
         # Rounding can leave the std one float outside a bound. Mend the value and keep the gradient.
-        (std.detach() if std.requires_grad else std).clamp_(low, high)
+        (std.detach() if training else std).clamp_(low, high)
         return std

@@ -90,7 +90,8 @@ class ConfiguredPolicy(BasePolicy):
 
     def obs_to_tensor(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[PyTorchObs, bool]:
         tensor, vectorized = super().obs_to_tensor(observation)
-        check_finite("observation", as_numpy(tensor))
+        # A single observation, as SB3 passes at a time limit, may be any environment's.
+        check_finite("observation", as_numpy(tensor), first_env=0 if vectorized else None)
         return tensor, vectorized
 
     def _action_head(self) -> th.nn.Module:
@@ -122,6 +123,6 @@ class ConfiguredPolicy(BasePolicy):
         :param value: a number, or one per action dimension; in normalised units and within ``std_bounds``
         """
         head = self._continuous_head()
-        std = per_dimension("the std", value, self.scaling.shape)[self.scaling.varies]
+        std = per_dimension("the std", value, self.scaling.shape, positive=False)[self.scaling.varies]
         check_std(f"set_std({value!r})", std, head.std.options.low, head.std.options.high, head.family)
         head.set_std(std)

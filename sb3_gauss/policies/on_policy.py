@@ -3,6 +3,7 @@
 import math
 from collections import ChainMap
 from collections.abc import Collection
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.distributions import Distribution
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import NatureCNN
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
@@ -113,10 +114,20 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             ),
             **stock,
         )
-        self.optimizer.register_step_pre_hook(_check_step)
+        self._guard_optimizer()
+
+    def _guard_optimizer(self) -> None:
+        """Check the gradient before each step. A copied optimizer, or one that the user puts in, has no hook yet."""
+        if _check_step not in self.optimizer._optimizer_step_pre_hooks.values():
+            self.optimizer.register_step_pre_hook(_check_step)
 
     def _trunk_input_dim(self) -> int:
         return self.features_dim
+
+    def _build_mlp_extractor(self) -> None:
+        """As in SB3, a subclass may put its own network here. It then takes the place of the hidden layers."""
+        arch: Any = self.net_arch
+        self.mlp_extractor = SharedTrunk(Tower(self._trunk_input_dim(), arch["shared"], self._towers))
 
     def _build(self, lr_schedule: Schedule) -> None:
         options, towers = self._merged, self._towers
@@ -129,7 +140,14 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self.normalizer.attach(extractor)
         self.clock = RolloutClock()
 
-        self.mlp_extractor = SharedTrunk(Tower(self._trunk_input_dim(), arch["shared"], towers))
+        self._build_mlp_extractor()
+        own_trunk = isinstance(self.mlp_extractor, SharedTrunk)
+        if not own_trunk:
+            initialize(self.mlp_extractor, towers.weight_init)
+            arch = dict(arch, pi=[], vf=[])
+        # Inference mode is faster than no_grad, but a tensor that a user's module caches in it can never be trained on.
+        known_modules = own_trunk and self.features_extractor_class in (FlattenExtractor, NatureCNN, CombinedExtractor)
+        self._rollout_mode: Any = th.inference_mode if known_modules else nullcontext
         latent_dim = self.mlp_extractor.latent_dim_pi
         self.sample_prob = check_number("sample_prob", options["sample_prob"], 0, 1)
         if isinstance(self.action_space, spaces.Box):
@@ -141,7 +159,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self.action_net = DiscreteHead(latent_dim, arch["pi"], towers, self.action_space)
         self.action_dist = self.action_net.family
         # TRPO tells the critic's parameters from the actor's by "value" in their names.
-        self.value_net = Tower(latent_dim, arch["vf"], towers, output_dim=1)
+        self.value_net = Tower(self.mlp_extractor.latent_dim_vf, arch["vf"], towers, output_dim=1)
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
     def _action_head(self) -> nn.Module:
@@ -155,7 +173,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         mean, std, shape = head.outputs(latent_pi)
         if guarded:
             _guard(mean)
-        if std.requires_grad:
+        if self.training and std.requires_grad:
             self._trained_std[0] = std.detach()
         return ScaledDistribution(head.distribution(mean, std, shape), self.scaling, self.sample_prob)
 
@@ -175,6 +193,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def set_training_mode(self, mode: bool) -> None:
         if mode:
             self.clock.swap_updated(True)
+            self._guard_optimizer()
         super().set_training_mode(mode)
 
     def _begin_step(self, obs: PyTorchObs) -> None:
@@ -189,7 +208,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         if self.clock.swap_updated(False):
             self.normalizer.commit()
             if isinstance(self.action_net, ActionHead):
-                self.action_net.std.advance(step)
+                self.action_net.advance(step)
         self.normalizer.observe(batch)
 
     def _rollout_forward(self, obs: PyTorchObs, *args: Any, deterministic: bool) -> Any:
@@ -198,7 +217,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         if deterministic or th.is_grad_enabled():
             return forward(obs, *args, deterministic)
         self._begin_step(obs)
-        with th.inference_mode():
+        with self._rollout_mode():
             result = forward(obs, *args)
         if not math.isfinite(result[2].sum().item()):
             raise NonFiniteError(

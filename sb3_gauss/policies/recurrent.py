@@ -72,9 +72,10 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
         if isinstance(self.action_space, spaces.MultiBinary):
             actions = actions.float()  # the recurrent buffer hands them over as int8, which Bernoulli cannot score
         values, log_prob, entropy = super().evaluate_actions(obs, actions, lstm_states, episode_starts)
-        # RecurrentPPO pads with zero actions and an old log-probability of 0, and masks only after it has taken
+        # RecurrentPPO pads observations, actions and old log-probabilities with 0, and masks only after it has taken
         # exp(log_prob). A narrow density would overflow there, and 0 * inf is NaN.
-        padded = (actions.reshape(len(actions), -1) == 0).all(1)
+        parts = [actions, *(obs.values() if isinstance(obs, dict) else [obs])]
+        padded = ~th.stack([part.reshape(len(actions), -1).any(1).bool() for part in parts]).any(0)
         return values, th.where(padded, log_prob.clamp(max=_MAX_PADDED_LOG_PROB), log_prob), entropy
 
     def std(

@@ -1,10 +1,13 @@
 """Each refusal names the option, its value and the cure. Non-finite numbers never reach the weights."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
 from sb3_contrib import RecurrentPPO
+from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
 
 from sb3_gauss import NonFiniteError
@@ -145,7 +148,7 @@ def assert_stops_and_can_go_on(model, message, folder):
 )
 def test_a_non_finite_observation(algorithm, at, value, tmp_path):
     model = make_model(algorithm, Fault(SpacesEnv(), "observation", value, at))
-    assert_stops_and_can_go_on(model, rf"observation of environment 0.*{value} at index \[1\]", tmp_path)
+    assert_stops_and_can_go_on(model, rf"The observation .*{value} at index \[1\]", tmp_path)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")  # SB3's own arithmetic on the reward
@@ -155,6 +158,26 @@ def test_a_non_finite_observation(algorithm, at, value, tmp_path):
 def test_a_non_finite_reward(algorithm, space, value, tmp_path):
     model = make_model(algorithm, Fault(SpacesEnv(action_space=space), "reward", value, at=11))
     assert_stops_and_can_go_on(model, "gradient is not finite.*reward", tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("how", ["copied", "new_optimizer"])
+def test_any_optimizer_is_guarded(how):
+    model = make_model(env=Fault(SpacesEnv(), "reward", np.nan, at=3))
+    if how == "copied":
+        model.policy = copy.deepcopy(model.policy)
+    else:
+        model.policy.optimizer = th.optim.SGD(model.policy.parameters())
+    with pytest.raises(NonFiniteError, match="gradient is not finite"):
+        model.learn(ROLLOUT)
+    assert is_finite(model.policy)
+
+
+@pytest.mark.parametrize(("at", "message"), [(4, "observation of environment 1 at step"), (5, "observation is not")])
+def test_a_sound_environment_is_never_blamed(at, message):
+    env = DummyVecEnv([SpacesEnv, lambda: Fault(SpacesEnv(), "observation", np.nan, at)])  # the time limit is 5
+    with pytest.raises(NonFiniteError, match=message):
+        make_model(env=env).learn(ROLLOUT)
 
 
 def test_the_key_of_a_non_finite_observation_is_named():

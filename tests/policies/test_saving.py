@@ -10,7 +10,14 @@ from sb3_gauss import GaussPolicy
 from sb3_gauss.policies import base
 from sb3_gauss.policies.presets import DEFAULTS
 from tests.envs import Fault, SpacesEnv
-from tests.policies.support import ALGORITHMS, ROLLOUT, assert_round_trips, assert_same_actions, make_model
+from tests.policies.support import (
+    ALGORITHMS,
+    ROLLOUT,
+    assert_round_trips,
+    assert_same_actions,
+    make_model,
+    observations,
+)
 
 OTHER_DEFAULTS = dict(
     DEFAULTS,
@@ -87,3 +94,30 @@ def test_a_deep_copy_has_weights_and_statistics_of_its_own():
     twin.load_state_dict(model.policy.state_dict())
     model.learn(2 * ROLLOUT)
     assert_same_actions(snapshot, twin)
+
+
+@pytest.mark.parametrize("covariance", ["diagonal", "isotropic", "full"])
+def test_a_std_loaded_far_beyond_new_bounds_does_not_stick_to_them(covariance, tmp_path):
+    make_model(std_init=0.01, covariance=covariance).learn(ROLLOUT).save(tmp_path / "model.zip")
+    options = dict(net_arch=[8], covariance=covariance, std_bounds=(0.2, 1))
+    changes = dict(policy_kwargs=options, ent_coef=100.0)
+    policy = (
+        PPO.load(tmp_path / "model.zip", SpacesEnv(), device="cpu", custom_objects=changes).learn(2 * ROLLOUT).policy
+    )
+    assert policy.std(np.zeros(3)).min() > 0.202
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_it_can_be_traced_as_sb3s_manual_shows(tmp_path):
+    class Deterministic(th.nn.Module):
+        def __init__(self, policy):
+            super().__init__()
+            self.policy = policy
+
+        def forward(self, observation):
+            return self.policy(observation, deterministic=True)
+
+    module = Deterministic(make_model().learn(2 * ROLLOUT).policy).eval()
+    batch = th.tensor(observations(module.policy))
+    th.jit.trace(module, batch[:1]).save(tmp_path / "traced.pt")
+    th.testing.assert_close(th.jit.load(tmp_path / "traced.pt")(batch), module(batch))

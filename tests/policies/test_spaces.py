@@ -79,3 +79,10 @@ def test_huge_bounds_train_with_an_action_scale():
     model = make_model(env=env, action_scale=[10, 1, 1], std_init=0.01).learn(ROLLOUT)
     np.testing.assert_allclose(env.actions[0], [0, 0, 5], atol=0.5)
     assert np.isfinite(model.predict(observations(model.policy))[0]).all()
+
+
+def test_set_std_takes_what_std_gives_for_a_constant_dimension():
+    policy = make_policy(ACTIONS["constant_dimension"])
+    state = observations(policy)[0]
+    policy.set_std(policy.std(state) / 2)
+    np.testing.assert_array_equal(policy.std(state), [0.25, 0, 0.25])

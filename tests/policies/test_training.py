@@ -130,6 +130,15 @@ def test_recurrent_padding_cannot_spoil_the_gradient(space, options):
     assert is_finite(model.learn(ROLLOUT).policy)
 
 
+def test_a_real_action_of_zeros_is_not_taken_for_padding():
+    env = SpacesEnv(action_space=box([0] * 8, [1e-3] * 8))  # small ranges make every log-probability large
+    model = make_model(RecurrentPPO, env, distribution="clipped", hyperparams=dict(learning_rate=0.0))
+    model.policy.action_net.mean_net.layers[0].bias.data.fill_(-5)
+    model.learn(ROLLOUT)
+    assert not np.any(env.actions)
+    assert model.logger.name_to_value["train/approx_kl"] < 1e-6
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 def test_recurrent_rollouts_and_predict_agree_on_the_units(name):
     env = SpacesEnv()
