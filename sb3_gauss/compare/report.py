@@ -33,14 +33,14 @@ def report(folder: Path, baseline: str | None = None) -> None:
     """Print the report of ``folder``, and write its files there. A study that is still running is fine."""
     results = Results(folder, baseline)
     content = sections(results)
-    _print(content)
+    _print([section for section in content if section.in_terminal])
     with atomic_path(folder / "report.md") as path:
         path.write_text(_markdown(content), encoding="utf-8")
     with atomic_path(folder / "runs.csv") as path:
         _write_csv(results, path)
     for axis in AXES:
         plot_curves(results, axis, folder)
-    print(f"Wrote report.md, runs.csv, curves_steps and curves_seconds (.png and .pdf) to {folder}")
+    print(f"Full report:     {folder / 'report.md'}\nLearning curves: {folder / 'curves_steps.png'}")
 
 
 def _print(content: list[Section]) -> None:
@@ -70,7 +70,7 @@ def _markdown(content: list[Section]) -> str:
         if section.rows:
             rule = "|---" * len(section.header) + "|"
             blocks.append("\n".join([table_line(section.header), rule, *map(table_line, section.rows)]))
-        blocks += map(_escape, section.notes)
+        blocks += map(_escape, section.notes + section.details)
     blocks += ["## Learning curves", *(f"![Return against {axis}](curves_{axis}.png)" for axis in AXES)]
     return "\n\n".join(blocks) + "\n"
 

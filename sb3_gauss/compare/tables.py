@@ -10,21 +10,33 @@ from sb3_gauss.compare import statistics
 from sb3_gauss.compare.results import Results
 from sb3_gauss.compare.statistics import MIN_SEEDS, Estimate
 
+_TOO_FEW = f"Without brackets: too few seeds for an interval, which needs {MIN_SEEDS}."
+
 
 @dataclass
 class Section:
-    """A title, a table if it has rows, and notes under it."""
+    """A title, a table if it has rows, and notes under it. The terminal leaves out the ``details``."""
 
     title: str
     header: list[str] = field(default_factory=list)
     rows: list[list[str]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    details: list[str] = field(default_factory=list)
+    in_terminal: bool = True
+
+    def show(self, estimate: Estimate, spec: str) -> str:
+        """Return an estimate as a cell. If it has no interval, say why under the table, once."""
+        if estimate.interval is not None:
+            return f"{estimate.value:{spec}} [{estimate.interval[0]:{spec}}, {estimate.interval[1]:{spec}}]"
+        if _TOO_FEW not in self.notes:
+            self.notes.append(_TOO_FEW)
+        return f"{estimate.value:{spec}}"
 
 
 def sections(results: Results) -> list[Section]:
-    """Return the whole report."""
+    """Return the whole report. The returns are the last tables, so that a terminal keeps them in view."""
     tasks = [_task(results, env) for env in results.envs]
-    return [*tasks, *filter(None, [_across_tasks(results), _failures(results)]), _method(results)]
+    return [*filter(None, [_failures(results), _across_tasks(results)]), *tasks, _method(results)]
 
 
 def _task(results: Results, env: str) -> Section:
@@ -45,9 +57,9 @@ def _task(results: Results, env: str) -> Section:
         row = [arm, count, "", "", "", ""]
         if len(scores := results.scores(arm, env)):
             runs = results.runs(arm, env, "done")
-            row[2] = _show(statistics.mean(scores), f".{decimals}f")
+            row[2] = section.show(statistics.mean(scores), f".{decimals}f")
             if arm != results.baseline and len(baseline):
-                row[3] = _show(statistics.difference(scores, baseline), f"+.{decimals}f")
+                row[3] = section.show(statistics.difference(scores, baseline), f"+.{decimals}f")
             row[4:] = [f"{np.mean([run[clock] for run in runs]):.0f} s" for clock in ("wall_time", "cpu_time")]
             if runs[0]["source"].startswith("rl_zoo3/") and runs[0]["source"].endswith(": default"):
                 section.notes.append(f"{arm} is not tuned for this task: the Zoo has only its default entry.")
@@ -63,6 +75,7 @@ def _across_tasks(results: Results) -> Section | None:
     section = Section(
         f"Across {len(envs)} task{'s' * (len(envs) > 1)}",
         ["arm", "interquartile mean", f"relative to {results.baseline}", f"P(better than {results.baseline})"],
+        in_terminal=len(results.envs) > 1,
     )
     baseline = [scores[env][results.baseline] for env in envs]
     unit = statistics.interquartile_mean(baseline).value
@@ -72,17 +85,17 @@ def _across_tasks(results: Results) -> Section | None:
             section.rows.append([arm, "not run on every task", "", ""])
             continue
         iqm = statistics.interquartile_mean(tasks)
-        row = [arm, _show(iqm, ".2f"), "", ""]
+        row = [arm, section.show(iqm, ".2f"), "", ""]
         if arm != results.baseline:
             row[2] = f"{iqm.value / unit:.2f}x" if unit >= 0.005 else ""  # a ratio to 0.00 means nothing
-            row[3] = _show(statistics.probability_of_improvement(tasks, baseline), ".2f")
+            row[3] = section.show(statistics.probability_of_improvement(tasks, baseline), ".2f")
         section.rows.append(row)
         if len(set(map(len, tasks))) > 1:
             section.notes.append(f"{arm} has more seeds on some tasks, which weigh more in its interquartile mean.")
     scales = "; ".join("{} {:.6g} to {:.6g}".format(env, *results.scale(env) or ()) for env in envs)
-    section.notes += [
-        "Each task is normalised so that 0 is the return of random actions (or the worst run, if no arm beats them) "
-        f"and 1 is the best arm's mean: {scales}.",
+    section.notes.append("On each task, 0 is the return of random actions and 1 is the best arm's mean.")
+    section.details += [
+        f"If no arm beats random actions, 0 is the worst run. From 0 to 1: {scales}.",
         "A failed run counts as its task's worst score, at most 0. Intervals are from a stratified bootstrap, "
         "which runs narrow with few seeds.",
     ]
@@ -116,10 +129,4 @@ def _method(results: Results) -> Section:
         notes.append("The runs differ in hardware or versions, so compare their times with care.")
     if waited := sum(run["wall_time"] > 1.25 * run["cpu_time"] + 1 for run in done):
         notes.append(f"{waited} runs spent over a fifth of their time waiting, as on a busy machine: trust CPU time.")
-    return Section("Method", notes=notes)
-
-
-def _show(estimate: Estimate, spec: str) -> str:
-    if estimate.interval is None:
-        return f"{estimate.value:{spec}} (too few seeds)"
-    return f"{estimate.value:{spec}} [{estimate.interval[0]:{spec}}, {estimate.interval[1]:{spec}}]"
+    return Section("Method", notes=notes, in_terminal=False)

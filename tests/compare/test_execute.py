@@ -28,7 +28,7 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 def test_the_example_study(tmp_path, capsys):
     assert main(["compare", "--study", str(ROOT / "examples/study.yml"), "--out", str(tmp_path), "--jobs", "2"]) == 0
     out, progress = capsys.readouterr()
-    assert "3 of 3" in out and "interquartile mean" in out
+    assert "3 of 3" in out and "interquartile mean" in (tmp_path / "report.md").read_text()
     assert "[1/9]" in progress and " left)" in progress
 
 

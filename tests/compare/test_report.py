@@ -51,13 +51,25 @@ def test_the_tables_hold_the_right_numbers(tmp_path):
 def test_failing_does_not_pay_and_gaps_are_said(tmp_path):
     scores = {("a", "X"): [-20, 5, 6], ("b", "X"): [9, None, None, ...], ("c", "X"): [...], ("c", "Y"): [1]}
     results = write(tmp_path, scores, source="rl_zoo3/ppo.yml: default")
-    assert rows(results, "X")["b"][:2] == ["1 of 4, 2 failed, 1 pending", "9.0 (too few seeds)"]
+    assert rows(results, "X")["b"][:2] == ["1 of 4, 2 failed, 1 pending", "9.0"]
     assert rows(results, "Across")["b"][2].startswith("0.33")
     assert rows(results, "Across")["c"][0] == "not run on every task"
     assert rows(results, "Failed")["b"] == ["X", "2", "it <broke>"]
-    notes = " ".join(note for section in sections(results) for note in section.notes)
+    notes = " ".join(note for section in sections(results) for note in section.notes + section.details)
     assert "a is not tuned" in notes and "to compare with: Y" in notes and "X -10 to 9" in notes
     assert "5 runs spent over a fifth of their time waiting" in notes
+
+
+@pytest.mark.parametrize("envs", ["X", "YX"])
+def test_the_terminal_ends_with_the_returns_and_the_picture(tmp_path, capsys, no_plots, envs):
+    write(tmp_path, {(arm, env): scores for arm, scores in dict(a=[1], b=[3, None]).items() for env in envs})
+    assert main(["report", str(tmp_path)]) == 0
+    out = capsys.readouterr().out
+    *_, title, _, _, _, row, note, _, picture = filter(str.strip, out.splitlines())
+    assert title == "X, 100 steps" and "+2.00" in row and "too few seeds" in note
+    assert picture.endswith(str(tmp_path / "curves_steps.png"))
+    assert "it <broke>" in out and ("Across" in out) == ("random actions" in out) == (envs == "YX")
+    assert "Z80" not in out and all(text in (tmp_path / "report.md").read_text() for text in ("Z80", "X -10 to 3"))
 
 
 def test_a_task_that_nobody_learned_keeps_its_order(tmp_path):

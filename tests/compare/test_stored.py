@@ -26,7 +26,7 @@ def test_it_reports_and_takes_another_seed(tmp_path, capsys, no_plots):
     out = shutil.copytree(STORED, tmp_path / "out")
     assert main(["report", str(out)]) == 0
     report = capsys.readouterr().out
-    assert "-752 (too few seeds)" in report and "-207 (too few seeds)" in report
+    assert " -752 " in report and " -207 " in report and "too few seeds" in report
     assert main(["compare", "--study", str(out / "study.yml"), "--out", str(out), "--seeds", "2"]) == 0
     report, progress = capsys.readouterr()
     assert "2 runs to do" in progress and report.count("2 of 2") == 2
