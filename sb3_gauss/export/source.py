@@ -17,12 +17,14 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecTransposeImage
 
 from sb3_gauss.export.zoo_run import find_run
 from sb3_gauss.policies.probes import split_keys
 from sb3_gauss.policies.saved import (
     archive_path,
+    check_takes_statistics,
     observation_moments,
     read_archive,
     read_vec_normalize,
@@ -58,9 +60,10 @@ class Source:
             parts[key] = spaces.Box(0, 255, (*size, channels), np.uint8)
         return parts
 
-    def add_statistics(self, vec_normalize: Any, stacked: bool) -> None:
+    def add_statistics(self, vec_normalize: Any, attributes: Mapping[str, Any], stacked: bool) -> None:
         """Take over the observation statistics of a ``VecNormalize``, or of its file."""
         normalizer, parts = read_vec_normalize(vec_normalize), split_keys(self.policy.observation_space)
+        check_takes_statistics(attributes, normalizer)
         self.epsilon, self.clip = float(normalizer.epsilon), float(normalizer.clip_obs)
         last_seen = split_keys(vars(normalizer).get("old_obs"))
         for key, moments in observation_moments(normalizer).items():
@@ -105,7 +108,7 @@ def from_model(model: BaseAlgorithm, vec_normalize: Any) -> Source:
             source.caveats.append(_ACTION_WRAPPER)
     source.caveats += _precision_caveat(vars(model))
     if vec_normalize is not None and vec_normalize is not False:
-        source.add_statistics(vec_normalize, stacked)
+        source.add_statistics(vec_normalize, vars(model), stacked)
     return source
 
 
@@ -114,6 +117,11 @@ def from_archive(path: Path, vec_normalize: Path | None) -> Source:
     path = archive_path(path)
     attributes, state = read_archive(path)
     run = find_run(path)
+    if vec_normalize is None and run is not None and run.normalizes_observations and not run.wrote(path):
+        raise ValueError(
+            f"{path} lies in a Zoo run that normalised its observations, but is not one of that run's archives. "
+            "Pass its statistics with --vec-normalize, or if it takes raw observations, move it out of the folder."
+        )
     if vec_normalize is None and run is not None and run.statistics.is_file():
         vec_normalize = run.statistics
     if vec_normalize is None and run is not None and run.normalizes_observations:
@@ -135,7 +143,7 @@ def from_archive(path: Path, vec_normalize: Path | None) -> Source:
         )
     if vec_normalize is not None:
         stacked = run is not None and (run.stacks_frames or any("VecFrameStack" in name for name in run.wrappers))
-        source.add_statistics(vec_normalize, stacked)
+        source.add_statistics(vec_normalize, attributes, stacked)
     return source
 
 
@@ -144,6 +152,8 @@ def _rebuild(attributes: Mapping[str, Any], state: Mapping[str, Any]) -> BasePol
     policy_class, options = attributes["policy_class"], copy.deepcopy(attributes["policy_kwargs"])
     if issubclass(policy_class, ActorCriticPolicy) and attributes.get("use_sde"):
         options["use_sde"] = True
+    if attributes.get("_policy_name") == "MlpPolicy":  # off-policy, the name chooses, so even an image is flattened
+        options.setdefault("features_extractor_class", FlattenExtractor)
     with th.random.fork_rng(devices=[]):
         try:
             policy = policy_class(attributes["observation_space"], attributes["action_space"], lambda _: 0.0, **options)

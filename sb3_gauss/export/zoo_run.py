@@ -18,6 +18,11 @@ class ZooRun:
     stacks_frames: bool
     wrappers: list[str]
 
+    def wrote(self, archive: Path) -> bool:
+        """Tell whether the Zoo gives that name. Another archive, as a converted one, may take other observations."""
+        names = rf"{re.escape(self.statistics.parent.name)}|best_model|rl_model_\d+_steps"
+        return re.fullmatch(names, archive.stem) is not None
+
 
 def find_run(archive: Path) -> ZooRun | None:
     """Return the run in whose folder ``archive`` lies: that has ``ENV_ID/config.yml`` and ``ENV_ID/args.yml``."""

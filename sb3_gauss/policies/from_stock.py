@@ -25,6 +25,7 @@ from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.policies.probes import TOLERANCE, action_range, join_keys, probe_observations, split_keys
 from sb3_gauss.policies.saved import (
     archive_path,
+    check_takes_statistics,
     observation_moments,
     read_archive,
     read_vec_normalize,
@@ -69,6 +70,7 @@ def from_stock(
             "the Zoo keeps them in ENV_ID/vecnormalize.pkl, beside the archive."
         )
     normalizer = None if source is None else read_vec_normalize(source)
+    check_takes_statistics(vars(stock), normalizer)
     _check_statistics(normalizer, raw_env.observation_space, stock.policy.normalize_images)
     check_for_correct_spaces(PPO._wrap_env(raw_env), stock.observation_space, stock.action_space)
 

@@ -37,6 +37,16 @@ def trained_under_vec_normalize(attributes: Mapping[str, Any]) -> bool:
     return "gae_lambda" in attributes and attributes.get("_last_original_obs") is not None
 
 
+def check_takes_statistics(attributes: Mapping[str, Any], normalizer: VecNormalize | None) -> None:
+    """Refuse observation statistics for a model that is known to have learned from raw observations."""
+    tells = "gae_lambda" in attributes and attributes.get("num_timesteps")
+    if tells and not trained_under_vec_normalize(attributes) and observation_moments(normalizer):
+        raise ValueError(
+            "The model takes raw observations, which these VecNormalize statistics would change: it was trained "
+            "without them, or from_stock has moved them into its policy. Leave them out."
+        )
+
+
 def read_vec_normalize(source: Any) -> VecNormalize:
     """Return ``source``, or what the file of that name holds. The latter wraps no environment."""
     normalizer = source

@@ -2,6 +2,7 @@
 
 import copy
 from collections import OrderedDict
+from pathlib import Path
 from pprint import pprint
 from typing import Any
 
@@ -10,14 +11,13 @@ from rl_zoo3 import ALGOS
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_gauss.zoo.config import load_entry, merge
-from sb3_gauss.zoo.fingerprint import differences, fingerprint
-from sb3_gauss.zoo.hyperparams import clean, clean_policy_kwargs, policy_class
+from sb3_gauss.zoo.hyperparams import clean
 from sb3_gauss.zoo.patch import replaced
 from sb3_gauss.zoo.search import Task
+from sb3_gauss.zoo.trained_agent import check_trained_agent
 
 
 class Manager(ExperimentManager):
@@ -56,7 +56,7 @@ class Manager(ExperimentManager):
         if "n_timesteps" not in hyperparams:
             raise ValueError("The config has no n_timesteps. Add it, or pass -n.")
         if self.continue_training:
-            self._check_trained_agent(hyperparams)
+            check_trained_agent(Path(self.trained_agent), ALGOS[self.algo], self.env_name, hyperparams)
         # The Zoo would evaluate without the config's env_kwargs, and so on another task.
         self.eval_env_kwargs = self.eval_env_kwargs or hyperparams.get("env_kwargs", {})
 
@@ -65,23 +65,6 @@ class Manager(ExperimentManager):
             saved["policy_kwargs"] = given["policy_kwargs"]  # its value may hold a lambda, which YAML cannot store
         pprint(dict(saved))
         return copy.deepcopy(hyperparams), saved  # the Zoo and SB3 write into nested dicts
-
-    def _check_trained_agent(self, hyperparams: dict[str, Any]) -> None:
-        """With ``-i`` the Zoo ignores the config's policy, so a stock archive would silently stay stock."""
-        data = load_from_zip_file(self.trained_agent, device="cpu")[0] or {}
-        if "policy_class" not in data:
-            raise ValueError(f"{self.trained_agent} is not the archive of an SB3 model. Check -i.")
-        wanted = hyperparams.get("policy_kwargs", {})
-        stored = clean_policy_kwargs(
-            data["policy_class"], {k: v for k, v in data["policy_kwargs"].items() if k in wanted}
-        )
-        old = {"policy": data["policy_class"], "policy_kwargs": stored}
-        new = {"policy": policy_class(ALGOS[self.algo], hyperparams["policy"]), "policy_kwargs": wanted}
-        if changes := "; ".join(differences(fingerprint(old), fingerprint(new))):
-            raise ValueError(
-                f"The config's policy differs from that of {self.trained_agent}: {changes}. "
-                "Use the config that it was trained with, or convert a stock PPO with sb3_gauss.from_stock."
-            )
 
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
         try:

@@ -44,6 +44,7 @@ def test_full_covariance_and_tanh_mean(tmp_path):
 def test_off_policy_archives(algorithm, tmp_path):
     env = SpacesEnv(action_space=box([-2000, 3, 0.001], [2000, 3, 0.1]))
     model = trained(algorithm("MlpPolicy", env, policy_kwargs=dict(net_arch=[8]), **OFF_POLICY))
+    assert model.policy.normalizer.by_key[None].table[0].any()  # the statistics are in use
     model.save(tmp_path / "model.zip")
     export_archive(tmp_path / "model.zip", tmp_path / "policy.onnx")
     assert_file_predicts(tmp_path / "policy.onnx", model)
@@ -54,6 +55,12 @@ def test_off_policy_with_a_camera_and_discrete_actions(tmp_path):
     options = dict(net_arch=[32], features_extractor_kwargs=dict(cnn_output_dim=4))
     model = MPO("MultiInputPolicy", SpacesEnv(space, spaces.Discrete(9)), policy_kwargs=options, **OFF_POLICY)
     assert_exports(trained(model), tmp_path / "policy.pt2", space=space)
+
+
+def test_off_policy_with_a_flattened_image(tmp_path):
+    space = spaces.Box(0, 255, (5, 6, 3), np.uint8)
+    model = trained(STD3("MlpPolicy", SpacesEnv(space), policy_kwargs=dict(net_arch=[8]), **OFF_POLICY))
+    assert_exports(model, tmp_path / "policy.pt2", space=space)
 
 
 @pytest.mark.filterwarnings("ignore:precision='bfloat16' is emulated")

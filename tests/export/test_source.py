@@ -1,5 +1,7 @@
 """What lies between environment and policy: statistics, wrappers and the layout of images."""
 
+import shutil
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
-from sb3_gauss import export_policy
+from sb3_gauss import export_policy, from_stock
 from sb3_gauss.cli import main
 from sb3_gauss.export import export_archive
 from sb3_gauss.export.source import from_archive, from_model
@@ -60,6 +62,19 @@ def test_a_loaded_model_needs_its_statistics(tmp_path):
     assert not from_model(model, False).moments
     export_archive(tmp_path / "model", out, tmp_path / "stats.pkl")
     assert_file_predicts(out, model, normalize=env.normalize_obs)
+
+
+def test_a_converted_model_is_not_normalised_twice(tmp_path):
+    env, statistics = normalized(box([0], [9])), tmp_path / "stats.pkl"
+    PPO("MlpPolicy", env, n_steps=8, batch_size=8, n_epochs=1).learn(8).save(tmp_path / "stock.zip")
+    env.save(statistics)
+    model = from_stock(tmp_path / "stock.zip", env)
+    model.save(tmp_path / "converted.zip")
+    with pytest.raises(ValueError, match="takes raw observations"):
+        from_model(model, statistics)
+    with pytest.raises(ValueError, match="takes raw observations"):
+        from_archive(tmp_path / "converted.zip", statistics)
+    assert not from_model(model, None).moments  # its own VecNormalize is for the rewards
 
 
 @pytest.mark.parametrize(
@@ -117,6 +132,12 @@ def test_the_command_finds_the_statistics_of_a_zoo_run_or_refuses(tmp_path, caps
         PPO.load(archive),
         normalize=lambda raw: np.hstack([env.normalize_obs(frame) for frame in np.hsplit(raw, 2)]),
     )
+    for name in ("best_model.zip", "rl_model_16_steps.zip"):
+        assert from_archive(shutil.copy(archive, archive.with_name(name)), None).moments
+    foreign = shutil.copy(archive, archive.with_name("converted.zip"))
+    with pytest.raises(ValueError, match="not one of that run's archives"):
+        from_archive(foreign, None)
+    assert from_archive(foreign, statistics).moments
     statistics.unlink()
     assert main(command) == 2
     assert "vecnormalize.pkl is missing" in capsys.readouterr().err

@@ -227,3 +227,12 @@ def test_normalisation_that_cannot_be_carried_over_is_refused(path):
     save_stock(path, normalizer)
     with pytest.raises(ValueError, match="an image"):
         from_stock(path, normalizer)
+
+
+def test_statistics_that_the_model_never_had_are_refused(tmp_path):
+    stock = PPO("MlpPolicy", SpacesEnv(), n_steps=8, batch_size=8, n_epochs=1).learn(8)
+    stock.save(tmp_path / "stock.zip")
+    env = VecNormalize(stock.get_env())
+    env.reset()
+    with pytest.raises(ValueError, match="takes raw observations"):
+        from_stock(tmp_path / "stock.zip", env)

@@ -10,7 +10,7 @@ from rl_zoo3 import ALGOS
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import ReplayBuffer
 
-from sb3_gauss import GaussPolicy, RecurrentGaussPolicy
+from sb3_gauss import GaussPolicy, RecurrentGaussPolicy, from_stock
 from sb3_gauss.cli import main
 from sb3_gauss.zoo import register
 from tests.zoo.helpers import ENVIRON, ON_POLICY, OURS, PATIENCE, run_folder, tiny, toy_flags, train_args
@@ -140,3 +140,23 @@ def test_bad_input_is_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys,
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
     assert not list(tmp_path.iterdir())
+
+
+def test_an_agent_never_goes_on_with_observations_on_another_scale(tmp_path, capsys):
+    def refusal(agent, normalize):
+        argv = train_args("ppo", tmp_path / "next", "-i", agent, steps=16, normalize=normalize, policy_kwargs=None)
+        policy = "MlpPolicy" if agent == stock else "sb3_gauss.GaussPolicy"
+        return main([*argv, f"policy:{policy!r}"]) and capsys.readouterr().err
+
+    assert main(train_args("ppo", tmp_path, steps=16, normalize=True)) == 0
+    run = run_folder(tmp_path, "ppo")
+    stock, statistics = run / "Toy-v0.zip", run / "Toy-v0/vecnormalize.pkl"
+    converted = from_stock(stock, "Toy-v0", vec_normalize=statistics)
+    for folder in (run, tmp_path):
+        converted.save(folder / "converted.zip")
+    for normalize in (True, {"norm_obs": False}):
+        assert "The model takes raw observations" in refusal(run / "converted.zip", normalize)
+    assert "norm_obs: false" in refusal(tmp_path / "converted.zip", True)
+    assert "the config does not" in refusal(stock, False)
+    assert not (tmp_path / "next").exists()
+    assert refusal(stock, True) == refusal(tmp_path / "converted.zip", {"norm_obs": False}) == 0

@@ -1,0 +1,55 @@
+"""Check that a config fits the agent given with ``-i``. Where it does not, the Zoo trains on without a word."""
+
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.save_util import load_from_zip_file
+
+from sb3_gauss.policies.saved import check_takes_statistics, observation_moments, read_vec_normalize
+from sb3_gauss.zoo.fingerprint import differences, fingerprint
+from sb3_gauss.zoo.hyperparams import clean_policy_kwargs, policy_class
+
+
+def check_trained_agent(archive: Path, algorithm: type[BaseAlgorithm], env: str, hyperparams: dict[str, Any]) -> None:
+    """Refuse a config with another policy than the agent's, or one that would scale its observations differently."""
+    data = load_from_zip_file(archive, device="cpu")[0] or {}
+    if "policy_class" not in data:
+        raise ValueError(f"{archive} is not the archive of an SB3 model. Check -i.")
+    _check_policy(archive, data, algorithm, hyperparams)
+    _check_normalization(archive, data, archive.parent / env / "vecnormalize.pkl", hyperparams.get("normalize", False))
+
+
+def _check_policy(
+    archive: Path, data: dict[str, Any], algorithm: type[BaseAlgorithm], hyperparams: dict[str, Any]
+) -> None:
+    """The Zoo ignores the config's policy, so a stock archive would stay stock."""
+    wanted = hyperparams.get("policy_kwargs", {})
+    stored = clean_policy_kwargs(data["policy_class"], {k: v for k, v in data["policy_kwargs"].items() if k in wanted})
+    old = {"policy": data["policy_class"], "policy_kwargs": stored}
+    new = {"policy": policy_class(algorithm, hyperparams["policy"]), "policy_kwargs": wanted}
+    if changes := "; ".join(differences(fingerprint(old), fingerprint(new))):
+        raise ValueError(
+            f"The config's policy differs from that of {archive}: {changes}. "
+            "Use the config that it was trained with, or convert a stock PPO with sb3_gauss.from_stock."
+        )
+
+
+def _check_normalization(archive: Path, data: dict[str, Any], statistics: Path, normalize: Any) -> None:
+    """The Zoo takes the statistics beside the archive whatever the config says, and without them starts new ones."""
+    wanted = bool(normalize.get("norm_obs", True) if isinstance(normalize, dict) else normalize)
+    normalizer = read_vec_normalize(statistics) if statistics.is_file() else None
+    try:
+        check_takes_statistics(data, normalizer)
+    except ValueError as error:
+        raise ValueError(f"The Zoo would use {statistics}. {error} Give {archive} a folder of its own.") from None
+    if wanted and not observation_moments(normalizer):
+        raise ValueError(
+            f"The config normalises observations, but {statistics} is missing or has no statistics of them. "
+            f"Restore it, or if {archive} takes raw observations, set 'normalize: {{norm_obs: false}}'."
+        )
+    if observation_moments(normalizer) and not wanted:
+        raise ValueError(
+            f"The Zoo would normalise observations with {statistics}, but the config does not. "
+            f"Set 'normalize: true', or if {archive} takes raw observations, give it a folder of its own."
+        )
