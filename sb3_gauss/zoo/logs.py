@@ -34,6 +34,10 @@ def continue_logs(folder: Path, model: BaseAlgorithm, callbacks: Sequence[BaseCa
         callback.n_calls = model.num_timesteps // model.n_envs  # keeps --eval-freq and --save-freq in step
         if isinstance(callback, EvalCallback):
             vars(callback).update(state["evaluations"])
+            if (done := callback.evaluations_results) and len(done[-1]) != callback.n_eval_episodes:
+                raise ValueError(
+                    f"The run began with --eval-episodes {len(done[-1])}, and its log needs that. Keep it."
+                )
             callback.best_mean_reward = float(max(map(np.mean, callback.evaluations_results), default=-np.inf))
 
     if model.tensorboard_log and state["tensorboard"]:  # SB3 would pick the newest folder, maybe another seed's

@@ -12,8 +12,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from rl_zoo3 import ALGOS, get_latest_run_id
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
@@ -112,6 +114,10 @@ class ResumingManager(Manager):
         model = self.checkpoint.load_model(ALGOS[self.algo], env, **flags)
         model.set_random_seed((self.seed + model.num_timesteps) % 2**32)  # or each restart replays the first episodes
         continue_logs(self.folder, model, self.callbacks, self.checkpoint.state["logs"])
+        _continue_fade(env, model.num_timesteps)
+        for callback in self.callbacks:
+            if isinstance(callback, EvalCallback):  # or guided returns would pick the best model from here on
+                _continue_fade(callback.eval_env, int(np.sum(callback.evaluations_length)))
         return model
 
     def learn(self, model: BaseAlgorithm) -> None:
@@ -139,3 +145,8 @@ class ResumingManager(Manager):
         logs = log_state(self.folder, model, self.callbacks)
         state = {"complete": complete, "seed": self.seed, "config": self.run_config, "logs": logs}
         write_checkpoint(self.folder / "checkpoint.zip", model, state)
+
+
+def _continue_fade(env: VecEnv, steps: int) -> None:
+    """Tell each ``GuidedAction`` its share of the steps that ``env`` took before the restart."""
+    env.env_method("set_wrapper_attr", "guide_steps", steps // env.num_envs)

@@ -13,6 +13,7 @@ from stable_baselines3.common.monitor import load_results
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_gauss.cli import main
+from sb3_gauss.wrappers import GuidedAction
 from sb3_gauss.zoo import checkpointer, register
 from sb3_gauss.zoo.checkpoint import Checkpoint
 from sb3_gauss.zoo.storage import locked
@@ -86,6 +87,7 @@ def test_schedules_evaluations_and_logs_carry_on(run, tmp_path):
     assert run(argv, stop_at=36)[0] == 143  # 28 steps of training and 8 of evaluation
     assert checkpoint(tmp_path, "ppo").state["steps"] == 32
     (tmp_path / "tb/Toy-v0/PPO_2").mkdir()  # another seed has started since
+    assert run([*argv, "--eval-episodes", "2"]) == (2, 0)  # evaluations.npz holds one array
     assert run(argv)[0] == 0
 
     events = EventAccumulator(str(tmp_path / "tb/Toy-v0/PPO_1")).Reload()
@@ -94,6 +96,19 @@ def test_schedules_evaluations_and_logs_carry_on(run, tmp_path):
     assert min(rates) < 32
     assert list(np.load(run_folder(tmp_path, "ppo") / "evaluations.npz")["timesteps"]) == [24, 48, 72]
     assert list(load_results(run_folder(tmp_path, "ppo"))["index"]) == list(range(10))  # in order of time
+
+
+def test_a_guides_fade_carries_on_in_training_and_in_evaluation(run, tmp_path, monkeypatch):
+    weights, blend = [], GuidedAction.action
+    monkeypatch.setattr(GuidedAction, "action", lambda self, a: weights.append(self.guide_weight) or blend(self, a))
+    guided = {"sb3_gauss.wrappers.GuidedAction": dict(guide="numpy.tanh", weight=dict(initial=1, final=0, steps=40))}
+    flags = "--resume", "--eval-freq", 32, "--eval-episodes", 1
+    whole, parts = (
+        train_args("ppo", tmp_path / name, *flags, steps=64, n_envs=2, env_wrapper=[guided]) for name in "ab"
+    )
+    assert run(whole) == (0, 80)
+    assert [run(parts, stop_at=30), run(parts)] == [(143, 40), (0, 40)]
+    assert weights[80:] == weights[:80] and min(weights) == pytest.approx(1 - 31 / 40)
 
 
 @pytest.mark.filterwarnings("ignore:`n_steps=3` is ignored")  # a false alarm of SB3's load
