@@ -10,7 +10,7 @@ from stable_baselines3 import HerReplayBuffer
 from sb3_gauss import GaussPolicy
 from sb3_gauss.cli import main
 from sb3_gauss.zoo import register
-from sb3_gauss.zoo.search import HEAD_CHOICES, Task
+from sb3_gauss.zoo.search import HEAD_CHOICES, OFF_POLICY_SPACES, Task
 from tests.zoo.helpers import OURS, run_folder, tiny, train_args
 
 BOX = spaces.Box(-1, 1, (2,))
@@ -70,6 +70,15 @@ def test_every_off_policy_sample_builds(algo, env_id, config):
     for sampled in samples(algo, 3, config, env.observation_space, env.action_space):
         assert ("replay_buffer_kwargs" in sampled) == ("replay_buffer_class" in config)
         ALGOS[algo](policy, env, buffer_size=100, **config | sampled)
+
+
+@pytest.mark.parametrize("algo", OFF_POLICY_SPACES)
+def test_an_off_policy_space_holds_the_defaults(algo):
+    register()
+    model = ALGOS[algo]("MlpPolicy", "Toy-v0", buffer_size=1, policy_kwargs=dict(net_arch=[4]))
+    for name, space in OFF_POLICY_SPACES[algo].items():
+        default = getattr(model, name)
+        assert default in space.choices if hasattr(space, "choices") else space.low < default < space.high, name
 
 
 @pytest.mark.parametrize("algo", OURS)
