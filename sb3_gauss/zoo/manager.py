@@ -11,7 +11,9 @@ from rl_zoo3 import ALGOS
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_SAMPLER
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.preprocessing import get_obs_shape
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
 
 from sb3_gauss.zoo.config import load_entry, merge
 from sb3_gauss.zoo.hyperparams import clean
@@ -76,6 +78,8 @@ class Manager(ExperimentManager):
         self, hyperparams: dict[str, Any], saved_hyperparams: dict[str, Any], env: VecEnv
     ) -> dict[str, Any]:
         self.task = Task(hyperparams, env.observation_space, env.action_space)  # the one hook that sees both
+        if issubclass(ALGOS[self.algo], OffPolicyAlgorithm):
+            _check_replayable(env)
         return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
 
     def hyperparameters_optimization(self) -> None:
@@ -90,3 +94,13 @@ class Manager(ExperimentManager):
 
         with replaced(HYPERPARAMS_SAMPLER, **{self.algo: merging_sampler}):
             super().hyperparameters_optimization()
+
+
+def _check_replayable(env: VecEnv) -> None:
+    """A replay buffer stores what ``VecNormalize`` was given, and the Zoo stacks and transposes only after that."""
+    inner = unwrap_vec_normalize(env)
+    if inner is not None and get_obs_shape(inner.observation_space) != get_obs_shape(env.observation_space):
+        raise ValueError(
+            "An off-policy algorithm cannot use 'normalize' with frame_stack or with channels-last images. "
+            "Remove 'normalize': the policies of sb3-gauss normalise their own observations."
+        )

@@ -160,3 +160,14 @@ def test_an_agent_never_goes_on_with_observations_on_another_scale(tmp_path, cap
     assert "the config does not" in refusal(stock, False)
     assert not (tmp_path / "next").exists()
     assert refusal(stock, True) == refusal(tmp_path / "converted.zip", {"norm_obs": False}) == 0
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings"),
+    [("sac", dict(frame_stack=2)), ("mpo", dict(env="CameraArm-v0", policy="MultiInputPolicy", buffer_size=8))],
+)
+def test_normalize_is_refused_where_the_buffer_would_get_another_shape(tmp_path, capsys, algo, settings):
+    packages = "--gym-packages", "tests.zoo.envs", "examples.camera_arm"
+    keys = {"norm_obs_keys": ["joints"]} if "env" in settings else True
+    assert main(train_args(algo, tmp_path, *packages, normalize=keys, **settings)) == 2
+    assert "Remove 'normalize'" in capsys.readouterr().err
