@@ -2,26 +2,22 @@
 
 import inspect
 import warnings
+from itertools import zip_longest
 from typing import Any, ClassVar, TypeVar
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer, td3
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
-from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
 from sb3_gauss.algorithms import replay
-from sb3_gauss.checks import (
-    check_action_space,
-    check_choice,
-    check_int,
-    check_keys,
-    check_number,
-)
+from sb3_gauss.checks import check_action_space, check_choice, check_int, check_keys, check_number
 from sb3_gauss.networks.kernels import has_native_bfloat16
 from sb3_gauss.networks.scaling import has_bounds
 from sb3_gauss.policies.off_policy import ActorCritic
@@ -118,7 +114,8 @@ class Agent(OffPolicyAlgorithm):
     def _argument_names(cls) -> list[str]:
         constructors = (vars(base).get("__init__") for base in cls.__mro__ if issubclass(base, Agent))
         parameters = [p for init in constructors if init for p in inspect.signature(init).parameters.values()]
-        return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) and p.name != "self"]
+        names = (p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
+        return [name for name in dict.fromkeys(names) if not name.startswith(("self", "_"))]
 
     @property
     def actor(self) -> Any:  # type: ignore[override]
@@ -177,10 +174,32 @@ class Agent(OffPolicyAlgorithm):
             raise ValueError(
                 f"train_freq counts episodes, which needs one environment, not {self.n_envs}. Count steps."
             )
-        if self.action_noise is not None and not isinstance(self.action_space, spaces.Box):
+        self._check_action_noise()
+
+    def _check_action_noise(self) -> None:
+        noise = self.action_noise
+        if noise is None:
+            return
+        if not isinstance(self.action_space, spaces.Box):
             raise ValueError(f"action_noise needs a Box action space, not {self.action_space}. Remove it.")
-        if self.action_noise is not None and not callable(self.action_noise):
-            raise ValueError(f"action_noise={self.action_noise!r} is not valid. Give one of SB3's ActionNoise objects.")
+        if not (callable(noise) and hasattr(noise, "reset")):
+            raise ValueError(f"action_noise={noise!r} is not valid. Give one of SB3's ActionNoise objects.")
+        if isinstance(noise, VectorizedActionNoise):
+            if noise.n_envs != self.n_envs:  # saved with other environments; learn() vectorises it again
+                self.action_noise = noise.base_noise
+            noise = noise.base_noise
+        # The shapes in SB3's classes are read, because a trial draw would move the random numbers.
+        shape = self.action_space.shape
+        for given in (np.shape(getattr(noise, name, 0)) for name in ("_mu", "_sigma")):
+            if any(size not in (1, own) for size, own in zip_longest(given[::-1], shape[::-1], fillvalue=1)):
+                raise ValueError(f"action_noise has shape {given}. Give it the actions' shape, {shape}.")
+
+    def _observe(self, observations: Any) -> None:
+        """Count a batch of observations, as the networks get them, in the policy's normaliser."""
+        self.policy.normalizer.observe(observations)
+        if isinstance(observations, dict) and isinstance(self.replay_buffer, HerReplayBuffer):
+            # HER trains on achieved goals in the place of desired ones, which may vary far less, or not at all.
+            self.policy.normalizer.observe({**observations, "desired_goal": observations["achieved_goal"]})
 
     def _check_replay(self) -> None:
         kind, kwargs = self.replay_buffer_class, self.replay_buffer_kwargs
@@ -190,6 +209,10 @@ class Agent(OffPolicyAlgorithm):
         if kind is not None and issubclass(kind, HerReplayBuffer) and not has_keys:
             raise ValueError(
                 "HerReplayBuffer needs Dict observations with goals. Use a goal environment, or remove it."
+            )
+        if kind is NStepReplayBuffer and (has_keys or self.optimize_memory_usage):
+            raise ValueError(
+                "NStepReplayBuffer does not work with Dict observations or optimize_memory_usage. Leave it out."
             )
         if self.optimize_memory_usage and has_keys:
             raise ValueError("optimize_memory_usage=True does not work with Dict observations. Remove it.")
@@ -202,7 +225,7 @@ class Agent(OffPolicyAlgorithm):
             self.n_steps = kwargs.get("n_steps", 1 if obstacle else self.default_n_steps)
         self.n_steps = check_int("n_steps", self.n_steps)
         if obstacle and self.n_steps > 1:
-            raise ValueError(f"n_steps={self.n_steps} does not work with {obstacle}. Use n_steps=1, or leave it out.")
+            raise ValueError(f"n_steps={self.n_steps} does not work with {obstacle}. Use n_steps=1.")
         for name in ("n_steps", "gamma"):
             if kwargs.get(name, getattr(self, name)) != getattr(self, name):
                 raise ValueError(
@@ -225,7 +248,19 @@ class Agent(OffPolicyAlgorithm):
             options.setdefault("features_extractor_class", _EXTRACTORS[self._policy_name])
         self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options)  # type: ignore[assignment]
         self.policy.to(self.device)
-        self._setup_replay_buffer()
+        if self.replay_buffer is None:
+            self._setup_replay_buffer()
+        else:  # from an archive that was saved with include=["replay_buffer"]
+            self._use_replay_buffer(self.replay_buffer)
+
+    def _use_replay_buffer(self, buffer: ReplayBuffer) -> None:
+        """Take over a buffer that was filled earlier."""
+        replay.check_fits(buffer, self.observation_space, self.action_space, self.n_envs)
+        replay.set_horizon(buffer, self.n_steps, self.gamma)
+        if isinstance(buffer, HerReplayBuffer):
+            buffer.env = self.env
+        buffer.device = self.device
+        self.replay_buffer = buffer
 
     def _setup_replay_buffer(self) -> None:
         kind = replay.choose_class(self.observation_space, self.replay_buffer_class, self.n_steps)

@@ -18,9 +18,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.agent import Agent, SelfAgent
-from sb3_gauss.checks import (
-    check_keys,
-)
+from sb3_gauss.checks import check_keys
 from sb3_gauss.files import atomic_path
 
 FORMAT_VERSION = 1
@@ -132,13 +130,20 @@ class Archived(Agent):
         :param truncate_last_traj: end the episodes that were running when it was saved
         """
         buffer = read_replay_buffer(path)
-        replay.check_fits(buffer, self.observation_space, self.action_space, self.n_envs)
-        replay.set_horizon(buffer, self.n_steps, self.gamma)
-        if isinstance(buffer, HerReplayBuffer):
-            if self.env is None:
-                raise ValueError("A HerReplayBuffer needs the environment. Pass env to load, or call set_env first.")
-            buffer.set_env(self.env)
+        if isinstance(buffer, HerReplayBuffer) and self.env is None:
+            raise ValueError("A HerReplayBuffer needs the environment. Pass env to load, or call set_env first.")
+        self._use_replay_buffer(buffer)
         if truncate_last_traj:
             replay.end_episodes(buffer)
-        buffer.device = self.device
-        self.replay_buffer = buffer
+        self._start_normalizer(buffer)
+
+    def _start_normalizer(self, buffer: ReplayBuffer) -> None:
+        """Give a new model the buffer's statistics. Those of its own first steps would clip most of the buffer."""
+        normalizer, outer = self.policy.normalizer, self._vec_normalize_env
+        if self.num_timesteps > 0:
+            return
+        normalizer.commit()
+        if any(part.running.count == 0 for part in normalizer.by_key.values()):
+            for observations in replay.stored_observations(buffer):
+                self._observe(observations if outer is None else outer.normalize_obs(observations))
+                normalizer.commit()

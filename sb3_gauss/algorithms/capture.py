@@ -9,8 +9,11 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch as th
+from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils.hooks import RemovableHandle
+
+from sb3_gauss.networks.kernels import has_gradient_hooks
 
 EAGER_CALLS = 10  # with unchanged settings, before a recording is worth its cost
 
@@ -76,34 +79,54 @@ class Recorder(TorchDispatchMode):
 
 
 class Captured:
-    """Calls ``function``, and replays it instead once its settings have stayed the same for a while."""
+    """Calls ``function``, and replays it instead once its settings have stayed the same for a while.
 
-    def __init__(self, function: Gradients, parameters: Sequence[th.Tensor]) -> None:
+    It is never replayed while one of ``modules`` or of the parameters has a hook: that Python must run each time.
+    """
+
+    def __init__(self, function: Gradients, modules: Sequence[nn.Module] = ()) -> None:
         self.function = function
-        self.parameters = parameters
+        self._modules = modules
         self._settings: Any = None
         self._calls = 0
         self._replay: Callable[..., Any] | None = None
         self._names: list[str] = []
 
-    def __call__(self, inputs: Any, settings: Hashable) -> dict[str, th.Tensor]:
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_settings": None, "_replay": None}  # a copy must not compute with our weights
+
+    def __call__(self, inputs: Any, parameters: Sequence[th.Tensor], settings: Hashable) -> dict[str, th.Tensor]:
         """Set the gradients and return the statistics. ``settings`` has the Python values that ``function`` reads."""
-        tensors = tree_leaves(inputs)
-        wanted = [None if parameter._backward_hooks else parameter.requires_grad for parameter in self.parameters]
-        if (current := (settings, tensors[0].shape, wanted)) != self._settings:
+        tensors = _leaves(inputs)
+        wanted = [parameter.requires_grad and id(parameter) for parameter in parameters]
+        hooks_ever_added = RemovableHandle.next_id
+        if (current := (settings, tensors[0].shape, tensors[0].dtype, wanted, hooks_ever_added)) != self._settings:
             self._settings, self._calls, self._replay = current, 0, None
         self._calls += 1
 
         if self._replay is not None:
             with th.no_grad():
                 gradients, values = self._replay(*tensors)
-            for parameter, gradient in zip(self.parameters, gradients, strict=True):
+            for parameter, gradient in zip(parameters, gradients, strict=True):
                 parameter.grad = gradient
             return dict(zip(self._names, values, strict=True))
-        if self._calls != EAGER_CALLS or None in wanted:  # a hook is Python that must run each time
+        if self._calls != EAGER_CALLS or _has_hooks(self._modules, parameters):
             return self.function(inputs)
         with Recorder(tensors) as recorder:
             stats = self.function(inputs)
         self._names = list(stats)
-        self._replay = recorder.compile([[parameter.grad for parameter in self.parameters], list(stats.values())])
+        self._replay = recorder.compile([[parameter.grad for parameter in parameters], list(stats.values())])
         return stats
+
+
+def _leaves(inputs: Any) -> list[th.Tensor]:
+    if isinstance(inputs, th.Tensor):
+        return [inputs]
+    return [leaf for part in (inputs.values() if isinstance(inputs, dict) else inputs) for leaf in _leaves(part)]
+
+
+def _has_hooks(modules: Sequence[nn.Module], parameters: Sequence[th.Tensor]) -> bool:
+    kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+    on_one = any(getattr(module, kind) for module in modules for kind in kinds)
+    on_all = any(getattr(nn.modules.module, f"_global{kind}") for kind in kinds)
+    return on_one or on_all or has_gradient_hooks(parameters)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch as th
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import MaybeCallback
@@ -12,10 +13,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.agent import Agent
-from sb3_gauss.checks import (
-    NonFiniteError,
-    check_finite,
-)
+from sb3_gauss.checks import NonFiniteError, check_finite
 
 
 class Collector(Agent):
@@ -34,7 +32,10 @@ class Collector(Agent):
         if self.replay_buffer is None:
             self._setup_replay_buffer()
         assert self.replay_buffer is not None
+        self._check_action_noise()  # users set it on the model
         replay.set_horizon(self.replay_buffer, self.n_steps, self.gamma)
+        if isinstance(self.replay_buffer, HerReplayBuffer):
+            self.replay_buffer.env = self.env  # after set_env, the old one may be closed
         if reset_num_timesteps or self._last_obs is None:
             replay.end_episodes(self.replay_buffer)
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
@@ -92,5 +93,5 @@ class Collector(Agent):
             # One NaN spoils VecNormalize's output for every environment. Only the raw values show whose it was.
             self._check_transition(normalize.get_original_obs(), normalize.get_original_reward(), [])
         self._check_transition(new_obs, reward, infos=rest[1])
-        self.policy.normalizer.observe(self._last_obs)
+        self._observe(self._last_obs)
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, *rest)

@@ -17,9 +17,11 @@ from sb3_gauss.algorithms.archive import Archived
 from sb3_gauss.algorithms.capture import Captured, Gradients
 from sb3_gauss.algorithms.collector import Collector
 from sb3_gauss.algorithms.replay import Batch
+from sb3_gauss.algorithms.wiring import Wiring
 from sb3_gauss.checks import NonFiniteError, gradient_norm
 from sb3_gauss.networks.adam import step_unless
 from sb3_gauss.networks.targets import Follower
+from sb3_gauss.networks.tower import backpropagate
 
 #: Scalars for the log, by name.
 Stats = dict[str, th.Tensor]
@@ -33,7 +35,8 @@ class ActorCriticLoop(Collector, Archived):
     """
 
     policy_delay: int = 1
-    _followers: dict[str, Follower] | None = None
+    _wiring: Wiring | None = None
+    _followers: dict[str, Follower]
     _captured: dict[str, Captured] | None = None
     _diverged: th.Tensor  # 0 or 1
 
@@ -68,8 +71,7 @@ class ActorCriticLoop(Collector, Archived):
 
     def _actor_gradients(self, obs: PyTorchObs) -> Stats:
         loss, stats = self._actor_loss(obs)
-        loss.backward()
-        return {name: value.detach() for name, value in {"actor_loss": loss, **stats}.items()}
+        return {"actor_loss": backpropagate(loss), **{name: value.detach() for name, value in stats.items()}}
 
     def _actor_optimizers(self) -> list[th.optim.Optimizer]:
         return [self.actor.optimizer]
@@ -79,14 +81,6 @@ class ActorCriticLoop(Collector, Archived):
         self._follow("actor", self.tau)
 
     def _follow(self, network: str, tau: float) -> None:
-        if self._followers is None:
-            self._followers = {"critic": Follower(self.critic.owned(), self.critic_target.owned())}
-            if self.actor_target is not None:
-                self._followers["actor"] = Follower(self.actor, self.actor_target)
-            elif self.critic.share_features_extractor:
-                self._followers["actor"] = Follower(
-                    self.critic.features_extractor, self.critic_target.features_extractor
-                )
         if network in self._followers:
             self._followers[network].follow(tau)
 
@@ -98,11 +92,12 @@ class ActorCriticLoop(Collector, Archived):
         if self._captured is None:
             stats = gradients(inputs)
         else:
-            if gradients.__name__ not in self._captured:
-                self._captured[gradients.__name__] = Captured(gradients, parameters)
-            stats = self._captured[gradients.__name__](inputs, self._read_settings(self))
+            stats = self._captured[gradients.__name__](inputs, parameters, self._read_settings(self))
 
-        norm = gradient_norm([parameter.grad for parameter in parameters if parameter.grad is not None])
+        found = [gradient for parameter in parameters if (gradient := parameter.grad) is not None]
+        if not found:  # the user has frozen this network
+            return stats
+        norm = gradient_norm(found)
         # x - x is 0 for a finite x, and NaN otherwise.
         self._diverged = th.maximum(self._diverged, (norm - norm).nan_to_num_(nan=1.0))
         for optimizer in optimizers:
@@ -110,22 +105,26 @@ class ActorCriticLoop(Collector, Archived):
         return stats
 
     def _reset_shortcuts(self) -> None:
-        """Forget all that refers to the policy's tensors, and decide whether gradients may be replayed."""
-        self._followers = None
+        """Renew all that refers to the policy's tensors, and decide whether gradients may be replayed."""
+        self._wiring = Wiring(self.policy)
+        modules, critic = self._wiring.modules, self.critic
+        self._followers = {"critic": Follower(critic.owned(), self.critic_target.owned())}
+        if self.actor_target is not None:
+            self._followers["actor"] = Follower(self.actor, self.actor_target)
+        elif critic.share_features_extractor:
+            self._followers["actor"] = Follower(critic.features_extractor, self.critic_target.features_extractor)
+
         # A user's own class may do things in Python that a recording does not see.
-        packages = {type(part).__module__.partition(".")[0] for part in (self, *self.policy.modules())}
+        packages = {type(part).__module__.partition(".")[0] for part in (self, *modules)}
         replayable = self.device.type == "cpu" and packages <= {"sb3_gauss", "stable_baselines3", "torch"}
-        self._captured = {} if replayable else None
+        functions = self._critic_gradients, self._actor_gradients
+        self._captured = {f.__name__: Captured(f, modules) for f in functions} if replayable else None
         stock = inspect.signature(OffPolicyAlgorithm).parameters
         own = [name for name in self._argument_names() if name not in stock and hasattr(self, name)]
         self._read_settings = operator.attrgetter("batch_size", *own)
 
-    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
-        self._reset_shortcuts()
-        return super()._setup_learn(*args, **kwargs)
-
     def _sample(self, batch_size: int) -> Batch:
-        batch = replay.sample(self.replay_buffer, batch_size, self.gamma, self._vec_normalize_env)
+        batch = replay.sample(self.replay_buffer, batch_size, self.n_steps, self.gamma, self._vec_normalize_env)
         if self.policy.squash_output and self.policy.scaling.has_constants:
             return batch._replace(actions=self.policy.scaling.select(batch.actions))
         return batch
@@ -145,6 +144,8 @@ class ActorCriticLoop(Collector, Archived):
         wanted = min(max(self.learning_starts, self.batch_size), self.num_timesteps)
         if gradient_steps < 1 or self.replay_buffer is None or not replay.can_sample(self.replay_buffer, wanted):
             return
+        if self._wiring is None or not self._wiring.holds(self.policy):
+            self._reset_shortcuts()
         self.policy.set_training_mode(True)
         self.policy.normalizer.commit()
         self._set_learning_rates()
@@ -168,9 +169,5 @@ class ActorCriticLoop(Collector, Archived):
         for name, value in zip(history, values, strict=True):
             self.logger.record_mean(f"train/{name}", value)
 
-    def set_parameters(self, *args: Any, **kwargs: Any) -> None:
-        super().set_parameters(*args, **kwargs)
-        self._reset_shortcuts()  # the policy may have built itself again
-
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_followers", "_captured", "_read_settings", "_diverged"]
+        return [*super()._excluded_save_params(), "_wiring", "_followers", "_captured", "_read_settings", "_diverged"]

@@ -1,6 +1,7 @@
 """Choose, sample and mend replay buffers. They stay SB3's own classes, so their files work with SB3's algorithms."""
 
 import warnings
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +24,10 @@ class Batch(NamedTuple):
     next_obs: PyTorchObs
 
 
-def sample(buffer: Any, batch_size: int, gamma: float, normalize: VecNormalize | None) -> Batch:
+def sample(buffer: Any, batch_size: int, n_steps: int, gamma: float, normalize: VecNormalize | None) -> Batch:
     """Draw a batch. It is the one that ``buffer.sample`` gives."""
-    if type(buffer) is not ReplayBuffer or buffer.optimize_memory_usage or normalize is not None:
+    if n_steps > 1 or type(buffer) is not ReplayBuffer or buffer.optimize_memory_usage or normalize is not None:
+        set_horizon(buffer, n_steps, gamma)  # a callback may have changed them
         data = buffer.sample(batch_size, env=normalize)
         discounts = getattr(data, "discounts", None)
         discounts = (1 - data.dones) * (gamma if discounts is None else discounts)
@@ -89,6 +91,16 @@ def check_fits(buffer: ReplayBuffer, observation_space: spaces.Space, action_spa
             raise ValueError(
                 f"The replay buffer has {name} {saved}, and the model {own}. Use the environment that filled it."
             )
+
+
+def stored_observations(buffer: Any, rows: int = 4096) -> Iterator[Any]:
+    """Yield the observations in a buffer, in batches."""
+    for start in range(0, buffer.size(), rows):
+        part = slice(start, min(start + rows, buffer.size()))
+        if isinstance(buffer.observations, dict):
+            yield {key: array[part].reshape(-1, *array.shape[2:]) for key, array in buffer.observations.items()}
+        else:
+            yield buffer.observations[part].reshape(-1, *buffer.obs_shape)
 
 
 def end_episodes(buffer: ReplayBuffer) -> None:

@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_gauss.networks.encoder import Encoder
-from sb3_gauss.networks.tower import Tower
+from sb3_gauss.networks.tower import Tower, backpropagate
 
 
 class Critic(Encoder):
@@ -49,9 +49,8 @@ class Critic(Encoder):
         if self.takes_actions and not features.requires_grad:  # the towers have nothing in common to train
             inputs = th.cat([features, actions], dim=1)
             return functools.reduce(th.add, [tower.regress(inputs, targets) for tower in self.q_networks])
-        loss = functools.reduce(th.add, [F.mse_loss(q, targets) for q in self._estimates(features, actions)])
-        loss.backward()
-        return loss.detach()
+        errors = [F.mse_loss(q, targets) for q in self._estimates(features, actions)]
+        return backpropagate(functools.reduce(th.add, errors))
 
     def value(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
         """Return the lowest estimate, as ``[B, 1]``."""

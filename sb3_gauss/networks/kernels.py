@@ -73,6 +73,11 @@ def applies(x: th.Tensor) -> bool:
     )
 
 
+def has_gradient_hooks(weights: Weights) -> bool:
+    """Tell whether a weight has a hook, which only autograd calls."""
+    return any(weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in weights)
+
+
 def bfloat16_product(x: th.Tensor, weight: th.Tensor, bias: th.Tensor | None) -> th.Tensor:
     """Multiply in bfloat16. The weights themselves, the bias and the result stay float32."""
     product = F.linear(x.bfloat16(), weight.bfloat16()).float()

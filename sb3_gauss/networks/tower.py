@@ -110,12 +110,11 @@ class Tower(nn.Module):
 
     def regress(self, x: th.Tensor, targets: th.Tensor) -> th.Tensor:
         """Return the mean squared error from ``targets``, and give the weights, which have none yet, its gradient."""
-        if self._kernel and kernels.applies(x):
+        weights = self.weights()
+        if self._kernel and kernels.applies(x) and not kernels.has_gradient_hooks(weights):
             with th.no_grad():
-                return self._kernel.regress(x, self.weights(), targets)
-        loss = F.mse_loss(self.forward(x), targets)
-        loss.backward()
-        return loss.detach()
+                return self._kernel.regress(x, weights, targets)
+        return backpropagate(F.mse_loss(self.forward(x), targets))
 
     @th.no_grad()
     def over_samples(self, shared: th.Tensor, samples: th.Tensor) -> th.Tensor:
@@ -123,6 +122,13 @@ class Tower(nn.Module):
         if self._kernel and kernels.applies(shared):
             return self._kernel.over_samples(shared, samples, self.weights())
         return self.forward(th.cat([shared.expand(len(samples), -1, -1), samples], dim=-1))
+
+
+def backpropagate(loss: th.Tensor) -> th.Tensor:
+    """Give the parameters the gradient of ``loss``, unless they are all frozen, and return its value."""
+    if loss.requires_grad or not th.is_grad_enabled():  # under no_grad, let torch complain
+        loss.backward()
+    return loss.detach()
 
 
 def _is_affine(layer: nn.Module) -> bool:

@@ -11,6 +11,8 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3 import TD3
 from stable_baselines3.common import save_util
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_gauss import D2TD3, MPO, NASTD3, STD3, VIREL, load
 from tests.algorithms.support import each_algorithm, make, same, snapshot
@@ -66,6 +68,31 @@ def test_an_archive_outlives_a_change_of_defaults(monkeypatch):
     loaded = load(file, SpacesEnv())
     assert same(snapshot(model.policy), snapshot(loaded.policy))
     assert not same(snapshot(model.actor), snapshot(loaded.learn(20).actor))
+
+
+def test_a_buffer_that_was_included_in_the_archive_comes_back(tmp_path):
+    make(MPO).learn(7).save(tmp_path / "model", include=["replay_buffer"])
+    buffer = load(tmp_path / "model", SpacesEnv(), gamma=0.5).replay_buffer
+    assert (buffer.size(), buffer.gamma) == (7, 0.5)
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_action_noise_follows_to_another_number_of_environments(n_envs, tmp_path):
+    noise = NormalActionNoise(np.zeros(3), np.ones(3))
+    make(STD3, make_vec_env(SpacesEnv, 2), action_noise=noise).learn(4).save(tmp_path / "model")
+    assert load(tmp_path / "model", make_vec_env(SpacesEnv, n_envs)).learn(21)._n_updates > 0
+
+
+@pytest.mark.parametrize("steps", [0, 10])
+def test_only_a_new_model_takes_its_statistics_from_a_loaded_buffer(steps, tmp_path):
+    make(STD3, make_vec_env(SpacesEnv, 2)).learn(16).save_replay_buffer(tmp_path / "buffer")
+    model = make(STD3, make_vec_env(SpacesEnv, 2)).learn(steps)
+    before = snapshot(model.policy)
+    model.load_replay_buffer(tmp_path / "buffer")
+    assert same(before, snapshot(model.policy)) == (steps > 0)
+    if steps == 0:
+        features = model.actor.features(th.as_tensor(model.replay_buffer.observations[:8]).flatten(0, 1))
+        th.testing.assert_close(features.std(0, correction=0), th.ones(3), rtol=0, atol=1e-4)
 
 
 def test_without_its_buffer_a_loaded_model_waits_for_one(tmp_path):

@@ -5,6 +5,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import NStepReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -27,6 +28,8 @@ BAD_VALUES = [
     (STD3, "train_freq", 0),
     (STD3, "gradient_steps", -2),
     (STD3, "action_noise", 0.1),
+    (STD3, "action_noise", NormalActionNoise(np.zeros(2), np.ones(2))),
+    (STD3, "action_noise", NormalActionNoise(np.zeros((3, 1)), np.ones(3))),
     (STD3, "replay_buffer_class", "HerReplayBuffer"),
     (STD3, "policy_delay", 0),
     (STD3, "exploration_std", float("nan")),
@@ -80,6 +83,7 @@ def acting_in(space):
         (MPO, dict(acting_in(spaces.Discrete(3)), action_noise=NormalActionNoise(np.zeros(1), np.ones(1))), "noise"),
         (MPO, dict(keyed(), n_steps=3), "n_steps=3 does not work with Dict"),
         (MPO, dict(keyed(), optimize_memory_usage=True), "optimize_memory_usage"),
+        (MPO, dict(keyed(), replay_buffer_class=NStepReplayBuffer), "NStepReplayBuffer does not work with Dict"),
         (MPO, dict(optimize_memory_usage=True), "handle_timeout_termination"),
         (MPO, dict(replay_buffer_class=HerReplayBuffer), "HerReplayBuffer needs Dict"),
         (MPO, dict(replay_buffer_kwargs=dict(gamma=0.5)), "gamma"),

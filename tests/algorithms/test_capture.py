@@ -1,5 +1,8 @@
 """A replayed gradient computation is the eager one, and is used only where it can be."""
 
+import copy
+import pickle
+
 import pytest
 import torch as th
 from gymnasium import spaces
@@ -7,7 +10,7 @@ from gymnasium import spaces
 from sb3_gauss import MPO, STD3
 from sb3_gauss.algorithms import capture
 from sb3_gauss.algorithms.capture import Captured
-from tests.algorithms.support import ALGORITHMS, camera_space, make
+from tests.algorithms.support import ALGORITHMS, camera_space, make, same, snapshot
 from tests.envs import SpacesEnv, box
 
 
@@ -55,6 +58,68 @@ def test_a_run_is_the_same_with_and_without_replay(algorithm, options, monkeypat
     assert fast.logger.name_to_value == pytest.approx(eager.logger.name_to_value, rel=1e-3, abs=1e-5)
 
 
+def new_target(model):
+    model.policy.critic_target = copy.deepcopy(model.critic).requires_grad_(False)
+
+
+def new_tensors(model):
+    model.actor_target.load_state_dict(
+        {name: 0.5 * value for name, value in snapshot(model.actor).items()}, assign=True
+    )
+
+
+def new_optimizer(model):
+    model.actor.optimizer = th.optim.SGD(list(model.actor.parameters())[::-1], lr=0.1)
+
+
+def new_slope(model):
+    model.critic.q_networks[0].layers[2].negative_slope = 0.9
+
+
+def new_hook(model):
+    model.actor_target.register_forward_hook(lambda module, inputs, actions: actions + 0.5)
+
+
+def new_buffer(model):
+    model.replay_buffer.observations = model.replay_buffer.observations.astype("float64")
+
+
+@pytest.mark.parametrize("change", [new_target, new_tensors, new_optimizer, new_slope, new_hook, new_buffer])
+def test_a_recording_does_not_outlive_a_change_to_the_networks(change, monkeypatch):
+    def run():
+        model = make(STD3, policy_delay=1, policy_kwargs=dict(activation_fn=th.nn.LeakyReLU))
+        return model.learn(32, lambda *_: model.num_timesteps != 29 or not change(model))
+
+    fast = run()
+    monkeypatch.setattr(capture, "EAGER_CALLS", 0)
+    th.testing.assert_close(fast.policy.state_dict(), run().policy.state_dict(), rtol=0, atol=1e-6)
+
+
+def test_a_recording_serves_the_next_learn_unless_an_attribute_has_changed():
+    model = make(STD3, policy_delay=1).learn(28)
+    assert replayed(model.learn(1, reset_num_timesteps=False)) == [True, True]
+    model.critic.normalize_images = False
+    assert replayed(model.learn(1, reset_num_timesteps=False)) == [False, False]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_trains_its_own_weights(duplicate):
+    model = make(MPO).learn(28)
+    twin = duplicate(model)
+    for each in (twin, model):
+        each.set_random_seed(1)
+        each.train(gradient_steps=3)
+    th.testing.assert_close(twin.policy.state_dict(), model.policy.state_dict(), rtol=0, atol=1e-6)
+
+
+def test_a_hook_changes_the_critics_gradient():
+    model = make(STD3)
+    for parameter in model.critic.parameters():
+        parameter.register_hook(th.zeros_like)
+    before = snapshot(model.critic)
+    assert same(before, snapshot(model.learn(30).critic))
+
+
 def test_a_users_own_classes_and_hooks_run_at_every_update():
     calls = []
 
@@ -85,7 +150,7 @@ def test_what_a_recording_cannot_follow_stays_eager(hidden):
         (weight * hidden(2 * x)).sum().backward()
         return {}
 
-    captured = Captured(gradients, [weight])
+    captured = Captured(gradients)
     for value in range(2 * capture.EAGER_CALLS):
-        captured(th.tensor([float(value)]), settings=())
+        captured(th.tensor([float(value)]), [weight], settings=())
         assert weight.grad.item() == 2 * value

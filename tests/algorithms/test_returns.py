@@ -67,6 +67,13 @@ def test_gamma_can_be_replaced_at_load(tmp_path, recwarn):
     assert not recwarn.list
 
 
+@pytest.mark.parametrize("n_steps", [1, 3])
+def test_gamma_and_n_steps_can_be_changed_in_mid_run(n_steps):
+    model = doubling(n_steps=n_steps).learn(3)
+    model.gamma, model.n_steps = 1.0, 2
+    assert transitions(model) == {(0, 3, 1, 2), (1, 6, 1, 3), (2, 4, 1, 3)}
+
+
 def test_a_buffer_of_stock_td3_gives_n_step_returns(tmp_path):
     TD3("MlpPolicy", Doubling(False), buffer_size=10).learn(3).save_replay_buffer(tmp_path / "buffer")
     model = doubling()

@@ -167,6 +167,47 @@ def test_her(algorithm, tmp_path):
     assert loaded.learn(5, reset_num_timesteps=False)._n_updates == model._n_updates + 5
 
 
+class FixedGoal(gym.Env):
+    """The goal is always 1, and the action is what is achieved."""
+
+    action_space = box([-1], [1])
+    observation_space = spaces.Dict(dict.fromkeys(["observation", "achieved_goal", "desired_goal"], action_space))
+
+    def reset(self, *, seed=None, options=None):
+        return self.step(self.action_space.sample())[0], {}
+
+    def step(self, action):
+        return dict(observation=action, achieved_goal=action, desired_goal=np.ones(1, np.float32)), 0.0, True, False, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return -np.abs(achieved - desired).sum(-1)
+
+
+def test_the_normalizer_keeps_hers_relabelled_goals_apart():
+    model = make(STD3, FixedGoal(), "MultiInputPolicy", replay_buffer_class=HerReplayBuffer).learn(20)
+    observations = model._sample(64).obs
+    goals = model.policy.normalizer(observations)["desired_goal"]
+    assert len(goals.unique()) == len(observations["desired_goal"].unique()) > 5
+
+
+def test_her_computes_rewards_in_the_environment_that_was_set_last():
+    model = make(STD3, FixedGoal(), "MultiInputPolicy", replay_buffer_class=HerReplayBuffer)
+    model.set_env(FixedGoal())
+    assert model.learn(1).replay_buffer.env is model.env
+
+
+@each_algorithm
+@pytest.mark.parametrize(("frozen", "free"), [("actor", "critic"), ("critic", "actor")])
+def test_one_network_can_be_frozen(algorithm, frozen, free):
+    model = make(algorithm, **{} if algorithm is MPO else dict(policy_delay=1))
+    getattr(model, frozen).requires_grad_(False)
+    before = copy.deepcopy(model.policy)
+    model.learn(28)
+    for name in (frozen, free):
+        pairs = zip(getattr(before, name).parameters(), getattr(model, name).parameters(), strict=True)
+        assert all(th.allclose(*pair) for pair in pairs) == (name == frozen)
+
+
 @each_algorithm
 def test_a_seed_gives_one_run(algorithm):
     first, second, other = (snapshot(make(algorithm, seed=seed).learn(24).policy) for seed in (1, 1, 2))
