@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -82,9 +83,24 @@ def _default_policy(algo: str, env_id: str, hyperparams: dict[str, Any]) -> str:
 def _blame(arm: str, env: str) -> Iterator[None]:
     """Keep the Zoo quiet, and say which arm an error is about. SB3 refuses input with many kinds of error."""
     try:
-        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(), _quiet_mujoco():
             warnings.simplefilter("ignore")
             yield
     except Exception as error:
         kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
         raise ValueError(f"Arm {arm!r} on {env}: {kind}{error}") from error
+
+
+@contextlib.contextmanager
+def _quiet_mujoco() -> Iterator[None]:
+    """MuJoCo prints its warnings from C, again for each environment. A run's log.txt still gets them."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco is None:
+        yield
+        return
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(previous)
