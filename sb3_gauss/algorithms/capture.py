@@ -1,4 +1,4 @@
-"""Record a gradient computation as a flat list of torch operators, and replay it: a CUDA graph's idea, on the CPU.
+"""Record a computation as a flat list of torch operators, and replay it: a CUDA graph's idea, on the CPU.
 
 The matrix products push all else out of the caches, so the Python of modules, distributions and autograd is slow
 between them. A replay runs the same operators on the same weights without any of it.
@@ -17,8 +17,8 @@ from sb3_gauss.networks.kernels import has_gradient_hooks
 
 EAGER_CALLS = 10  # with unchanged settings, before a recording is worth its cost
 
-#: Takes tensors (in tuples and dicts), sets ``.grad`` of some parameters, and returns named scalars.
-Gradients = Callable[[Any], dict[str, th.Tensor]]
+#: Takes tensors (in tuples and dicts), may set ``.grad`` of some parameters, and returns named tensors.
+Computation = Callable[[Any], dict[str, th.Tensor]]
 
 
 class Recorder(TorchDispatchMode):
@@ -28,6 +28,7 @@ class Recorder(TorchDispatchMode):
         super().__init__()
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {}
+        self.viewed: list[th.Tensor] = []  # the weights and buffers of which `constants` holds a view
         self.faithful = True  # a replay would do what this run did
         self._names: dict[int, str] = {}
         self._alive: list[th.Tensor] = []  # so that no id or address is used twice
@@ -44,6 +45,10 @@ class Recorder(TorchDispatchMode):
         self._names[id(tensor)] = name = f"t{len(self._alive)}"
         return name
 
+    def _alias(self, tensor: th.Tensor, name: str) -> None:
+        self._alive.append(tensor)
+        self._names[id(tensor)] = name
+
     def expression(self, value: Any) -> str:
         """Return how the replay refers to ``value``."""
         if isinstance(value, list | tuple):
@@ -58,14 +63,22 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = func(*args, **kwargs)
-        arguments = ", ".join([*map(self.expression, args), *(f"{k}={self.expression(v)}" for k, v in kwargs.items())])
+        several = isinstance(result, list | tuple)
+        results = result if several else [result]
+        arguments = [*map(self.expression, _numbers_as_tensors(func, args, result))]
+        arguments += (f"{key}={self.expression(value)}" for key, value in kwargs.items())
+
         if func is th.ops.aten.detach.default:  # a replay has no graph to detach from
-            self._alive.append(result)
-            self._names[id(result)] = arguments
-            return result
-        several, is_new = isinstance(result, list | tuple), not (func.is_view or func._schema.is_mutable)
-        targets = ", ".join(self._define(tensor, is_new) for tensor in (result if several else [result]))
-        self.lines.append(f"{targets}{',' * several} = {self.expression(func._op)}({arguments})")
+            self._alias(result, arguments[0])
+        elif func.is_view and arguments[0] in self.constants:  # as a weight's transpose: make it once
+            self.viewed.append(self.constants[arguments[0]])
+            views = func(args[0].detach(), *args[1:], **kwargs)  # of our own: autograd goes on to use the results
+            for tensor, view in zip(results, views if several else [views], strict=True):
+                self._alias(tensor, self.expression(view))
+        else:
+            is_new = not (func.is_view or func._schema.is_mutable)
+            targets = ", ".join(self._define(tensor, is_new) for tensor in results)
+            self.lines.append(f"{targets}{',' * several} = {self.expression(func._op)}({', '.join(arguments)})")
         return result
 
     def compile(self, outputs: Sequence[Any]) -> Callable[..., Any] | None:
@@ -79,44 +92,61 @@ class Recorder(TorchDispatchMode):
 
 
 class Captured:
-    """Calls ``function``, and replays it instead once its settings have stayed the same for a while.
+    """Calls a computation, and replays it instead once its settings have stayed the same for a while.
 
     It is never replayed while one of ``modules`` or of the parameters has a hook: that Python must run each time.
     """
 
-    def __init__(self, function: Gradients, modules: Sequence[nn.Module] = ()) -> None:
-        self.function = function
+    def __init__(self, modules: Sequence[nn.Module] = ()) -> None:
         self._modules = modules
         self._settings: Any = None
         self._calls = 0
         self._replay: Callable[..., Any] | None = None
         self._names: list[str] = []
+        self._viewed: list[th.Tensor] = []
+        self._addresses: list[int] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_settings": None, "_replay": None}  # a copy must not compute with our weights
+        return {**vars(self), "_settings": None, "_replay": None, "_viewed": []}  # a copy has weights of its own
 
-    def __call__(self, inputs: Any, parameters: Sequence[th.Tensor], settings: Hashable) -> dict[str, th.Tensor]:
-        """Set the gradients and return the statistics. ``settings`` has the Python values that ``function`` reads."""
+    def __call__(
+        self, function: Computation, inputs: Any, parameters: Sequence[th.Tensor], settings: Hashable
+    ) -> dict[str, th.Tensor]:
+        """Do what ``function(inputs)`` does. ``settings`` has the Python values that it reads."""
         tensors = _leaves(inputs)
         wanted = [parameter.requires_grad and id(parameter) for parameter in parameters]
         hooks_ever_added = RemovableHandle.next_id
-        if (current := (settings, tensors[0].shape, tensors[0].dtype, wanted, hooks_ever_added)) != self._settings:
-            self._settings, self._calls, self._replay = current, 0, None
+        current = settings, tensors[0].shape, tensors[0].dtype, wanted, hooks_ever_added
+        moved = list(map(th.Tensor.data_ptr, self._viewed)) != self._addresses  # as by `weight.data = ...`
+        if moved or current != self._settings:
+            self._settings, self._calls, self._replay, self._viewed, self._addresses = current, 0, None, [], []
         self._calls += 1
 
         if self._replay is not None:
-            with th.no_grad():
+            with th._C._AutoDispatchBelowADInplaceOrView():
                 gradients, values = self._replay(*tensors)
             for parameter, gradient in zip(parameters, gradients, strict=True):
                 parameter.grad = gradient
             return dict(zip(self._names, values, strict=True))
         if self._calls != EAGER_CALLS or _has_hooks(self._modules, parameters):
-            return self.function(inputs)
+            return function(inputs)
         with Recorder(tensors) as recorder:
-            stats = self.function(inputs)
-        self._names = list(stats)
+            stats = function(inputs)
+        self._names, self._viewed = list(stats), recorder.viewed
+        self._addresses = list(map(th.Tensor.data_ptr, self._viewed))
         self._replay = recorder.compile([[parameter.grad for parameter in parameters], list(stats.values())])
         return stats
+
+
+def _numbers_as_tensors(func: Any, args: Sequence[Any], result: Any) -> Sequence[Any]:
+    """In ``2 * x``, torch makes a float64 tensor of the 2 and casts it, which takes longer than the product."""
+    if not (isinstance(result, th.Tensor) and result.dtype == th.float32):
+        return args
+    takes_tensor = (isinstance(argument.type, th.TensorType) for argument in func._schema.arguments)
+    return [
+        th.tensor(value, dtype=th.float32) if wanted and isinstance(value, int | float) else value
+        for value, wanted in zip(args, takes_tensor, strict=False)
+    ]
 
 
 def _leaves(inputs: Any) -> list[th.Tensor]:

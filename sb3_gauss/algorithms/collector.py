@@ -8,7 +8,7 @@ import torch as th
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.type_aliases import MaybeCallback
+from stable_baselines3.common.type_aliases import MaybeCallback, PyTorchObs
 from stable_baselines3.common.utils import obs_as_tensor
 
 from sb3_gauss.algorithms import replay
@@ -53,6 +53,11 @@ class Collector(Agent):
         """Return what is added to normalised actions when the user has given no ``action_noise``."""
         return 0.0
 
+    def _act(self, obs: PyTorchObs) -> th.Tensor:
+        """Return the actor's normalised actions."""
+        with th.no_grad():
+            return self.policy._predict(obs)
+
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -61,8 +66,7 @@ class Collector(Agent):
             return super()._sample_action(learning_starts, action_noise, n_envs)
         # Not through predict: the observation is batched and checked, and the noise is added in normalised units.
         policy.set_training_mode(False)
-        with th.inference_mode():
-            scaled = policy._predict(obs_as_tensor(self._last_obs, self.device)).cpu().numpy()  # type: ignore[arg-type]
+        scaled = self._act(obs_as_tensor(self._last_obs, self.device)).cpu().numpy()  # type: ignore[arg-type]
         scaled = scaled.reshape(n_envs, *self.action_space.shape)  # type: ignore[misc]
         noise = self._default_noise(scaled.shape) if action_noise is None else action_noise()
         scaled = np.minimum(np.maximum(scaled + noise, -1), 1)

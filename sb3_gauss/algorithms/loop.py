@@ -1,5 +1,6 @@
 """The update that the five algorithms share. Each supplies the value of the next state, and the actor's loss."""
 
+import functools
 import inspect
 import operator
 from abc import abstractmethod
@@ -14,7 +15,7 @@ from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.archive import Archived
-from sb3_gauss.algorithms.capture import Captured, Gradients
+from sb3_gauss.algorithms.capture import Captured, Computation
 from sb3_gauss.algorithms.collector import Collector
 from sb3_gauss.algorithms.replay import Batch
 from sb3_gauss.algorithms.wiring import Wiring
@@ -84,28 +85,40 @@ class ActorCriticLoop(Collector, Archived):
         if network in self._followers:
             self._followers[network].follow(tau)
 
-    def _descend(self, gradients: Gradients, inputs: Any, optimizers: Sequence[th.optim.Optimizer]) -> Stats:
+    def _descend(self, gradients: Computation, inputs: Any, optimizers: Sequence[th.optim.Optimizer]) -> Stats:
         """Compute gradients and apply them, unless they or earlier ones are not finite."""
         parameters = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
         for parameter in parameters:
             parameter.grad = None
-        if self._captured is None:
-            stats = gradients(inputs)
-        else:
-            stats = self._captured[gradients.__name__](inputs, parameters, self._read_settings(self))
 
-        found = [gradient for parameter in parameters if (gradient := parameter.grad) is not None]
-        if not found:  # the user has frozen this network
+        def checked(inputs: Any) -> Stats:
+            stats = gradients(inputs)
+            if found := [parameter.grad for parameter in parameters if parameter.grad is not None]:
+                norm = gradient_norm(found)
+                stats["diverged"] = (norm - norm).nan_to_num_(nan=1.0)  # x - x is 0 for a finite x, and NaN otherwise
             return stats
-        norm = gradient_norm(found)
-        # x - x is 0 for a finite x, and NaN otherwise.
-        self._diverged = th.maximum(self._diverged, (norm - norm).nan_to_num_(nan=1.0))
-        for optimizer in optimizers:
-            step_unless(self._diverged, optimizer)
+
+        stats = self._run(gradients.__name__, checked, inputs, parameters)
+        if "diverged" in stats:  # or else the user has frozen this network
+            self._diverged = th.maximum(self._diverged, stats.pop("diverged"))
+            for optimizer in optimizers:
+                step_unless(self._diverged, optimizer)
         return stats
 
-    def _reset_shortcuts(self) -> None:
-        """Renew all that refers to the policy's tensors, and decide whether gradients may be replayed."""
+    def _act(self, obs: PyTorchObs) -> th.Tensor:
+        act = super()._act
+        return self._run("_act", lambda obs: {"actions": act(obs)}, obs, [])["actions"]
+
+    def _run(self, name: str, function: Computation, inputs: Any, parameters: Sequence[th.Tensor]) -> Stats:
+        """Call ``function``, or replay the recording of it that is kept under ``name``."""
+        if self._captured is None:
+            return function(inputs)
+        return self._captured[name](function, inputs, parameters, self._read_settings(self))
+
+    def _renew_shortcuts(self) -> None:
+        """If the policy has changed, renew all that refers to its tensors, and decide whether it may be replayed."""
+        if self._wiring is not None and self._wiring.holds(self.policy):
+            return
         self._wiring = Wiring(self.policy)
         modules, critic = self._wiring.modules, self.critic
         self._followers = {"critic": Follower(critic.owned(), self.critic_target.owned())}
@@ -117,11 +130,14 @@ class ActorCriticLoop(Collector, Archived):
         # A user's own class may do things in Python that a recording does not see.
         packages = {type(part).__module__.partition(".")[0] for part in (self, *modules)}
         replayable = self.device.type == "cpu" and packages <= {"sb3_gauss", "stable_baselines3", "torch"}
-        functions = self._critic_gradients, self._actor_gradients
-        self._captured = {f.__name__: Captured(f, modules) for f in functions} if replayable else None
+        self._captured = defaultdict(functools.partial(Captured, modules)) if replayable else None
         stock = inspect.signature(OffPolicyAlgorithm).parameters
         own = [name for name in self._argument_names() if name not in stock and hasattr(self, name)]
         self._read_settings = operator.attrgetter("batch_size", *own)
+
+    def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:
+        self._renew_shortcuts()
+        return super()._setup_learn(*args, **kwargs)
 
     def _sample(self, batch_size: int) -> Batch:
         batch = replay.sample(self.replay_buffer, batch_size, self.n_steps, self.gamma, self._vec_normalize_env)
@@ -140,12 +156,11 @@ class ActorCriticLoop(Collector, Archived):
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Make ``gradient_steps`` updates, and log the mean of their statistics."""
+        self._renew_shortcuts()
         # After `load` without a buffer, num_timesteps is past learning_starts while the buffer is empty.
         wanted = min(max(self.learning_starts, self.batch_size), self.num_timesteps)
         if gradient_steps < 1 or self.replay_buffer is None or not replay.can_sample(self.replay_buffer, wanted):
             return
-        if self._wiring is None or not self._wiring.holds(self.policy):
-            self._reset_shortcuts()
         self.policy.set_training_mode(True)
         self.policy.normalizer.commit()
         self._set_learning_rates()

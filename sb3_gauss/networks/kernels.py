@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import torch as th
-from torch.nn import functional as F
 
-#: ``x @ weight.T + bias``, in float32 whatever it computes in.
+#: ``a @ b + bias``, in float32 whatever it computes in.
 Product = Callable[[th.Tensor, th.Tensor, th.Tensor | None], th.Tensor]
 Weights = Sequence[th.Tensor]
 Tape = list[th.Tensor]
 
 MIN_ROWS = 16  # fewer are a rollout's step, where there is nothing to gain
 _LARGE = 128  # oneDNN's set-up costs more than it saves when a side of the product is shorter
+_NARROW = 32  # columns of a result
 _BLOCK_ELEMENTS = 256 * 256  # a block's input and output then stay in the L2 cache
 _EPS = 1e-5  # nn.LayerNorm's
 _aten = th.ops.aten
@@ -78,17 +78,25 @@ def has_gradient_hooks(weights: Weights) -> bool:
     return any(weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in weights)
 
 
-def bfloat16_product(x: th.Tensor, weight: th.Tensor, bias: th.Tensor | None) -> th.Tensor:
+def bfloat16_product(a: th.Tensor, b: th.Tensor, bias: th.Tensor | None) -> th.Tensor:
     """Multiply in bfloat16. The weights themselves, the bias and the result stay float32."""
-    product = F.linear(x.bfloat16(), weight.bfloat16()).float()
+    product = (a.bfloat16() @ b.bfloat16()).float()
     return product if bias is None else product.add_(bias)
 
 
-def float32_product(x: th.Tensor, weight: th.Tensor, bias: th.Tensor | None) -> th.Tensor:
-    """Multiply with the faster library for this CPU and shape."""
-    if prefers_onednn() and min(*x.shape, weight.shape[0]) >= _LARGE and th.backends.mkldnn.enabled:
-        return th.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-    return F.linear(x, weight, bias)
+def bfloat16_linear(x: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> th.Tensor:
+    """Take the place of ``F.linear`` on the plain path."""
+    return bfloat16_product(x, weight.t(), bias)
+
+
+def float32_product(a: th.Tensor, b: th.Tensor, bias: th.Tensor | None) -> th.Tensor:
+    """Multiply in the fastest way for this CPU and shape."""
+    if prefers_onednn() and min(*a.shape, b.shape[1]) >= _LARGE and th.backends.mkldnn.enabled:
+        return th.ops.mkldnn._linear_pointwise(a, b.t(), bias, "none", [], "")
+    if 1 < b.shape[1] < _NARROW and min(a.shape) >= _LARGE:  # BLAS is twice as fast with the long side last
+        product = th.mm(b.t(), a.t()).t().contiguous()
+        return product if bias is None else product.add_(bias)
+    return th.mm(a, b) if bias is None else th.addmm(bias, a, b)
 
 
 class Kernel:
@@ -116,10 +124,10 @@ class Kernel:
         for i in self.starts[first:]:
             if tape is not None:
                 tape.append(x)
-            x = self._activate(self.product(x, weights[i], weights[i + 1]), weights, i, tape)
+            x = self._activate(self.product(x, weights[i].t(), weights[i + 1]), weights, i, tape)
         if tape is not None:
             tape.append(x)
-        return F.linear(x, weights[-2], weights[-1]) if len(weights) > self.starts.stop else x
+        return float32_product(x, weights[-2].t(), weights[-1]) if len(weights) > self.starts.stop else x
 
     def backward(
         self, grad: th.Tensor, weights: Weights, tape: Tape, to_input: bool, to_weights: bool
@@ -143,13 +151,9 @@ class Kernel:
                 )
             y = tape.pop()  # this layer's input
             if to_weights:
-                grads[i + 1] = grad.sum(0)
-                if y.shape[1] < _LARGE <= grad.shape[1]:  # BLAS is twice as fast with the long side last
-                    grads[i] = self.product(y.t(), grad.t(), None).t().contiguous()
-                else:
-                    grads[i] = self.product(grad.t(), y.t(), None)
+                grads[i : i + 2] = self.product(grad.t(), y, None), grad.sum(0)
             if i > 0 or to_input:
-                grad = self.product(grad, weights[i].t(), None)
+                grad = self.product(grad, weights[i], None)
         return grad if to_input else None, grads
 
     def __call__(self, x: th.Tensor, weights: Weights) -> th.Tensor:
@@ -171,7 +175,7 @@ class Kernel:
         """
         shared_weight, sample_weight = weights[0].split([shared.shape[1], samples.shape[2]], dim=1)
         sample_weight = sample_weight.t().contiguous()
-        first = self.product(shared, shared_weight.contiguous(), weights[1])
+        first = self.product(shared, shared_weight.contiguous().t(), weights[1])
 
         block_rows = max(_BLOCK_ELEMENTS // first.shape[1], 256)  # under 256 rows, BLAS spends its time packing weights
         columns = []

@@ -14,8 +14,8 @@ from tests.algorithms.support import ALGORITHMS, camera_space, make, same, snaps
 from tests.envs import SpacesEnv, box
 
 
-def replayed(model):
-    return [captured._replay is not None for captured in (model._captured or {}).values()]
+def replayed(model, names=("_critic_gradients", "_actor_gradients")):
+    return [model._captured[name]._replay is not None for name in names] if model._captured else []
 
 
 def camera_and_state():
@@ -54,6 +54,7 @@ def test_a_run_is_the_same_with_and_without_replay(algorithm, options, monkeypat
     monkeypatch.setattr(capture, "EAGER_CALLS", 0)
     eager = run()
     assert (replayed(fast), replayed(eager)) == ([True, True], [False, False])
+    assert replayed(fast, ["_act"]) == [isinstance(fast.action_space, spaces.Box)]
     th.testing.assert_close(fast.policy.state_dict(), eager.policy.state_dict(), rtol=0, atol=1e-5)
     assert fast.logger.name_to_value == pytest.approx(eager.logger.name_to_value, rel=1e-3, abs=1e-5)
 
@@ -66,6 +67,11 @@ def new_tensors(model):
     model.actor_target.load_state_dict(
         {name: 0.5 * value for name, value in snapshot(model.actor).items()}, assign=True
     )
+
+
+def new_storage(model):
+    parameters = list(model.critic.parameters())
+    th.nn.utils.vector_to_parameters(0.5 * th.nn.utils.parameters_to_vector(parameters), parameters)
 
 
 def new_optimizer(model):
@@ -84,7 +90,9 @@ def new_buffer(model):
     model.replay_buffer.observations = model.replay_buffer.observations.astype("float64")
 
 
-@pytest.mark.parametrize("change", [new_target, new_tensors, new_optimizer, new_slope, new_hook, new_buffer])
+@pytest.mark.parametrize(
+    "change", [new_target, new_tensors, new_storage, new_optimizer, new_slope, new_hook, new_buffer]
+)
 def test_a_recording_does_not_outlive_a_change_to_the_networks(change, monkeypatch):
     def run():
         model = make(STD3, policy_delay=1, policy_kwargs=dict(activation_fn=th.nn.LeakyReLU))
@@ -150,7 +158,7 @@ def test_what_a_recording_cannot_follow_stays_eager(hidden):
         (weight * hidden(2 * x)).sum().backward()
         return {}
 
-    captured = Captured(gradients)
+    captured = Captured()
     for value in range(2 * capture.EAGER_CALLS):
-        captured(th.tensor([float(value)]), [weight], settings=())
+        captured(gradients, th.tensor([float(value)]), [weight], settings=())
         assert weight.grad.item() == 2 * value
