@@ -17,15 +17,21 @@ Pendulum-v1:
   target_kl_std: !!float 1e-4
   policy_kwargs: dict(net_arch=[64, 64])
 
-# Run by benchmarks/studies/cartpole_mpo.yml.
+# Run by benchmarks/studies/cartpole_mpo.yml. With two actions, the default target_kl makes the policy greedy before
+# the critic is right, and about every second seed then sticks below 400.
 CartPole-v1:
   policy: MlpPolicy
   n_timesteps: 100000
   learning_starts: 1000
   learning_rate: lin_1e-3
-  train_freq: 4
+  n_envs: 16
+  buffer_size: 10000
   batch_size: 128
-  n_steps: 5
+  n_steps: 25
+  tau: 0.05
+  target_kl: 0.003
+  dual_learning_rate: 0.05
+  actor_target_interval: 200
   policy_kwargs: dict(net_arch=[64, 64])
 
 # One setting for all MuJoCo tasks. It is untuned, and has never been run to the end.
