@@ -8,8 +8,7 @@ default:
   n_timesteps: !!float 1e6
 
 # From the Zoo's tuned PPO entry: no gSDE, shorter rollouts, and a falling learning rate.
-# It learns to swing up by 30k steps but is unsteady after: the final return is -251 over three seeds
-# (benchmarks/results/pendulum_on_policy).
+# Run by benchmarks/studies/pendulum_on_policy.yml.
 Pendulum-v1:
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e5
