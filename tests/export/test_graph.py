@@ -101,7 +101,7 @@ def test_stock_policies(algorithm, settings, actions, tmp_path):
 )
 def test_action_spaces(space, suffix, tmp_path):
     env = SpacesEnv(box([-1, 0], [1, 5], np.float64), space)
-    assert_exports(trained(make_model(env=env)), tmp_path / f"policy.{suffix}")
+    assert_exports(trained(make_model(env=env, net_arch=[64])), tmp_path / f"policy.{suffix}")
 
 
 def test_actions_are_clipped(tmp_path):
