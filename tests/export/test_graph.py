@@ -101,7 +101,13 @@ def test_stock_policies(algorithm, settings, actions, tmp_path):
 )
 def test_action_spaces(space, suffix, tmp_path):
     env = SpacesEnv(box([-1, 0], [1, 5], np.float64), space)
-    assert_exports(trained(make_model(env=env, net_arch=[64])), tmp_path / f"policy.{suffix}")
+    model = trained(make_model(env=env))
+    policy = model.policy
+    if not isinstance(space, spaces.Box):  # Centre the logits, or one choice may win in every state.
+        with th.no_grad():
+            features = policy.extract_features(policy.obs_to_tensor(raw_batch(env.observation_space))[0])
+            [*policy.action_net.parameters()][-1].sub_(policy.action_net.logits(features).mean(dim=0))
+    assert_exports(model, tmp_path / f"policy.{suffix}")
 
 
 def test_actions_are_clipped(tmp_path):
