@@ -24,7 +24,7 @@ def execute(study: Study, out: Path, *, jobs: int | None = None, scheduler: str 
         folder.save_plan()
         display = Display([run.key for run in waiting], folder.records, executor.slots())
         with display.bar:
-            for run, outcome in executor.map(waiting):
+            for run, outcome in executor.map(waiting, lambda run, share: display.advanced(run.key, share)):
                 origin = {"config": run.setup.config, "source": run.setup.source}
                 folder.save_run(run.key, origin | outcome.result, outcome.files)
                 display.finished(run.key, executor.slots())

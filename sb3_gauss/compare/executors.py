@@ -6,6 +6,7 @@ import pkgutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol
 
 import cloudpickle
@@ -14,6 +15,7 @@ from sb3_gauss.compare.plan import Run
 from sb3_gauss.compare.worker import Outcome, failure, run_isolated, stop
 
 CONNECT_TIMEOUT = 10  # seconds
+Report = Callable[[Run, float], None]
 
 
 class Executor(Protocol):
@@ -22,8 +24,8 @@ class Executor(Protocol):
     def slots(self) -> int:
         """Return how many runs can be in flight now."""
 
-    def map(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
-        """Yield each run as it ends."""
+    def map(self, runs: Sequence[Run], report: Report) -> Iterator[tuple[Run, Outcome]]:
+        """Yield each run as it ends. Until then, any thread may ``report`` the share of its steps that is done."""
 
     def close(self) -> None:
         """End the runs in flight, and drop those that wait."""
@@ -40,8 +42,9 @@ class LocalPool:
     def slots(self) -> int:
         return self.jobs
 
-    def map(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
-        futures = {self.threads.submit(run_isolated, self.session, cloudpickle.dumps(r.setup), r.seed): r for r in runs}
+    def map(self, runs: Sequence[Run], report: Report) -> Iterator[tuple[Run, Outcome]]:
+        submit = partial(self.threads.submit, run_isolated, self.session)
+        futures = {submit(cloudpickle.dumps(run.setup), run.seed, partial(report, run)): run for run in runs}
         for future in concurrent.futures.as_completed(futures):
             yield futures.pop(future), future.result()  # popped, so that the model's bytes are freed
 
@@ -72,7 +75,7 @@ class DaskCluster:
         except OSError:  # the scheduler is gone, which map() reports
             return 0
 
-    def map(self, runs: Sequence[Run]) -> Iterator[tuple[Run, Outcome]]:
+    def map(self, runs: Sequence[Run], report: Report) -> Iterator[tuple[Run, Outcome]]:
         import distributed
 
         for rank, run in enumerate(runs):

@@ -1,53 +1,90 @@
 """Show how a study is going: a line per finished run, and on a terminal a live bar."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from statistics import fmean
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from sb3_gauss.compare.folder import Key, Record
 
+SHORTEST_UPDATE = 0.5  # seconds: an update goes through every run of the study
+LONGEST_SILENCE = 60.0  # seconds, where there is no terminal for the bar
 
-def seconds_left(waiting: Iterable[Key], records: Iterable[Record], slots: int) -> float | None:
-    """Estimate each waiting run from its nearest finished kin, since arms can differ in speed a hundredfold."""
+
+def seconds_left(waiting: Mapping[Key, float], durations: Iterable[tuple[Key, float]], slots: int) -> float | None:
+    """Estimate each waiting run from its nearest timed kin, since arms can differ in speed a hundredfold.
+
+    :param waiting: the share of each unfinished run that is done
+    :param durations: how long whole runs take
+    """
     times = defaultdict(list)
-    for record in records:
-        if record["status"] == "done":
-            for kin in ((record["arm"], record["env"]), (record["arm"],), ()):
-                times[kin].append(record["wall_time"])
+    for key, seconds in durations:
+        for kin in (key[:2], key[:1], ()):
+            times[kin].append(seconds)
     if not times:
         return None
-    counts = Counter(key[:2] for key in waiting)
-    total = sum(n * fmean(times[cell] or times[cell[:1]] or times[()]) for cell, n in counts.items())
-    return total / max(1, min(slots, counts.total()))
+    means = {kin: fmean(seconds) for kin, seconds in times.items()}
+    total = sum((1 - share) * means.get(key[:2], means.get(key[:1], means[()])) for key, share in waiting.items())
+    return total / max(1, min(slots, len(waiting)))
 
 
 class Display:
     """Writes to standard error, which leaves standard output to the report."""
 
     def __init__(self, waiting: Sequence[Key], records: dict[Key, Record], slots: int) -> None:
-        self.waiting, self.records, self.total = set(waiting), records, len(waiting)
+        self.waiting, self.total, self.slots = dict.fromkeys(waiting, 0.0), len(waiting), slots
+        self.records = records
+        self.durations = {key: record["wall_time"] for key, record in records.items() if record["status"] == "done"}
+        self.first_reports: dict[Key, tuple[float, float]] = {}
+        self.lock = threading.Lock()
         self.console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
-        columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+        columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
         self.bar = Progress(*columns, console=self.console, transient=True, disable=not self.console.is_terminal)
-        self.task = self.bar.add_task(self._time_left(slots), total=self.total)
-        self.console.print(f"{self.total} runs to do, " + (f"{slots} at a time." if slots else "waiting for workers."))
+        self.task = self.bar.add_task("", total=self.total)
+        self._update()
+        self._print(f"{self.total} runs to do, " + (f"{slots} at a time." if slots else "waiting for workers."))
+
+    def advanced(self, key: Key, share: float) -> None:
+        """Note what share of a run's steps is done. Its pace so far stands in for its duration."""
+        with self.lock:
+            now = time.monotonic()
+            then, first_share = self.first_reports.setdefault(key, (now, share))
+            self.waiting[key] = share
+            if share > first_share:
+                self.durations[key] = (now - then) / (share - first_share)
+            if now - self.updated_at < SHORTEST_UPDATE:
+                return
+            done, left = self._update()
+            if not self.console.is_terminal and now - self.printed_at >= LONGEST_SILENCE:
+                self._print(f"{done / self.total:.0%} done", left)
 
     def finished(self, key: Key, slots: int) -> None:
         """Announce a run whose record has been stored."""
-        self.waiting.remove(key)
-        record, left = self.records[key], self._time_left(slots)
-        if record["status"] == "done":
-            outcome = f"{record['score']:.1f} in {record['wall_time']:.0f} s"
-        else:
-            outcome = f"FAILED: {record['error']}"
-        count = f"[{self.total - len(self.waiting)}/{self.total}]"
-        self.console.print(f"{count} {key[0]} on {key[1]}, seed {key[2]}: {outcome}" + (f" ({left})" if left else ""))
-        self.bar.update(self.task, advance=1, description=left)
+        with self.lock:
+            del self.waiting[key]
+            record, self.slots = self.records[key], slots
+            if record["status"] == "done":
+                self.durations[key] = record["wall_time"]
+                outcome = f"{record['score']:.1f} in {record['wall_time']:.0f} s"
+            else:
+                outcome = f"FAILED: {record['error']}"
+            count = f"[{self.total - len(self.waiting)}/{self.total}]"
+            self._print(f"{count} {key[0]} on {key[1]}, seed {key[2]}: {outcome}", self._update()[1])
 
-    def _time_left(self, slots: int) -> str:
-        seconds = seconds_left(self.waiting, self.records.values(), slots)
-        return f"about {timedelta(seconds=round(seconds))} left" if seconds else ""
+    def _update(self) -> tuple[float, str]:
+        """Move the bar. Return how many runs' worth of work is done, and the time left."""
+        done = self.total - len(self.waiting) + sum(self.waiting.values())
+        seconds = seconds_left(self.waiting, self.durations.items(), self.slots)
+        left = f"about {timedelta(seconds=round(seconds))} left" if seconds else ""
+        self.bar.update(self.task, completed=done, description=left)
+        self.updated_at = time.monotonic()
+        return done, left
+
+    def _print(self, line: str, left: str = "") -> None:
+        self.console.print(f"{line} ({left})" if left else line)
+        self.printed_at = time.monotonic()

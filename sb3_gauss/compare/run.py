@@ -7,6 +7,7 @@ import itertools
 import os
 import platform
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from sb3_gauss.zoo.fingerprint import fingerprint
 from sb3_gauss.zoo.manager import Manager
 
 CURVE_POINTS = 50
+REPORT_INTERVAL = 1.0  # seconds
 EVAL_SEED_OFFSET = 1_000_000  # far from the training environments' seed, seed + 1, ...
 MAX_EPISODE_STEPS = 1_000_000
 PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "numpy", "mujoco")
@@ -102,7 +104,21 @@ class Curve(BaseCallback):
         }
 
 
-def train_and_score(setup: Setup, seed: int, folder: str) -> dict[str, Any]:
+class _Reporter(BaseCallback):
+    """Tells ``report`` what share of ``steps`` is done, now and then."""
+
+    def __init__(self, steps: int, report: Callable[[float], None]) -> None:
+        super().__init__()
+        self.steps, self.report, self.reported_at = steps, report, time.monotonic()
+
+    def _on_step(self) -> bool:
+        if time.monotonic() - self.reported_at >= REPORT_INTERVAL:
+            self.reported_at = time.monotonic()
+            self.report(min(1.0, self.num_timesteps / self.steps))
+        return True
+
+
+def train_and_score(setup: Setup, seed: int, folder: str, report: Callable[[float], None]) -> dict[str, Any]:
     """Do one run in this process, leave the Zoo's files in ``folder``, and return what was measured."""
     torch.set_num_threads(1)
     register()
@@ -111,7 +127,7 @@ def train_and_score(setup: Setup, seed: int, folder: str) -> dict[str, Any]:
     model, _ = manager.setup_experiment()  # type: ignore[misc]
 
     curve, cpu_start = Curve(), time.process_time()
-    manager.callbacks.append(curve)
+    manager.callbacks += [curve, _Reporter(setup.steps, report)]
     manager.learn(model)
     wall_time, cpu_time = time.perf_counter() - curve.start, time.process_time() - cpu_start
 

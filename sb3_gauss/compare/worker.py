@@ -15,6 +15,7 @@ import sys
 import tempfile
 import threading
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -44,8 +45,13 @@ def stop(session: str) -> None:
     _stopped.add(session)
 
 
-def run_isolated(session: str, pickled_setup: bytes, seed: int) -> Outcome:
-    """Do one run in a new process, and wait for it. However the run ends, there is an outcome."""
+def run_isolated(
+    session: str, pickled_setup: bytes, seed: int, report: Callable[[float], None] = lambda share: None
+) -> Outcome:
+    """Do one run in a new process, and wait for it. However the run ends, there is an outcome.
+
+    :param report: called on the way with the share of the steps that is done
+    """
     with tempfile.TemporaryDirectory(prefix="sb3-gauss-", ignore_cleanup_errors=True) as scratch:
         context = _context()
         ours, theirs = context.Pipe()
@@ -54,9 +60,12 @@ def run_isolated(session: str, pickled_setup: bytes, seed: int) -> Outcome:
         with ours, contextlib.suppress(EOFError, ConnectionError):
             with theirs:
                 process.start()
-            while session not in _stopped and process.is_alive() and not ours.poll(0.1):
-                pass
-            result = ours.recv() if ours.poll() else None
+            while result is None and session not in _stopped and (process.is_alive() or ours.poll()):
+                message = ours.recv() if ours.poll(0.1) else None
+                if isinstance(message, float):
+                    report(message)
+                else:
+                    result = message
         if process.pid is not None:
             process.join(timeout=2)  # it ends itself when the pipe closes, unless native code is stuck
             _kill_group(process.pid)
@@ -90,7 +99,7 @@ def _main(parent: Connection, pickled_setup: bytes, seed: int, scratch: str) -> 
         os.dup2(log.fileno(), 1)
         os.dup2(log.fileno(), 2)
     try:
-        result = {"status": "done", **train_and_score(pickle.loads(pickled_setup), seed, scratch)}
+        result = {"status": "done", **train_and_score(pickle.loads(pickled_setup), seed, scratch, parent.send)}
     except BaseException as error:
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]

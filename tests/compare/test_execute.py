@@ -1,23 +1,28 @@
 import os
+import pickle
 import shutil
 import signal
 import socket
 import subprocess
+import time
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_gauss.cli import main
+from sb3_gauss.compare import progress
 from sb3_gauss.compare import run as run_module
 from sb3_gauss.compare.folder import Folder
-from sb3_gauss.compare.progress import seconds_left
+from sb3_gauss.compare.worker import run_isolated
 from sb3_gauss.zoo.storage import locked
 from tests.compare.helpers import arm, compare_args, faulty, hanging, have_ended, records
 from tests.zoo.helpers import COMMAND, ENVIRON, OURS, PATIENCE, ROOT, toy_flags, wait_for
@@ -27,9 +32,9 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 
 def test_the_example_study(tmp_path, capsys):
     assert main(["compare", "--study", str(ROOT / "examples/study.yml"), "--out", str(tmp_path), "--jobs", "2"]) == 0
-    out, progress = capsys.readouterr()
+    out, log = capsys.readouterr()
     assert "3 of 3" in out and "interquartile mean" in (tmp_path / "report.md").read_text()
-    assert "[1/9]" in progress and " left)" in progress
+    assert "[1/9]" in log and " left)" in log
 
 
 def test_the_score_is_the_final_policys_on_a_separate_environment(tmp_path):
@@ -144,7 +149,7 @@ def test_an_episode_without_end_fails_instead_of_hanging(tmp_path, monkeypatch):
     monkeypatch.setattr(run_module, "MAX_EPISODE_STEPS", 4)
     setup = run_module.Setup("a", "Toy-v0", "ppo", arm()["hyperparams"] | {"policy": "MlpPolicy"}, "", 16, 1, [], "cpu")
     with pytest.raises(ValueError, match="max_episode_steps"):
-        run_module.train_and_score(setup, 0, str(tmp_path))
+        run_module.train_and_score(setup, 0, str(tmp_path), print)
 
 
 def test_a_curve_has_at_most_fifty_points():
@@ -155,7 +160,31 @@ def test_a_curve_has_at_most_fifty_points():
 
 
 def test_the_time_left_goes_by_each_arms_own_speed():
-    done = [dict(arm=name, env="e", status="done", wall_time=time) for name, time in (("fast", 1), ("slow", 99))]
-    assert seconds_left([("slow", "e", 1), ("slow", "other", 1), ("new", "e", 1)], done, slots=2) == (99 + 99 + 50) / 2
-    assert seconds_left([("slow", "e", 1)], done, slots=8) == 99
-    assert seconds_left([("slow", "e", 1)], [], slots=1) is None
+    done = [(("fast", "e", 0), 1), (("slow", "e", 0), 99)]
+    waiting = dict.fromkeys([("slow", "e", 1), ("slow", "other", 1), ("new", "e", 1)], 0)
+    assert progress.seconds_left(waiting, done, slots=2) == (99 + 99 + 50) / 2
+    assert progress.seconds_left({("slow", "e", 1): 1 / 3}, done, slots=8) == pytest.approx(66)
+    assert progress.seconds_left(waiting, [], slots=1) is None
+
+
+def test_a_log_shows_progress_before_any_run_has_ended(monkeypatch, capsys):
+    clock = SimpleNamespace(monotonic=lambda: now)
+    monkeypatch.setattr(progress, "time", clock)
+    now, keys = 0, [("a", "e", 0), ("a", "e", 1)]
+    display = progress.Display(keys, {}, slots=1)
+    for now in range(10, 80, 10):
+        display.advanced(keys[0], now / 100)
+    assert capsys.readouterr().err.splitlines()[1:] == ["30% done (about 0:02:20 left)"]
+
+
+def test_a_run_reports_its_steps_from_its_own_process():
+    hyperparams = arm(callback={"tests.compare.test_execute.Pause": {}})["hyperparams"] | {"policy": "MlpPolicy"}
+    setup, shares = run_module.Setup("a", "Pendulum-v1", "ppo", hyperparams, "", 16, 1, [], "cpu"), []
+    assert run_isolated("test", pickle.dumps(setup), 0, shares.append).result["status"] == "done"
+    assert 4 / 16 in shares and shares == sorted(shares)
+
+
+class Pause(BaseCallback):
+    def _on_step(self):
+        time.sleep(run_module.REPORT_INTERVAL * (self.num_timesteps == 4))
+        return True
