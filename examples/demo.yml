@@ -1,7 +1,7 @@
 # `make demo`: stock PPO, and the same with one word changed.
 envs: [HalfCheetah-v5]
 seeds: 1
-steps: 150000
+steps: 100000
 eval_episodes: 5
 baseline: MlpPolicy
 arms:

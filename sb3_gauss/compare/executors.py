@@ -43,8 +43,10 @@ class LocalPool:
         return self.jobs
 
     def map(self, runs: Sequence[Run], report: Report) -> Iterator[tuple[Run, Outcome]]:
-        submit = partial(self.threads.submit, run_isolated, self.session)
-        futures = {submit(cloudpickle.dumps(run.setup), run.seed, partial(report, run)): run for run in runs}
+        futures = {}
+        for run in runs:
+            arguments = self.session, cloudpickle.dumps(run.setup), run.seed, partial(report, run)
+            futures[self.threads.submit(run_isolated, *arguments)] = run
         for future in concurrent.futures.as_completed(futures):
             yield futures.pop(future), future.result()  # popped, so that the model's bytes are freed
 
