@@ -19,6 +19,9 @@ from sb3_gauss.checks import NonFiniteError, check_finite
 class Collector(Agent):
     """Fills the replay buffer, with nothing that is not finite and no episode that runs across a reset."""
 
+    _earlier_timesteps = 0  # those that learn() has dropped from num_timesteps
+    _under_vec_normalize: bool | None = None  # whether it normalised the observations of the last learn()
+
     def _setup_learn(
         self,
         total_timesteps: int,
@@ -38,6 +41,9 @@ class Collector(Agent):
             self.replay_buffer.env = self.env  # after set_env, the old one may be closed
         if reset_num_timesteps or self._last_obs is None:
             replay.end_episodes(self.replay_buffer)
+        if reset_num_timesteps:
+            self._earlier_timesteps += self.num_timesteps
+        self._under_vec_normalize = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args, **kwargs)
         first = self._last_obs if self._vec_normalize_env is None else self._last_original_obs
         self._check_transition(first, np.zeros(0), [])

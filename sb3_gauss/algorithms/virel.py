@@ -59,7 +59,7 @@ class VIREL(ActorCriticLoop):
         self.policy_delay = check_int("policy_delay", self.policy_delay)
 
     def _before_updates(self) -> None:
-        self.policy.advance_std(self.num_timesteps)
+        self.policy.advance_std(self._earlier_timesteps + self.num_timesteps)
 
     def _next_value(self, next_obs: PyTorchObs) -> th.Tensor:
         # V' = min_i Q'_i(s, a) with a from the actor, and no entropy term

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import re
+import sys
 import zipfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -34,6 +35,7 @@ from sb3_gauss.policies.saved import (
 _STACKING = "Frame stacking is not part of the export: stack the raw frames as in training, and pass the stack."
 _PADDING = " Training padded an episode's first stacks after normalising, so pad with the statistics' mean, not zeros."
 _ACTION_WRAPPER = "The environment has an action wrapper, which is not part of the export. Apply it to the output."
+_ZOO_WRAPPERS = "ActionSmoothingWrapper", "HistoryWrapper", "HistoryWrapperObsDict", "FrameSkip"
 
 
 @dataclass
@@ -106,6 +108,11 @@ def from_model(model: BaseAlgorithm, vec_normalize: Any) -> Source:
             source.caveats.append(_STACKING)
         if _is_wrapped(model.env, gym.ActionWrapper):
             source.caveats.append(_ACTION_WRAPPER)
+        source.caveats += [
+            f"The environment's {wrapper.__name__} is not part of the export. Apply it around the graph."
+            for wrapper in _stateful_wrappers()
+            if _is_wrapped(model.env, wrapper)
+        ]
     source.caveats += _precision_caveat(vars(model))
     if vec_normalize is not None and vec_normalize is not False:
         source.add_statistics(vec_normalize, vars(model), stacked)
@@ -177,6 +184,11 @@ def _vec_wrappers(env: VecEnv | None) -> Iterator[VecEnvWrapper]:
     while isinstance(env, VecEnvWrapper):
         yield env
         env = env.venv
+
+
+def _stateful_wrappers() -> list[type[gym.Wrapper]]:
+    zoo = sys.modules.get("rl_zoo3.wrappers")  # slow to import, and loaded already if one of them is in use
+    return [gym.wrappers.NormalizeObservation, *(getattr(zoo, name) for name in _ZOO_WRAPPERS if hasattr(zoo, name))]
 
 
 def _is_wrapped(env: VecEnv, wrapper: type[gym.Wrapper]) -> bool:

@@ -27,20 +27,25 @@ def read_archive(path: Path) -> tuple[dict[str, Any], Any]:
         raise ValueError(f"{path} is cut short, or is no zip file. Give the file that model.save wrote.") from error
     except ImportError as error:
         raise ImportError(f"{path} needs code that is missing here ({error}). Put it on the PYTHONPATH.") from error
+    if not data and path.name == "checkpoint.zip":
+        raise ValueError(f"{path} is a checkpoint of a run. Unzip it: it holds model.zip, and any vecnormalize.pkl.")
     if not data or "policy" not in params or not {"policy_class", "policy_kwargs"} <= data.keys():
         raise ValueError(f"{path} holds no SB3 model that can be rebuilt here. Give the file that model.save wrote.")
     return data, params["policy"]
 
 
-def trained_under_vec_normalize(attributes: Mapping[str, Any]) -> bool:
-    """Return whether a model's attributes show that. Off-policy models set the telling one in any case."""
-    return "gae_lambda" in attributes and attributes.get("_last_original_obs") is not None
+def trained_under_vec_normalize(attributes: Mapping[str, Any]) -> bool | None:
+    """Return what a model's attributes show, or None: SB3's off-policy models set the telling one in any case."""
+    if "gae_lambda" not in attributes:
+        return attributes.get("_under_vec_normalize")
+    if attributes.get("_last_original_obs") is not None:
+        return True
+    return False if attributes.get("num_timesteps") else None
 
 
 def check_takes_statistics(attributes: Mapping[str, Any], normalizer: VecNormalize | None) -> None:
     """Refuse observation statistics for a model that is known to have learned from raw observations."""
-    tells = "gae_lambda" in attributes and attributes.get("num_timesteps")
-    if tells and not trained_under_vec_normalize(attributes) and observation_moments(normalizer):
+    if trained_under_vec_normalize(attributes) is False and observation_moments(normalizer):
         raise ValueError(
             "The model takes raw observations, which these VecNormalize statistics would change: it was trained "
             "without them, or from_stock has moved them into its policy. Leave them out."

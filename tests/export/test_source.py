@@ -1,19 +1,22 @@
 """What lies between environment and policy: statistics, wrappers and the layout of images."""
 
 import shutil
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from rl_zoo3.wrappers import ActionSmoothingWrapper, HistoryWrapper
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
-from sb3_gauss import export_policy, from_stock
+from sb3_gauss import STD3, export_policy, from_stock
 from sb3_gauss.cli import main
 from sb3_gauss.export import export_archive
 from sb3_gauss.export.source import from_archive, from_model
 from sb3_gauss.wrappers import GuidedAction, ShrinkToBounds
+from tests.algorithms.support import make
 from tests.envs import SpacesEnv, box
 from tests.export.support import assert_exports, assert_file_predicts, trained
 from tests.policies.support import make_model
@@ -148,3 +151,34 @@ def test_a_zoo_run_that_normalised_only_rewards_needs_no_statistics(tmp_path):
     assert not from_archive(archive, None).moments
     statistics.unlink()
     assert not from_archive(archive, None).moments
+
+
+@pytest.mark.parametrize("norm_obs", [True, False])
+def test_our_off_policy_archives_tell_whether_they_need_statistics(norm_obs, tmp_path):
+    env, other = normalized(norm_obs=norm_obs), normalized()
+    other.reset()
+    make(STD3, env).learn(20).save(tmp_path / "first.zip")
+    STD3.load(tmp_path / "first.zip").save(tmp_path / "model.zip")
+    model = STD3.load(tmp_path / "model.zip")
+    if norm_obs:
+        with pytest.raises(ValueError, match="--vec-normalize"):
+            from_archive(tmp_path / "model.zip", None)
+        with pytest.raises(ValueError, match="trained under VecNormalize"):
+            from_model(model, None)
+        assert from_model(model, env).moments
+    else:
+        assert not from_archive(tmp_path / "model.zip", None).moments
+        with pytest.raises(ValueError, match="takes raw observations"):
+            from_model(model, other)
+
+
+@pytest.mark.parametrize("wrapper", [gym.wrappers.NormalizeObservation, HistoryWrapper, ActionSmoothingWrapper])
+def test_wrappers_with_a_state_are_named(wrapper):
+    (caveat,) = from_model(make_model(env=wrapper(SpacesEnv())), None).caveats
+    assert wrapper.__name__ in caveat
+
+
+def test_a_checkpoint_is_told_from_an_archive():
+    checkpoint = next((Path(__file__).parents[1] / "stored/checkpoint_v1").rglob("checkpoint.zip"))
+    with pytest.raises(ValueError, match="Unzip it"):
+        from_archive(checkpoint, None)
