@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch as th
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import maybe_make_env
@@ -69,6 +70,31 @@ def open_archive(path: Any) -> tuple[Any, str, set[str]]:
     return path, data[STAMP]["class"], set(data)
 
 
+class _BufferPickler(pickle.Pickler):
+    """Leaves out the empty rows of the large arrays. Unpickling needs NumPy alone, so SB3 can read the result."""
+
+    def __init__(self, buffer: Any, file: Any) -> None:
+        super().__init__(file, protocol=5)  # this protocol does not copy the arrays
+        self.rows = buffer.pos + 1  # with optimize_memory_usage, one more holds the next observation
+        self.sparse: set[int] = set()
+        if not buffer.full and 2 * self.rows <= buffer.buffer_size:  # unpickling holds the filled rows twice
+            for name in ("observations", "next_observations", "actions"):
+                stored = getattr(buffer, name, None)
+                self.sparse.update(map(id, stored.values() if isinstance(stored, dict) else [stored]))
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is not np.ndarray or id(value) not in self.sparse:
+            return NotImplemented
+        return np.zeros, (value.shape, value.dtype), None, None, iter([(slice(self.rows), value[: self.rows])])
+
+
+def write_replay_buffer(buffer: ReplayBuffer | None, file: Any) -> None:
+    """Pickle ``buffer`` into an open file."""
+    if buffer is None:
+        raise ValueError("The model has no replay buffer. Pass env to load, or call set_env and learn.")
+    _BufferPickler(buffer, file).dump(buffer)
+
+
 def read_replay_buffer(path: Any) -> ReplayBuffer:
     """Return the buffer in a file of ``save_replay_buffer``, ours or SB3's."""
     path = _existing(path, "pkl")
@@ -121,7 +147,7 @@ class Archived(Agent):
     def save_replay_buffer(self, path: Any) -> None:
         """Save the replay buffer as SB3 does. The old file is replaced only once the new one is complete."""
         with writing(path, "pkl") as file:
-            super().save_replay_buffer(file)
+            write_replay_buffer(self.replay_buffer, file)
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
         """Load a replay buffer, ours or SB3's. It takes this model's ``n_steps`` and ``gamma``.

@@ -13,6 +13,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+from sb3_gauss.algorithms.archive import write_replay_buffer
 from sb3_gauss.algorithms.replay import end_episodes
 from sb3_gauss.files import atomic_path
 from sb3_gauss.zoo.storage import parse_versioned
@@ -34,7 +35,7 @@ def write_checkpoint(path: Path, model: BaseAlgorithm, state: dict[str, Any]) ->
                 unit.writestr("vecnormalize.pkl", pickle.dumps(normalizer))
             if isinstance(model, OffPolicyAlgorithm) and not state["complete"]:
                 with unit.open("replay_buffer.pkl", "w", force_zip64=True) as file:
-                    pickle.dump(model.replay_buffer, file, protocol=5)  # this protocol does not copy the arrays
+                    write_replay_buffer(model.replay_buffer, file)
     except OSError as error:
         raise OSError(
             f"Cannot write {path}: {error.strerror or error}. The last checkpoint, if there is one, is whole. "

@@ -5,9 +5,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 INTERVAL = 120.0  # seconds between checkpoints
@@ -20,11 +20,12 @@ class Checkpointer(BaseCallback):
 
     :param save: writes a checkpoint
     :param every: steps between checkpoints; None goes by the clock
+    :param mark: called before each on-policy rollout, the point that a stop in the middle of it goes back to
     """
 
-    def __init__(self, save: Callable[[], None], every: int | None) -> None:
+    def __init__(self, save: Callable[[], None], every: int | None, mark: Callable[[], None] = lambda: None) -> None:
         super().__init__()
-        self.save, self.every = save, every
+        self.save, self.every, self.mark = save, every, mark
         self.signal: int | None = None
         self.deadline = float("inf")
         self.stopped = False
@@ -50,12 +51,24 @@ class Checkpointer(BaseCallback):
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
+    def interrupt(self, evaluation: EvalCallback) -> None:
+        """Heed a stop during ``evaluation`` too, which can take longer than a scheduler waits."""
+        on_evaluation_step = evaluation._log_success_callback
+
+        def on_step(*args: Any) -> None:
+            on_evaluation_step(*args)
+            self._on_step()
+
+        vars(evaluation)["_log_success_callback"] = on_step
+
     def _on_training_start(self) -> None:
         self.saved_steps = self.rollout_start = self.model.num_timesteps
         self.due = time.monotonic() + INTERVAL
 
     def _on_rollout_start(self) -> None:
         self.rollout_start = steps = self.model.num_timesteps
+        if not isinstance(self.model, OffPolicyAlgorithm):
+            self.mark()
         if self.signal is not None:
             self._stop()
         start = time.monotonic()

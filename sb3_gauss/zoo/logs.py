@@ -19,7 +19,7 @@ def log_state(folder: Path, model: BaseAlgorithm, callbacks: Sequence[BaseCallba
     evaluators = [callback for callback in callbacks if isinstance(callback, EvalCallback)]
     return {
         "monitor_bytes": {path.name: path.stat().st_size for path in folder.glob("*.monitor.csv")},
-        "evaluations": {name: getattr(evaluators[-1], name) for name in _EVALUATIONS} if evaluators else {},
+        "evaluations": {name: [*getattr(evaluators[-1], name)] for name in _EVALUATIONS} if evaluators else {},
         "tensorboard": Path(model.logger.dir or "").name if model.tensorboard_log else None,
     }
 

@@ -48,6 +48,7 @@ class ResumingManager(Manager):
             raise ValueError(f"--resume needs an on-policy or an off-policy algorithm, which {self.algo} is not.")
         self.seed_flag, self.checkpoint_freq, self.cleanup = seed_flag, checkpoint_freq, cleanup
         self.checkpoint: Checkpoint | None = None
+        self.marked_logs: dict[str, Any] | None = None
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Also open the run's folder: the config is known to be valid here, and the Zoo has written nothing yet."""
@@ -122,7 +123,11 @@ class ResumingManager(Manager):
 
     def learn(self, model: BaseAlgorithm) -> None:
         """Train for the steps that remain, with checkpoints."""
-        checkpointer = Checkpointer(functools.partial(self._save, model, complete=False), self.checkpoint_freq)
+        save, mark = functools.partial(self._save, model, complete=False), functools.partial(self._mark_logs, model)
+        checkpointer = Checkpointer(save, self.checkpoint_freq, mark)
+        for callback in self.callbacks:
+            if isinstance(callback, EvalCallback):
+                checkpointer.interrupt(callback)
         self.callbacks.append(checkpointer)
         self.cleanup.enter_context(checkpointer.catching_signals())
         if self.checkpoint is None:
@@ -141,8 +146,11 @@ class ResumingManager(Manager):
                 os.fsync(file.fileno())
         self._save(model, complete=True)
 
+    def _mark_logs(self, model: BaseAlgorithm) -> None:
+        self.marked_logs = log_state(self.folder, model, self.callbacks)
+
     def _save(self, model: BaseAlgorithm, complete: bool) -> None:
-        logs = log_state(self.folder, model, self.callbacks)
+        logs = log_state(self.folder, model, self.callbacks) if complete or not self.marked_logs else self.marked_logs
         state = {"complete": complete, "seed": self.seed, "config": self.run_config, "logs": logs}
         write_checkpoint(self.folder / "checkpoint.zip", model, state)
 

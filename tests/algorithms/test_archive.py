@@ -3,6 +3,7 @@
 import errno
 import io
 import json
+import pickle
 import zipfile
 
 import numpy as np
@@ -10,11 +11,11 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import TD3
-from stable_baselines3.common import save_util
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_gauss import D2TD3, MPO, NASTD3, STD3, VIREL, load
+from sb3_gauss.algorithms import archive
 from tests.algorithms.support import each_algorithm, make, same, snapshot
 from tests.envs import SpacesEnv, box
 
@@ -105,7 +106,7 @@ def test_without_its_buffer_a_loaded_model_waits_for_one(tmp_path):
 
 @pytest.mark.parametrize(
     ("method", "name", "writer"),
-    [("save", "a.zip", (th, "save")), ("save_replay_buffer", "a.pkl", (save_util.pickle, "dump"))],
+    [("save", "a.zip", (th, "save")), ("save_replay_buffer", "a.pkl", (archive, "write_replay_buffer"))],
 )
 def test_a_failed_save_leaves_the_last_good_file(method, name, writer, tmp_path, monkeypatch):
     model = make(STD3).learn(20)
@@ -156,3 +157,29 @@ def test_a_wrong_replay_buffer_is_refused_and_the_old_one_kept(tmp_path):
         with pytest.raises(ValueError, match=rf"(has|is) {name}"):
             model.load_replay_buffer(tmp_path / name)
     assert model.replay_buffer is buffer
+
+
+@pytest.mark.parametrize("algorithm", [MPO, VIREL])
+def test_the_std_schedule_counts_across_learn_calls_and_saves(algorithm, tmp_path):
+    options = dict(std_source="fixed", std_init=0.5, std_schedule=dict(final=0.2, steps=80))
+    make(algorithm, policy_kwargs=options).learn(20).learn(20).save(tmp_path / "model")
+    model = algorithm.load(tmp_path / "model", env=SpacesEnv()).learn(20)
+    np.testing.assert_allclose(model.policy.std(np.zeros(3)), 0.5 * (1 - 0.8 * 60 / 80), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        dict(optimize_memory_usage=True, replay_buffer_kwargs=dict(handle_timeout_termination=False)),
+        dict(policy="MultiInputPolicy"),
+    ],
+)
+def test_a_nearly_empty_buffer_makes_a_small_file_that_plain_pickle_reads(options, tmp_path):
+    space = box([1] * 200, [2] * 200)
+    env = SpacesEnv(spaces.Dict(state=space) if "policy" in options else space)
+    model = make(STD3, env, **options).learn(20)
+    model.save_replay_buffer(tmp_path / "buffer.pkl")
+    stored = (tmp_path / "buffer.pkl").read_bytes()
+    assert len(stored) < 100_000 and b"sb3_gauss" not in stored  # the observations' array has 1.6 MB
+    np.testing.assert_equal(vars(pickle.loads(stored)), vars(model.replay_buffer))

@@ -320,3 +320,18 @@ def test_flags_that_cannot_work_are_refused(run, tmp_path, capsys, flags, messag
     assert run(train_args("ppo", tmp_path, *flags)) == (2, 0)
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("algo", ["ppo", "sac"])
+def test_a_signal_ends_an_evaluation(run, tmp_path, algo):
+    argv = train_args(algo, tmp_path, "--resume", "--eval-freq", 20, "--eval-episodes", 50)
+    assert run(argv, stop_at=30, grace=0) == (143, 30)
+    assert checkpoint(tmp_path, algo).state["steps"] == {"ppo": 16, "sac": 19}[algo]
+
+
+def test_a_dropped_rollout_leaves_nothing_in_the_logs(run, tmp_path):
+    argv = train_args("ppo", tmp_path, "--resume", "--eval-freq", 10, "--eval-episodes", 1, steps=48)
+    assert run(argv, stop_at=28 + 2 * 8, grace=0)[0] == 143  # after an episode and an evaluation of the second rollout
+    assert run(argv)[0] == 0
+    assert np.load(run_folder(tmp_path, "ppo") / "evaluations.npz")["timesteps"].tolist() == [10, 20, 30, 40]
+    assert logged_steps(tmp_path, "ppo") == 48
