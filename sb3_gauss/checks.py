@@ -84,6 +84,13 @@ def per_dimension(name: str, value: Any, shape: tuple[int, ...], *, positive: bo
     return np.broadcast_to(array.astype(np.float64).reshape(-1), (size,)).copy()
 
 
+def check_observation_space(space: spaces.Space) -> None:
+    """Refuse discrete observations that SB3 cannot encode."""
+    for part in space.values() if isinstance(space, spaces.Dict) else [space]:
+        if np.any(getattr(part, "start", 0)):
+            raise ValueError(f"The observation {part} does not start at 0, as SB3 needs. Shift it in a wrapper.")
+
+
 def check_action_space(space: spaces.Space, supported: tuple[type[spaces.Space], ...], owner: str) -> None:
     """Refuse an action space that ``owner`` cannot act in."""
     if not isinstance(space, supported):

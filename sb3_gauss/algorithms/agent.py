@@ -17,7 +17,14 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
 from sb3_gauss.algorithms import replay
-from sb3_gauss.checks import check_action_space, check_choice, check_int, check_keys, check_number
+from sb3_gauss.checks import (
+    check_action_space,
+    check_choice,
+    check_int,
+    check_keys,
+    check_number,
+    check_observation_space,
+)
 from sb3_gauss.networks.kernels import has_native_bfloat16
 from sb3_gauss.networks.scaling import has_bounds
 from sb3_gauss.policies.off_policy import ActorCritic
@@ -71,6 +78,8 @@ class Agent(OffPolicyAlgorithm):
         _init_setup_model: bool = True,
         **unknown: Any,
     ) -> None:
+        for name in unknown.keys() & {"policy_delay", "target_policy_noise", "target_noise_clip"}:
+            raise ValueError(f"{name} is an argument of TD3, and has no meaning in {self.name}. Remove it.")
         check_keys(f"{self.name}(...)", unknown, self._argument_names())
         policy = _TD3_POLICIES.get(policy, policy)  # type: ignore[arg-type]
         if not (isinstance(policy, type) and issubclass(policy, self.policy_aliases["MlpPolicy"])):
@@ -149,6 +158,7 @@ class Agent(OffPolicyAlgorithm):
     def _check_arguments(self) -> None:
         """Refuse what is out of range, and settle the arguments whose default depends on others."""
         self._check_action_space(self.action_space)
+        check_observation_space(self.observation_space)
         for name in ("learning_rate", "critic_learning_rate"):
             rate = getattr(self, name)
             if rate is not None or name == "learning_rate":

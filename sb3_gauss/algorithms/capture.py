@@ -21,6 +21,17 @@ EAGER_CALLS = 10  # with unchanged settings, before a recording is worth its cos
 Computation = Callable[[Any], dict[str, th.Tensor]]
 
 
+def is_available() -> bool:
+    """Tell whether this version of torch has the private names that recording and replaying use."""
+    needed = [
+        (th._C, "_AutoDispatchBelowADInplaceOrView"),
+        (RemovableHandle, "next_id"),
+        (nn.modules.module, "_global_backward_pre_hooks"),
+        *((th.ops.aten.detach.default, name) for name in ("_op", "_schema", "is_view")),
+    ]
+    return all(hasattr(owner, name) for owner, name in needed)
+
+
 class Recorder(TorchDispatchMode):
     """Runs each operator, and writes it as a line of Python. Weights and buffers enter by reference."""
 
@@ -116,7 +127,7 @@ class Captured:
         tensors = _leaves(inputs)
         wanted = [parameter.requires_grad and id(parameter) for parameter in parameters]
         hooks_ever_added = RemovableHandle.next_id
-        current = settings, tensors[0].shape, tensors[0].dtype, wanted, hooks_ever_added
+        current = settings, [(tensor.shape, tensor.dtype) for tensor in tensors], wanted, hooks_ever_added
         moved = list(map(th.Tensor.data_ptr, self._viewed)) != self._addresses  # as by `weight.data = ...`
         if moved or current != self._settings:
             self._settings, self._calls, self._replay, self._viewed, self._addresses = current, 0, None, [], []
@@ -152,7 +163,8 @@ def _numbers_as_tensors(func: Any, args: Sequence[Any], result: Any) -> Sequence
 def _leaves(inputs: Any) -> list[th.Tensor]:
     if isinstance(inputs, th.Tensor):
         return [inputs]
-    return [leaf for part in (inputs.values() if isinstance(inputs, dict) else inputs) for leaf in _leaves(part)]
+    parts = [inputs[key] for key in sorted(inputs)] if isinstance(inputs, dict) else inputs
+    return [leaf for part in parts for leaf in _leaves(part)]
 
 
 def _has_hooks(modules: Sequence[nn.Module], parameters: Sequence[th.Tensor]) -> bool:

@@ -15,7 +15,7 @@ from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.archive import Archived
-from sb3_gauss.algorithms.capture import Captured, Computation
+from sb3_gauss.algorithms.capture import Captured, Computation, is_available
 from sb3_gauss.algorithms.collector import Collector
 from sb3_gauss.algorithms.replay import Batch
 from sb3_gauss.algorithms.wiring import Wiring
@@ -130,7 +130,7 @@ class ActorCriticLoop(Collector, Archived):
         # A user's own class may do things in Python that a recording does not see.
         packages = {type(part).__module__.partition(".")[0] for part in (self, *modules)}
         replayable = self.device.type == "cpu" and packages <= {"sb3_gauss", "stable_baselines3", "torch"}
-        self._captured = defaultdict(functools.partial(Captured, modules)) if replayable else None
+        self._captured = defaultdict(functools.partial(Captured, modules)) if replayable and is_available() else None
         stock = inspect.signature(OffPolicyAlgorithm).parameters
         own = [name for name in self._argument_names() if name not in stock and hasattr(self, name)]
         self._read_settings = operator.attrgetter("batch_size", *own)

@@ -82,7 +82,7 @@ def from_stock(
             GaussPolicy, new_env, policy_kwargs=options, stats_window_size=stock._stats_window_size, **arguments
         )
     except ValueError as error:
-        reason = str(error).replace("log_std_init", "The stock log_std")  # the user did not pass that option
+        reason = str(error).replace("log_std_init=", "The stock log_std=")  # the user did not pass that option
         raise ValueError(f"{path} cannot be converted with the options {policy_kwargs}. {reason}") from error
     _check_same_network(stock.policy, model.policy, policy_kwargs)
     _copy_weights(stock.policy, model.policy)
@@ -191,7 +191,7 @@ def _normalizer_option(normalizer: VecNormalize | None, given: Mapping[str, Any]
     keys = list(observation_moments(normalizer))
     stock: dict[str, Any] = {}
     if normalizer is not None and keys:
-        stock = dict(keys=None if keys == [None] else keys, clip=float(normalizer.clip_obs))
+        stock = dict(keys=None if keys == [None] else keys, clip=min(float(normalizer.clip_obs), 1e30))  # not inf
     wanted = given.get("normalize_observations", bool(stock))
     if isinstance(wanted, Mapping) and stock and all(stock.get(k, value) == value for k, value in wanted.items()):
         return {**stock, **wanted}

@@ -15,7 +15,15 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_gauss.checks import NonFiniteError, check_action_space, check_bool, check_finite, check_gradients, check_number
+from sb3_gauss.checks import (
+    NonFiniteError,
+    check_action_space,
+    check_bool,
+    check_finite,
+    check_gradients,
+    check_number,
+    check_observation_space,
+)
 from sb3_gauss.networks.head import ActionHead, Constant, DiscreteHead
 from sb3_gauss.networks.normalizer import ObservationNormalizer
 from sb3_gauss.networks.scaling import ScaledDistribution
@@ -96,6 +104,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def _construct(
         self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule, **stock: Any
     ) -> None:
+        check_observation_space(observation_space)
         check_action_space(action_space, _ACTION_SPACES, type(self).__name__)
         self._merged = options = ChainMap(self._options, with_preset(self._defaults, self._options.get("preset")))
         stock.update(parse_stock(options, observation_space, adam_eps=1e-5))

@@ -149,3 +149,13 @@ def test_a_diverged_update_is_not_applied(algorithm, optimizer):
         th.testing.assert_close(after[name], before[name], rtol=0, atol=1e-6 * name.endswith("logits"))
     assert all(same(*pair) for pair in zip(moments, model.critic.optimizer.state.values(), strict=True))
     assert all(tensor.isfinite().all() for tensor in model.policy.state_dict().values())
+
+
+def test_an_argument_of_td3_alone_is_named_as_such():
+    with pytest.raises(ValueError, match="policy_delay is an argument of TD3"):
+        make(MPO, policy_delay=2)
+
+
+def test_a_discrete_observation_must_start_at_zero():
+    with pytest.raises(ValueError, match="does not start at 0"):
+        make(STD3, SpacesEnv(spaces.Discrete(3, start=1)))

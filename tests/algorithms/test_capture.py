@@ -162,3 +162,18 @@ def test_what_a_recording_cannot_follow_stays_eager(hidden):
     for value in range(2 * capture.EAGER_CALLS):
         captured(gradients, th.tensor([float(value)]), [weight], settings=())
         assert weight.grad.item() == 2 * value
+
+
+def test_a_replay_goes_by_the_keys_of_a_dict_not_their_order():
+    captured, one, two = Captured(), th.ones(2), th.full((2,), 3.0)
+    for inputs in [dict(a=one, b=two)] * capture.EAGER_CALLS + [dict(b=two, a=one)]:
+        assert captured(lambda x: {"y": x["a"] - x["b"]}, inputs, [], None)["y"].tolist() == [-2, -2]
+    assert captured._replay is not None
+
+
+def test_a_torch_without_the_private_names_trains_without_replay(monkeypatch):
+    reference = make(STD3).learn(40)
+    monkeypatch.delattr(th._C, "_AutoDispatchBelowADInplaceOrView")
+    model = make(STD3).learn(40)
+    assert all(replayed(reference)) and replayed(reference) and not replayed(model)
+    assert same(snapshot(model.policy), snapshot(reference.policy))

@@ -236,3 +236,9 @@ def test_statistics_that_the_model_never_had_are_refused(tmp_path):
     env.reset()
     with pytest.raises(ValueError, match="takes raw observations"):
         from_stock(tmp_path / "stock.zip", env)
+
+
+def test_statistics_without_a_clip_are_converted(path):
+    env = VecNormalize(make_env(), clip_obs=np.inf)
+    stock = save_stock(path, env)
+    assert_same(stock, from_stock(path, make_env(), vec_normalize=env), normalize=env.normalize_obs)
