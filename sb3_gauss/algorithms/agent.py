@@ -248,7 +248,7 @@ class Agent(OffPolicyAlgorithm):
         self._check_arguments()
         if self.precision == "bfloat16" and not has_native_bfloat16(self.device):
             warnings.warn(
-                "precision='bfloat16' is emulated on this device, and about ten times slower than float32.",
+                "precision='bfloat16' is emulated on this device, and up to ten times slower than float32.",
                 stacklevel=2,
             )
         self._setup_lr_schedule()
