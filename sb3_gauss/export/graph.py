@@ -56,7 +56,7 @@ class PolicyGraph(nn.Module):
         policy = self.source.policy
         space: Any = policy.action_space
         action = action.reshape(-1, *space.shape)
-        dtype = th.from_numpy(np.zeros(0, space.dtype)).dtype
+        dtype = getattr(th, space.dtype.name)  # not from a tensor: torch 2.9 fails to trace an unused one
         if not isinstance(space, spaces.Box):
             return action.to(dtype)
         low, high = th.tensor(space.low), th.tensor(space.high)
