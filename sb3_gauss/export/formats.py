@@ -116,8 +116,12 @@ def _serialize_onnx(graph: PolicyGraph, inputs: Arrays) -> bytes:
     with _tracing(graph):
         traced = _trace(graph, inputs)
         program: Any = th.onnx.export(traced, dynamo=True, opset_version=ONNX_OPSET, verbose=False, **names)
-    program.rename_axes({str(program.model.graph.inputs[0].shape[0]): "batch"})
-    return program.model_proto.SerializeToString()  # one file, with the weights inside
+    model, symbol = program.model_proto, str(program.model.graph.inputs[0].shape[0])
+    for value in (*model.graph.input, *model.graph.output, *model.graph.value_info):
+        for axis in value.type.tensor_type.shape.dim:
+            if axis.dim_param == symbol:
+                axis.dim_param = "batch"
+    return model.SerializeToString()  # one file, with the weights inside
 
 
 def _open_onnx(path: Path, graph: PolicyGraph) -> Runner:
