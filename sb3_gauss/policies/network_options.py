@@ -14,6 +14,7 @@ from sb3_gauss.networks.adam import FusedAdam
 from sb3_gauss.networks.normalizer import NormalizerOptions
 from sb3_gauss.networks.tower import WEIGHT_INITS, TowerOptions
 from sb3_gauss.policies.head_options import Options
+from sb3_gauss.policies.probes import split_keys
 
 NETWORK_KEYS = ("net_arch", "layer_norm", "activation_fn", "weight_init", "ortho_init", "normalize_observations")
 #: What goes to SB3's ``BaseModel``.
@@ -88,10 +89,6 @@ def parse_arch(options: Options, default: Mapping[str, Sequence[int]], keys: Seq
     return {key: [check_int(f"a width in net_arch[{key!r}]", width) for width in merged.get(key, ())] for key in keys}
 
 
-def _subspaces(space: spaces.Space) -> dict[str | None, spaces.Space]:
-    return {**space.spaces} if isinstance(space, spaces.Dict) else {None: space}  # type: ignore[dict-item]
-
-
 def parse_normalizer(options: Options, space: spaces.Space) -> NormalizerOptions:
     """Return which parts of the observation are normalised, and how."""
     value = options["normalize_observations"]
@@ -103,7 +100,7 @@ def parse_normalizer(options: Options, space: spaces.Space) -> NormalizerOptions
     float_images = not options.get("normalize_images", True)
     keys = [
         key
-        for key, part in _subspaces(space).items()
+        for key, part in split_keys(space).items()
         if isinstance(part, spaces.Box) and not is_image_space(part, normalized_image=float_images)
     ]
     if (chosen := value.get("keys")) is not None:
@@ -125,7 +122,7 @@ def parse_normalizer(options: Options, space: spaces.Space) -> NormalizerOptions
 
 
 def _choose_extractor(options: Options, space: spaces.Space, float_images: bool) -> type[nn.Module]:
-    parts = _subspaces(space).values()
+    parts = split_keys(space).values()
     images = [part for part in parts if is_image_space(part, normalized_image=float_images)]
     fitting = CombinedExtractor if isinstance(space, spaces.Dict) else NatureCNN if images else FlattenExtractor
     extractor: Any = options.get("features_extractor_class") or fitting
