@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import pkgutil
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
@@ -67,6 +68,14 @@ def check_int(name: str, value: Any, low: int = 1) -> int:
     if not whole or isinstance(value, bool) or value < low:
         raise ValueError(f"{name}={value!r} is not valid. Use a whole number of at least {low}.")
     return int(value)
+
+
+def resolve(name: str, path: str) -> Any:
+    """Return what a dotted path such as ``my_package.MyClass`` names."""
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ValueError(f"{name}={path!r} cannot be imported ({error}). Check the dotted path.") from error
 
 
 def per_dimension(name: str, value: Any, shape: tuple[int, ...], *, positive: bool = True) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Gymnasium wrappers that change the action on its way to the environment. The policy is scored on what it drew."""
 
-import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
 
@@ -9,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
 
-from sb3_gauss.checks import check_action_space, check_int, check_keys, check_number, per_dimension
-from sb3_gauss.networks.scaling import flat_bounds, has_bounds
+from sb3_gauss.checks import check_action_space, check_int, check_keys, check_number, per_dimension, resolve
+from sb3_gauss.networks.scaling import centre_and_half_width, has_bounds
 
 __all__ = ["GuidedAction", "ShrinkToBounds"]
 
@@ -84,11 +83,10 @@ class ShrinkToBounds(gym.ActionWrapper, RecordConstructorArgs):
         self._box = box = _action_box(env, "ShrinkToBounds")
         if not has_bounds(box).all():
             raise ValueError(f"ShrinkToBounds needs real bounds, but those of {box} are infinite or huge. Narrow them.")
-        low, high = (bound.reshape(box.shape) for bound in flat_bounds(box))
-        self._centre, self._half_width = (high + low) / 2, (high - low) / 2
+        self._centre, self._half_width = centre_and_half_width(box)
         extra = per_dimension("margin", margin, box.shape).reshape(box.shape) * self._half_width
         dtype: Any = box.dtype
-        self.action_space = spaces.Box((low - extra).astype(dtype), (high + extra).astype(dtype), dtype=dtype)
+        self.action_space = spaces.Box((box.low - extra).astype(dtype), (box.high + extra).astype(dtype), dtype=dtype)
 
     def action(self, action: Any) -> np.ndarray:
         """Return the action, or the point where the line from the centre to it leaves the Box."""
@@ -107,12 +105,7 @@ def _action_box(env: gym.Env, owner: str) -> spaces.Box:
 
 
 def _parse_guide(guide: Any) -> Callable[[Any], Any]:
-    function = guide
-    if isinstance(guide, str):
-        try:
-            function = pkgutil.resolve_name(guide)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise ValueError(f"guide={guide!r} cannot be imported ({error}). Check the dotted path.") from error
+    function = resolve("guide", guide) if isinstance(guide, str) else guide
     if not callable(function) or isinstance(function, type):
         raise ValueError(f"guide={guide!r} is not valid. Give a function or a callable object, or its dotted path.")
     return function

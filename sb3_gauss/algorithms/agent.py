@@ -25,7 +25,7 @@ from sb3_gauss.checks import (
     check_number,
     check_observation_space,
 )
-from sb3_gauss.networks.kernels import has_native_bfloat16
+from sb3_gauss.networks.products import has_native_bfloat16
 from sb3_gauss.networks.scaling import has_bounds
 from sb3_gauss.policies.off_policy import ActorCritic
 
@@ -204,13 +204,6 @@ class Agent(OffPolicyAlgorithm):
             if any(size not in (1, own) for size, own in zip_longest(given[::-1], shape[::-1], fillvalue=1)):
                 raise ValueError(f"action_noise has shape {given}. Give it the actions' shape, {shape}.")
 
-    def _observe(self, observations: Any) -> None:
-        """Count a batch of observations, as the networks get them, in the policy's normaliser."""
-        self.policy.normalizer.observe(observations)
-        if isinstance(observations, dict) and isinstance(self.replay_buffer, HerReplayBuffer):
-            # HER trains on achieved goals in the place of desired ones, which may vary far less, or not at all.
-            self.policy.normalizer.observe({**observations, "desired_goal": observations["achieved_goal"]})
-
     def _check_replay(self) -> None:
         kind, kwargs = self.replay_buffer_class, self.replay_buffer_kwargs
         has_keys = isinstance(self.observation_space, spaces.Dict)
@@ -289,6 +282,13 @@ class Agent(OffPolicyAlgorithm):
         except TypeError as error:
             raise ValueError(f"replay_buffer_kwargs={self.replay_buffer_kwargs!r} does not fit: {error}.") from error
         replay.set_horizon(self.replay_buffer, self.n_steps, self.gamma)
+
+    def _observe(self, observations: Any) -> None:
+        """Count a batch of observations, as the networks get them, in the policy's normaliser."""
+        self.policy.normalizer.observe(observations)
+        if isinstance(observations, dict) and isinstance(self.replay_buffer, HerReplayBuffer):
+            # HER trains on achieved goals in the place of desired ones, which may vary far less, or not at all.
+            self.policy.normalizer.observe({**observations, "desired_goal": observations["achieved_goal"]})
 
     def learn(
         self: SelfAgent,

@@ -1,54 +1,28 @@
-"""Archives and replay-buffer files: written atomically, and recognised before anything in them is unpickled."""
+"""Saving and loading a model. An archive is recognised before anything in it is unpickled."""
 
 import json
-import os
-import pickle
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch as th
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
-from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.agent import Agent, SelfAgent
+from sb3_gauss.algorithms.buffer_file import read_replay_buffer, write_replay_buffer
 from sb3_gauss.checks import check_keys
-from sb3_gauss.files import atomic_path
+from sb3_gauss.files import existing, writing
 
 FORMAT_VERSION = 1
 STAMP = "_sb3_gauss"  # the attribute of a model, and so the key in its archive's JSON, that holds class and version
 
 
-@contextmanager
-def writing(path: Any, suffix: str) -> Iterator[Any]:
-    """Yield a file that replaces ``path`` once it is complete. As in SB3, a path without a suffix gets one."""
-    if not isinstance(path, str | os.PathLike):
-        yield path  # the caller's own file object
-        return
-    path = Path(path) if Path(path).suffix else Path(f"{path}.{suffix}")
-    with atomic_path(path) as temporary, temporary.open("wb") as file:
-        yield file
-
-
-def _existing(path: Any, suffix: str) -> Any:
-    if not isinstance(path, str | os.PathLike):
-        return path
-    for candidate in (Path(path), Path(f"{path}.{suffix}")):
-        if candidate.is_file():
-            return candidate
-    raise FileNotFoundError(f"There is no file {path} or {path}.{suffix}.")
-
-
 def open_archive(path: Any) -> tuple[Any, str, set[str]]:
     """Check an archive. Return its real path, the name of the class that wrote it, and the attributes that it holds."""
-    path = _existing(path, "zip")
+    path = existing(path, "zip")
     try:
         with zipfile.ZipFile(path) as archive:
             if damaged := archive.testzip():
@@ -68,45 +42,6 @@ def open_archive(path: Any) -> tuple[Any, str, set[str]]:
             f"{path} has format {version}, and this sb3-gauss reads up to format {FORMAT_VERSION}. Upgrade sb3-gauss."
         )
     return path, data[STAMP]["class"], set(data)
-
-
-class _BufferPickler(pickle.Pickler):
-    """Leaves out the empty rows of the large arrays. Unpickling needs NumPy alone, so SB3 can read the result."""
-
-    def __init__(self, buffer: Any, file: Any) -> None:
-        super().__init__(file, protocol=5)  # this protocol does not copy the arrays
-        self.rows = buffer.pos + 1  # with optimize_memory_usage, one more holds the next observation
-        self.sparse: set[int] = set()
-        if not buffer.full and 2 * self.rows <= buffer.buffer_size:  # unpickling holds the filled rows twice
-            for name in ("observations", "next_observations", "actions"):
-                stored = getattr(buffer, name, None)
-                self.sparse.update(map(id, stored.values() if isinstance(stored, dict) else [stored]))
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is not np.ndarray or id(value) not in self.sparse:
-            return NotImplemented
-        return np.zeros, (value.shape, value.dtype), None, None, iter([(slice(self.rows), value[: self.rows])])
-
-
-def write_replay_buffer(buffer: ReplayBuffer | None, file: Any) -> None:
-    """Pickle ``buffer`` into an open file."""
-    if buffer is None:
-        raise ValueError("The model has no replay buffer. Pass env to load, or call set_env and learn.")
-    _BufferPickler(buffer, file).dump(buffer)
-
-
-def read_replay_buffer(path: Any) -> ReplayBuffer:
-    """Return the buffer in a file of ``save_replay_buffer``, ours or SB3's."""
-    path = _existing(path, "pkl")
-    try:
-        buffer = load_from_pkl(path)
-    except (EOFError, pickle.UnpicklingError) as error:
-        raise ValueError(
-            f"{path} is truncated, damaged or not a replay buffer ({error}). Copy it again, or use an earlier save."
-        ) from error
-    if not isinstance(buffer, ReplayBuffer):
-        raise ValueError(f"{path} holds a {type(buffer).__name__}. Give a file that save_replay_buffer wrote.")
-    return buffer
 
 
 class Archived(Agent):

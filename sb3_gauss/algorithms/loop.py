@@ -19,7 +19,7 @@ from sb3_gauss.algorithms.capture import Captured, Computation, is_available
 from sb3_gauss.algorithms.collector import Collector
 from sb3_gauss.algorithms.replay import Batch
 from sb3_gauss.algorithms.wiring import Wiring
-from sb3_gauss.checks import NonFiniteError, gradient_norm
+from sb3_gauss.checks import NonFiniteError, check_int, gradient_norm
 from sb3_gauss.networks.adam import step_unless
 from sb3_gauss.networks.targets import Follower
 from sb3_gauss.networks.tower import backpropagate
@@ -48,6 +48,10 @@ class ActorCriticLoop(Collector, Archived):
     @abstractmethod
     def _actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         """Return what the actor minimises, and statistics."""
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        self.policy_delay = check_int("policy_delay", self.policy_delay)
 
     def _before_updates(self) -> None:
         """Move schedules, once per call of ``train``."""
@@ -163,6 +167,7 @@ class ActorCriticLoop(Collector, Archived):
             return
         self.policy.set_training_mode(True)
         self.policy.normalizer.commit()
+        self.policy.advance_std(self._earlier_timesteps + self.num_timesteps)
         self._set_learning_rates()
         self._before_updates()
         self._diverged = th.zeros((), device=self.device)

@@ -84,7 +84,6 @@ class MPO(ActorCriticLoop):
         self.actor_target_interval = check_int("actor_target_interval", self.actor_target_interval)
 
     def _before_updates(self) -> None:
-        self.policy.advance_std(self._earlier_timesteps + self.num_timesteps)
         update_learning_rate(self.policy.duals.optimizer, self.dual_learning_rate)
 
     def _next_value(self, next_obs: PyTorchObs) -> th.Tensor:

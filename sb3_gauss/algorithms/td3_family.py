@@ -7,7 +7,7 @@ import torch as th
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
 
 from sb3_gauss.algorithms.loop import ActorCriticLoop, Stats
-from sb3_gauss.checks import check_int, check_number
+from sb3_gauss.checks import check_number
 
 
 class TD3Family(ActorCriticLoop):
@@ -32,7 +32,6 @@ class TD3Family(ActorCriticLoop):
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        self.policy_delay = check_int("policy_delay", self.policy_delay)
         for name in ("target_policy_noise", "target_noise_clip", "exploration_std"):
             check_number(name, getattr(self, name), 0)
 

@@ -8,7 +8,7 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
 from sb3_gauss.algorithms.agent import policy_aliases
 from sb3_gauss.algorithms.loop import ActorCriticLoop, Stats
 from sb3_gauss.algorithms.replay import Batch
-from sb3_gauss.checks import check_int, check_number
+from sb3_gauss.checks import check_number
 from sb3_gauss.policies.stochastic import VIRELPolicy
 
 _RESIDUAL_RATE = 1 / 16
@@ -56,10 +56,6 @@ class VIREL(ActorCriticLoop):
         elif self.temperature != "residual":
             raise ValueError(f"temperature={self.temperature!r} is not valid. Use a number, or 'residual'.")
         check_number("residual_scale", self.residual_scale, 0, above=True)
-        self.policy_delay = check_int("policy_delay", self.policy_delay)
-
-    def _before_updates(self) -> None:
-        self.policy.advance_std(self._earlier_timesteps + self.num_timesteps)
 
     def _next_value(self, next_obs: PyTorchObs) -> th.Tensor:
         # V' = min_i Q'_i(s, a) with a from the actor, and no entropy term

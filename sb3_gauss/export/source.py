@@ -1,30 +1,25 @@
 """What is to be exported: a policy, and all that lay between it and the environment in training."""
 
-import contextlib
 import copy
-import re
-import sys
-import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
-from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.torch_layers import FlattenExtractor
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecTransposeImage
 
+from sb3_gauss.export.layout import guess_layout, pickles_strides, transposed_keys
+from sb3_gauss.export.wrappers import STACKING, stacks_frames, wrapper_caveats
 from sb3_gauss.export.zoo_run import find_run
+from sb3_gauss.files import existing
 from sb3_gauss.policies.probes import split_keys
 from sb3_gauss.policies.saved import (
-    archive_path,
     check_takes_statistics,
     observation_moments,
     read_archive,
@@ -32,10 +27,7 @@ from sb3_gauss.policies.saved import (
     trained_under_vec_normalize,
 )
 
-_STACKING = "Frame stacking is not part of the export: stack the raw frames as in training, and pass the stack."
 _PADDING = " Training padded an episode's first stacks after normalising, so pad with the statistics' mean, not zeros."
-_ACTION_WRAPPER = "The environment has an action wrapper, which is not part of the export. Apply it to the output."
-_ZOO_WRAPPERS = "ActionSmoothingWrapper", "HistoryWrapper", "HistoryWrapperObsDict", "FrameSkip"
 
 
 @dataclass
@@ -74,7 +66,7 @@ class Source:
             if stacked and shape and len(shape) == len(frame) and shape != frame:  # each frame was normalised alone
                 repeats = np.floor_divide(shape, frame)
                 moments.mean, moments.var = np.tile(moments.mean, repeats), np.tile(moments.var, repeats)
-                self.caveats = [caveat + _PADDING if caveat == _STACKING else caveat for caveat in self.caveats]
+                self.caveats = [caveat + _PADDING if caveat == STACKING else caveat for caveat in self.caveats]
             if moments.mean.shape != shape:
                 raise ValueError(
                     f"The statistics of {'the observation' if key is None else repr(key)} have the shape {frame}, "
@@ -98,30 +90,19 @@ def from_model(model: BaseAlgorithm, vec_normalize: Any) -> Source:
     policy = _rebuild(vars(model), model.policy.state_dict())
     # A GPU's TF32 and bfloat16 are themselves coarser than the tolerance.
     original = model.policy if model.device.type == "cpu" and not _precision_caveat(vars(model)) else policy
-    wrappers = list(_vec_wrappers(model.env))
-    stacked = any(isinstance(wrapper, VecFrameStack) for wrapper in wrappers)
     if model.env is None:
-        source = Source(policy, original, *_guess_layout(vars(model), keeps_strides=False))
+        source = Source(policy, original, *guess_layout(vars(model), keeps_strides=False))
     else:
-        source = Source(policy, original, _transposed_keys(wrappers), [])
-        if stacked or _is_wrapped(model.env, gym.wrappers.FrameStackObservation):
-            source.caveats.append(_STACKING)
-        if _is_wrapped(model.env, gym.ActionWrapper):
-            source.caveats.append(_ACTION_WRAPPER)
-        source.caveats += [
-            f"The environment's {wrapper.__name__} is not part of the export. Apply it around the graph."
-            for wrapper in _stateful_wrappers()
-            if _is_wrapped(model.env, wrapper)
-        ]
+        source = Source(policy, original, transposed_keys(model.env), wrapper_caveats(model.env))
     source.caveats += _precision_caveat(vars(model))
     if vec_normalize is not None and vec_normalize is not False:
-        source.add_statistics(vec_normalize, vars(model), stacked)
+        source.add_statistics(vec_normalize, vars(model), stacks_frames(model.env))
     return source
 
 
 def from_archive(path: Path, vec_normalize: Path | None) -> Source:
     """Describe a saved model. The Zoo run around it, if there is one, shows the wrappers."""
-    path = archive_path(path)
+    path = existing(path, "zip")
     attributes, state = read_archive(path)
     run = find_run(path)
     if vec_normalize is None and run is not None and run.normalizes_observations and not run.wrote(path):
@@ -139,10 +120,10 @@ def from_archive(path: Path, vec_normalize: Path | None) -> Source:
     if vec_normalize is None and not (run and run.normalizes) and trained_under_vec_normalize(attributes):
         raise ValueError(f"{path} was trained under VecNormalize. Pass its statistics file with --vec-normalize.")
     policy = _rebuild(attributes, state)
-    source = Source(policy, policy, *_guess_layout(attributes, _keeps_strides(path)))
+    source = Source(policy, policy, *guess_layout(attributes, pickles_strides(path)))
     source.caveats += _precision_caveat(attributes)
     if run is not None and run.stacks_frames:
-        source.caveats.append(_STACKING)
+        source.caveats.append(STACKING)
     if run is not None and run.wrappers:
         source.caveats.append(
             f"The run's wrappers are not part of the export: {', '.join(run.wrappers)}. "
@@ -178,60 +159,3 @@ def _precision_caveat(attributes: Mapping[str, Any]) -> list[str]:
     if attributes.get("precision") != "bfloat16":
         return []
     return ["The export computes in float32, so it differs from this model's predict by the rounding of bfloat16."]
-
-
-def _vec_wrappers(env: VecEnv | None) -> Iterator[VecEnvWrapper]:
-    while isinstance(env, VecEnvWrapper):
-        yield env
-        env = env.venv
-
-
-def _stateful_wrappers() -> list[type[gym.Wrapper]]:
-    zoo = sys.modules.get("rl_zoo3.wrappers")  # slow to import, and loaded already if one of them is in use
-    return [gym.wrappers.NormalizeObservation, *(getattr(zoo, name) for name in _ZOO_WRAPPERS if hasattr(zoo, name))]
-
-
-def _is_wrapped(env: VecEnv, wrapper: type[gym.Wrapper]) -> bool:
-    with contextlib.suppress(OSError, EOFError, NotImplementedError):  # a closed SubprocVecEnv cannot tell
-        return any(env.env_is_wrapped(wrapper))
-    return False
-
-
-def _transposed_keys(wrappers: list[VecEnvWrapper]) -> set[str | None]:
-    return {
-        key
-        for wrapper in wrappers
-        if isinstance(wrapper, VecTransposeImage)
-        for key, part in split_keys(wrapper.observation_space).items()
-        if part.shape != split_keys(wrapper.venv.observation_space)[key].shape
-    }
-
-
-def _guess_layout(attributes: Mapping[str, Any], keeps_strides: bool) -> tuple[set[str | None], list[str]]:
-    """Return the channels-last images of a model without an environment, and a caveat if that is a guess.
-
-    SB3 records only the transposed space. But its last observation is a transposed view, which its strides give away.
-    """
-    last_seen, channels_last, guessed = split_keys(attributes.get("_last_obs")), set(), []
-    for key, part in split_keys(attributes["observation_space"]).items():
-        if not is_image_space(part) or np.argmin(part.shape) != 0:
-            continue
-        image = last_seen.get(key)
-        if image is None or image.flags.c_contiguous:
-            if image is not None and keeps_strides and part.shape[0] > 1:
-                continue
-            guessed.append("the image" if key is None else repr(key))
-        channels_last.add(key)
-    caveat = (
-        f"The model does not record the layout of {' and '.join(guessed)}, so the export takes (height, width, "
-        "channels). If the environment has channels first, load the model with it and call export_policy."
-    )
-    return channels_last, [caveat] if guessed else []
-
-
-def _keeps_strides(archive: Path) -> bool:
-    """Return whether the NumPy that wrote the archive pickles a transposed array as such. Older ones copy it."""
-    with zipfile.ZipFile(archive) as files:
-        info = files.read("system_info.txt").decode() if "system_info.txt" in files.namelist() else ""
-    version = re.search(r"Numpy: (\d+)\.(\d+)", info)
-    return version is not None and (int(version[1]), int(version[2])) >= (2, 4)

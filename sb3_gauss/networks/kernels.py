@@ -1,62 +1,27 @@
-"""The tuned CPU path behind ReLU towers. ``Tower`` falls back to plain autograd, which is also the tests' reference.
-
-Kernels are chosen from the CPU's capabilities and from shapes, never from timing, so that a seed reproduces.
-"""
+"""The tuned CPU path behind ReLU towers. ``Tower`` falls back to plain autograd, the tests' reference."""
 
 import functools
-import platform
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import torch as th
 
-#: ``a @ b + bias``, in float32 whatever it computes in.
-Product = Callable[[th.Tensor, th.Tensor, th.Tensor | None], th.Tensor]
+from sb3_gauss.networks.products import Product, bfloat16_product, float32_product, has_operator
+
 Weights = Sequence[th.Tensor]
 Tape = list[th.Tensor]
 
 MIN_ROWS = 16  # fewer are a rollout's step, where there is nothing to gain
-_LARGE = 128  # oneDNN's set-up costs more than it saves when a side of the product is shorter
-_NARROW = 32  # columns of a result
 _BLOCK_ELEMENTS = 256 * 256  # a block's input and output then stay in the L2 cache
 _EPS = 1e-5  # nn.LayerNorm's
 _aten = th.ops.aten
-
-
-def _has_operator(namespace: str, name: str) -> bool:
-    return hasattr(getattr(th.ops, namespace), name)
 
 
 @functools.cache
 def is_available() -> bool:
     """Tell whether this version of torch has the operators that the hand-written backward calls."""
     needed = ("threshold_backward", "native_layer_norm", "native_layer_norm_backward")
-    return all(_has_operator("aten", name) for name in needed)
-
-
-def _cpu_description() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    return cpuinfo.read_text() if cpuinfo.exists() else platform.processor()
-
-
-@functools.cache
-def prefers_onednn() -> bool:
-    """Tell whether this is an AMD CPU with AVX-512, which MKL leaves unused there and oneDNN does not."""
-    is_amd = "AuthenticAMD" in _cpu_description()
-    has_onednn = th.backends.mkldnn.is_available() and _has_operator("mkldnn", "_linear_pointwise")
-    return is_amd and has_onednn and th.backends.cpu.get_cpu_capability() == "AVX512"
-
-
-def has_native_bfloat16(device: th.device) -> bool:
-    """Tell whether ``device`` multiplies bfloat16 in hardware."""
-    if device.type == "cuda":
-        return th.cuda.is_bf16_supported(including_emulation=False)
-    if device.type != "cpu":
-        return True
-    if platform.machine().lower() in ("aarch64", "arm64"):
-        return _has_operator("mkldnn", "_is_mkldnn_bf16_supported") and th.ops.mkldnn._is_mkldnn_bf16_supported()
-    return bool(getattr(th.cpu, "_is_avx512_bf16_supported", bool)())
+    return all(has_operator("aten", name) for name in needed)
 
 
 def applies(x: th.Tensor) -> bool:
@@ -76,27 +41,6 @@ def applies(x: th.Tensor) -> bool:
 def has_gradient_hooks(weights: Weights) -> bool:
     """Tell whether a weight has a hook, which only autograd calls."""
     return any(weight._backward_hooks or weight._post_accumulate_grad_hooks for weight in weights)
-
-
-def bfloat16_product(a: th.Tensor, b: th.Tensor, bias: th.Tensor | None) -> th.Tensor:
-    """Multiply in bfloat16. The weights themselves, the bias and the result stay float32."""
-    product = (a.bfloat16() @ b.bfloat16()).float()
-    return product if bias is None else product.add_(bias)
-
-
-def bfloat16_linear(x: th.Tensor, weight: th.Tensor, bias: th.Tensor) -> th.Tensor:
-    """Take the place of ``F.linear`` on the plain path."""
-    return bfloat16_product(x, weight.t(), bias)
-
-
-def float32_product(a: th.Tensor, b: th.Tensor, bias: th.Tensor | None) -> th.Tensor:
-    """Multiply in the fastest way for this CPU and shape."""
-    if prefers_onednn() and min(*a.shape, b.shape[1]) >= _LARGE and th.backends.mkldnn.enabled:
-        return th.ops.mkldnn._linear_pointwise(a, b.t(), bias, "none", [], "")
-    if 1 < b.shape[1] < _NARROW and min(a.shape) >= _LARGE:  # BLAS is twice as fast with the long side last
-        product = th.mm(b.t(), a.t()).t().contiguous()
-        return product if bias is None else product.add_(bias)
-    return th.mm(a, b) if bias is None else th.addmm(bias, a, b)
 
 
 class Kernel:

@@ -19,6 +19,12 @@ def flat_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     return space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
 
 
+def centre_and_half_width(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
+    """Return those of a bounded Box, in its shape and in float64."""
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    return (high + low) / 2, (high - low) / 2
+
+
 def has_bounds(space: spaces.Box) -> np.ndarray:
     """Return, per dimension, whether the Box gives a range that is fit to scale actions by."""
     low, high = flat_bounds(space)

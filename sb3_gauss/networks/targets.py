@@ -1,3 +1,5 @@
+"""Move a target network towards its online one."""
+
 import torch as th
 from torch import nn
 

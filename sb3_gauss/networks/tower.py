@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sb3_gauss.networks import kernels
+from sb3_gauss.networks.products import bfloat16_linear
 
 WEIGHT_INITS = ("orthogonal", "normal", "torch")
 HIDDEN_GAIN = math.sqrt(2)
@@ -78,7 +79,7 @@ class Tower(nn.Module):
         self._steps = [(_operation(layer), layer._parameters if _is_affine(layer) else None) for layer in self.layers]
         if options.bfloat16:
             for i in range(0, len(self.layers) - (output_dim is not None), 2 + options.layer_norm):
-                self._steps[i] = (kernels.bfloat16_linear, self._steps[i][1])
+                self._steps[i] = (bfloat16_linear, self._steps[i][1])
         tuned = options.tuned and options.activation is nn.ReLU and len(hidden) > 0
         self._kernel = kernels.Kernel(len(hidden), options.layer_norm, options.bfloat16) if tuned else None
 

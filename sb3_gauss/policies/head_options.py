@@ -1,7 +1,6 @@
 """Parse and check the options of the action head, against the action space."""
 
 import inspect
-import pkgutil
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from sb3_gauss.checks import check_choice, check_int, check_keys, check_number, per_dimension
+from sb3_gauss.checks import check_choice, check_int, check_keys, check_number, per_dimension, resolve
 from sb3_gauss.distributions import FAMILIES, ActionDistribution
 from sb3_gauss.networks.head import STD_SOURCES, HeadOptions
 from sb3_gauss.networks.scaling import ActionScaling, flat_bounds, has_bounds
@@ -51,10 +50,7 @@ def parse_head(options: Options, space: spaces.Box, std_arch: Sequence[int]) -> 
 def _parse_family(options: Options, action_dim: int) -> ActionDistribution:
     name = family = options["distribution"]
     if isinstance(name, str) and "." in name:
-        try:
-            family = pkgutil.resolve_name(name)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise ValueError(f"distribution={name!r} cannot be imported ({error}). Check the dotted path.") from error
+        family = resolve("distribution", name)
     elif isinstance(name, str):
         check_choice("distribution", name, FAMILIES)
         family = FAMILIES[name]

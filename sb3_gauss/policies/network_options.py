@@ -38,6 +38,13 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {
 _MIN_IMAGE_SIZE = 36  # what the three convolutions of NatureCNN need
 
 
+def find_activation(name: str) -> type[nn.Module]:
+    """Return the activation of that name, in any case."""
+    name = name.lower().replace("leakyrelu", "leaky_relu")
+    check_choice("activation_fn", name, ACTIVATIONS)
+    return ACTIVATIONS[name]
+
+
 def _makes_a_module(activation: Any) -> bool:
     try:
         return isinstance(activation(), nn.Module)
@@ -55,9 +62,7 @@ def parse_towers(options: Options) -> TowerOptions:
     """Return what all towers of the policy have in common."""
     activation, weight_init = options["activation_fn"], options["weight_init"]
     if isinstance(activation, str):
-        name = activation.lower().replace("leakyrelu", "leaky_relu")
-        check_choice("activation_fn", name, ACTIVATIONS)
-        activation = ACTIVATIONS[name]
+        activation = find_activation(activation)
     elif not _makes_a_module(activation):
         raise ValueError(f"activation_fn={activation!r} is not valid. Give a class, as nn.ReLU, or a name, as 'relu'.")
     if "ortho_init" in options:

@@ -14,7 +14,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from sb3_gauss.checks import check_bool, check_int
 from sb3_gauss.networks.critic import Critic, DiscreteCritic
 from sb3_gauss.networks.normalizer import ObservationNormalizer
-from sb3_gauss.networks.scaling import flat_bounds
+from sb3_gauss.networks.scaling import centre_and_half_width
 from sb3_gauss.networks.tower import Tower, TowerOptions, initialize
 from sb3_gauss.policies.base import ConfiguredPolicy
 from sb3_gauss.policies.head_options import Options, parse_scaling
@@ -77,8 +77,7 @@ class ActorCritic(ConfiguredPolicy):
         self.normalizer = ObservationNormalizer(observation_space, parse_normalizer(options, observation_space))
         if isinstance(action_space, spaces.Box):
             self.scaling = parse_scaling("auto", action_space, bounded=True)
-            low, high = (bound.reshape(action_space.shape) for bound in flat_bounds(action_space))
-            self._centre, self._half_width = (high + low) / 2, (high - low) / 2
+            self._centre, self._half_width = centre_and_half_width(action_space)
 
         encoder = self._make_encoder(towers)
         self.actor = self._make_actor(encoder, arch, towers, options)
@@ -109,6 +108,9 @@ class ActorCritic(ConfiguredPolicy):
             inputs += len(self.scaling.scale)
         q_networks = [Tower(inputs, arch, towers, outputs) for _ in range(n_critics)]
         return kind(*encoder, towers=q_networks, share_features_extractor=self.share_features_extractor)
+
+    def advance_std(self, steps: int) -> None:
+        """Move the std's schedule to ``steps`` environment steps. A deterministic actor has none."""
 
     def set_training_mode(self, mode: bool) -> None:
         if mode != self.training:

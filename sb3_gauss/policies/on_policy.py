@@ -24,10 +24,12 @@ from sb3_gauss.checks import (
     check_number,
     check_observation_space,
 )
+from sb3_gauss.networks.clock import RolloutClock
 from sb3_gauss.networks.head import ActionHead, Constant, DiscreteHead
 from sb3_gauss.networks.normalizer import ObservationNormalizer
 from sb3_gauss.networks.scaling import ScaledDistribution
 from sb3_gauss.networks.tower import Tower, initialize
+from sb3_gauss.networks.trunk import SharedTrunk
 from sb3_gauss.policies.base import ConfiguredPolicy, as_numpy
 from sb3_gauss.policies.head_options import HEAD_KEYS, parse_head, refuse_head_options
 from sb3_gauss.policies.network_options import (
@@ -41,49 +43,6 @@ from sb3_gauss.policies.network_options import (
 from sb3_gauss.policies.presets import DEFAULTS, with_preset
 
 _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
-
-class SharedTrunk(nn.Module):
-    """Stands where SB3 has its ``MlpExtractor``. It holds the shared layers; actor and critic own the rest."""
-
-    def __init__(self, tower: Tower) -> None:
-        super().__init__()
-        self.tower = tower
-        self.is_empty = len(tower.layers) == 0
-        self.latent_dim_pi = self.latent_dim_vf = tower.output_dim
-
-    def forward_actor(self, features: th.Tensor) -> th.Tensor:
-        return features if self.is_empty else self.tower(features)
-
-    forward_critic = forward_actor
-
-    def forward(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        latent = self.forward_actor(features)
-        return latent, latent
-
-
-class RolloutClock(nn.Module):
-    """Counts the steps of rollouts, and remembers that an update has run since the last one."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.state = np.zeros(2, dtype=np.int64)
-
-    def tick(self, steps: int) -> int:
-        """Count ``steps`` more, and return the count before them."""
-        self.state[0] += steps
-        return int(self.state[0]) - steps
-
-    def swap_updated(self, updated: bool) -> bool:
-        """Set the flag, and return its old value."""
-        old, self.state[1] = bool(self.state[1]), updated
-        return old
-
-    def get_extra_state(self) -> th.Tensor:
-        return th.tensor(self.state)
-
-    def set_extra_state(self, state: th.Tensor) -> None:
-        self.state[:] = state.tolist()
 
 
 class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):

@@ -11,14 +11,6 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecNormalize
 
 
-def archive_path(path: str | os.PathLike[str]) -> Path:
-    """Return the file that ``path`` stands for. As in SB3, the ``.zip`` may be left out."""
-    for candidate in (Path(path), Path(f"{path}.zip")):
-        if candidate.is_file():
-            return candidate
-    raise FileNotFoundError(f"There is no archive {path}. Give the .zip file that model.save wrote.")
-
-
 def read_archive(path: Path) -> tuple[dict[str, Any], Any]:
     """Return a model's attributes and its policy's state dict."""
     try:

@@ -1,7 +1,6 @@
 """Check hyperparameters against the constructor that they are for, and give each value the type that it needs."""
 
 import inspect
-import pkgutil
 import typing
 from collections.abc import Mapping
 from typing import Any
@@ -9,9 +8,9 @@ from typing import Any
 from rl_zoo3 import linear_schedule
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from torch import nn
 
-from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number
+from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number, resolve
+from sb3_gauss.policies.network_options import find_activation
 from sb3_gauss.zoo.config import as_mapping, evaluate
 
 # What the Zoo reads itself, and the type of each where we can check it.
@@ -128,12 +127,5 @@ def clean_policy_kwargs(policy: type, value: Any) -> dict[str, Any]:
 def _find_class(key: str, name: str) -> type:
     """Find a class from ``relu``, ``nn.ReLU`` (the Zoo's spelling) or ``my_package.MyClass``."""
     if key == "activation_fn" and "." not in name:
-        activations = {known.lower(): known for known in nn.modules.activation.__all__}
-        check_choice(key, name.lower().replace("_", ""), activations)
-        return getattr(nn, activations[name.lower().replace("_", "")])
-    if name.startswith(("nn.", "th.")) or "." not in name:
-        return evaluate(key, name)
-    try:
-        return pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"{key}={name!r} cannot be imported: {error}.") from None
+        return find_activation(name)
+    return evaluate(key, name) if name.startswith(("nn.", "th.")) or "." not in name else resolve(key, name)

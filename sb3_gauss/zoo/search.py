@@ -13,6 +13,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from rl_zoo3 import hyperparams_opt as zoo
 
 from sb3_gauss import GaussPolicy
+from sb3_gauss.algorithms.replay import one_step_only
 from sb3_gauss.distributions import FAMILIES
 from sb3_gauss.networks.head import STD_SOURCES
 from sb3_gauss.networks.std import PARAMETERIZATIONS
@@ -113,9 +114,9 @@ def off_policy_sampler(algo: str) -> Callable[..., dict[str, Any]]:
 
 def _has_meaning(name: str, task: Task) -> bool:
     config = task.hyperparams
-    own_buffer = config.get("replay_buffer_class") or config.get("optimize_memory_usage")
+    buffer = config.get("replay_buffer_class"), config.get("optimize_memory_usage", False)
     conditions = {
-        "n_steps": not own_buffer and not isinstance(task.observation_space, spaces.Dict),
+        "n_steps": not one_step_only(task.observation_space, *buffer),
         "target_kl_std": isinstance(task.action_space, spaces.Box),
         "residual_scale": config.get("temperature", "residual") == "residual",
         "exploration_std": config.get("action_noise") is None,

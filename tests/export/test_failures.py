@@ -52,7 +52,7 @@ def test_bad_arguments(tmp_path):
         export_policy(model, tmp_path / "policy.pt")
     with pytest.raises(ValueError, match="takes a model"):
         export_policy(model.policy, out)
-    with pytest.raises(FileNotFoundError, match="no archive"):
+    with pytest.raises(FileNotFoundError, match="There is no file"):
         export_archive(tmp_path / "model.zip", out)
     model.save(tmp_path / "model.zip")
     (tmp_path / "cut.zip").write_bytes((tmp_path / "model.zip").read_bytes()[:1000])

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from sb3_gauss import MPO
-from sb3_gauss.networks import kernels
+from sb3_gauss.networks import kernels, products
 from sb3_gauss.networks.adam import FusedAdam
 from sb3_gauss.networks.tower import Tower, TowerOptions
 from tests.algorithms.support import each_algorithm, is_finite, make
@@ -42,7 +42,7 @@ def assert_close(ours, reference, tolerance=1e-4):
 @pytest.mark.parametrize("onednn", [False, True])
 @given(st.integers(16, 160), widths, hidden_layers, st.none() | st.integers(1, 7), st.booleans(), st.booleans())
 def test_outputs_and_gradients_equal_autograds(onednn, rows, inputs, hidden, outputs, layer_norm, input_grad):
-    if onednn and not kernels._has_operator("mkldnn", "_linear_pointwise"):
+    if onednn and not products.has_operator("mkldnn", "_linear_pointwise"):
         pytest.skip("this torch has no oneDNN")
     tower, reference = twins(inputs, hidden, outputs, layer_norm=layer_norm)
     x = th.randn(rows, inputs, requires_grad=input_grad)
@@ -55,7 +55,7 @@ def test_outputs_and_gradients_equal_autograds(onednn, rows, inputs, hidden, out
         return [y, *th.autograd.grad(y, [*network.parameters(), *[x] * input_grad], upstream)]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(kernels, "prefers_onednn", lambda: onednn)
+        patch.setattr(products, "prefers_onednn", lambda: onednn)
         assert_close(results(tower), results(reference))
     assert th.equal(upstream, untouched)
 
@@ -85,7 +85,7 @@ def test_the_fallback_is_taken(reason, monkeypatch):
     x = {"few rows": x[:1], "dtype": x.double(), "device": x.to("meta")}.get(reason, x)
     tower = Tower(4, [8], dataclasses.replace(options, **changes), 2).to(x)
     if reason == "old torch":
-        monkeypatch.setattr(kernels, "_has_operator", lambda *names: False)
+        monkeypatch.setattr(kernels, "has_operator", lambda *names: False)
         monkeypatch.setattr(kernels, "is_available", kernels.is_available.__wrapped__)
     with th.autocast("cpu", enabled=reason == "autocast"):
         assert not is_tuned(tower(x))
@@ -96,9 +96,9 @@ def test_the_fallback_is_taken(reason, monkeypatch):
     [("AuthenticAMD", "AVX512", True), ("AuthenticAMD", "AVX2", False), ("GenuineIntel", "AVX512", False)],
 )
 def test_onednn_is_chosen_from_the_cpu(cpu, capability, expected, monkeypatch):
-    monkeypatch.setattr(kernels, "_cpu_description", lambda: cpu)
+    monkeypatch.setattr(products, "_cpu_description", lambda: cpu)
     monkeypatch.setattr(th.backends.cpu, "get_cpu_capability", lambda: capability)
-    assert kernels.prefers_onednn.__wrapped__() == (expected and th.backends.mkldnn.is_available())
+    assert products.prefers_onednn.__wrapped__() == (expected and th.backends.mkldnn.is_available())
 
 
 @each_algorithm

@@ -1,0 +1,92 @@
+"""Carry a stock policy's weights, optimizer state and statistics over to a ``GaussPolicy``, and check the result."""
+
+import copy
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
+
+from sb3_gauss.networks.head import ActionHead
+from sb3_gauss.networks.normalizer import EPSILON
+from sb3_gauss.policies.probes import TOLERANCE, action_range, join_keys, probe_observations, split_keys
+from sb3_gauss.policies.saved import (
+    observation_moments,
+)
+
+
+def _twin_weights(stock: Any, policy: Any) -> Iterator[tuple[th.Tensor, th.Tensor]]:
+    """Yield each stock parameter with the one that plays its part, apart from the layer of a Box's mean and std."""
+    head, mlp = policy.action_net, stock.mlp_extractor
+    twins = [
+        ([stock.pi_features_extractor], policy.pi_features_extractor),
+        ([stock.vf_features_extractor], policy.vf_features_extractor),
+        ([mlp.value_net, stock.value_net], policy.value_net),
+        ([mlp.policy_net], head.trunk) if isinstance(head, ActionHead) else ([mlp.policy_net, stock.action_net], head),
+    ]
+    for old, new in twins:
+        yield from zip(nn.ModuleList(old).parameters(), new.parameters(), strict=True)
+
+
+@th.no_grad()
+def copy_weights(stock: Any, policy: Any) -> None:
+    """Copy the weights, and the optimizer's state for those whose gradient keeps its meaning."""
+    for name in ("pi_features_extractor", "vf_features_extractor"):  # for their buffers
+        getattr(policy, name).load_state_dict(getattr(stock, name).state_dict())
+    twins = list(_twin_weights(stock, policy))
+    for old, new in twins:
+        new.copy_(old)
+
+    if isinstance(head := policy.action_net, ActionHead):
+        # action = centre + scale * u, so the layer that gave the action must give u.
+        scaling, (weight, bias) = policy.scaling, head.mean_net.weights()
+        centre, scale = (th.as_tensor(x, device=policy.device) for x in (scaling.centre, scaling.scale))
+        weight.copy_(stock.action_net.weight[scaling.index] / scale[:, None])
+        bias.copy_((stock.action_net.bias[scaling.index] - centre) / scale)
+        if not scaling.has_constants and (scale == 1).all():
+            twins += [(stock.action_net.weight, weight), (stock.action_net.bias, bias)]
+        if head.source == "global" and head.std.options.parameterization == "log_std":
+            twins += [(stock.log_std, head.spread_net.weights()[0])]  # a shifted log_std, with the same gradient
+
+    if isinstance(policy.optimizer, type(stock.optimizer)):
+        for old, new in twins:
+            if old in stock.optimizer.state and old.shape == new.shape:
+                state = copy.deepcopy(stock.optimizer.state[old])
+                policy.optimizer.state[new] = {
+                    name: value.to(new.device) if th.is_tensor(value) else value for name, value in state.items()
+                }
+
+
+def copy_statistics(normalizer: VecNormalize | None, policy: Any) -> None:
+    """Move the observation statistics of a ``VecNormalize`` into the policy."""
+    for key, moments in observation_moments(normalizer).items():
+        assert normalizer is not None
+        part = policy.normalizer.by_key[key]
+        part.running = moments.copy()
+        part.running.var += normalizer.epsilon - EPSILON  # our epsilon is fixed, so the variance takes the difference
+        part.commit()
+
+
+@th.no_grad()
+def warn_of_differences(stock: Any, normalizer: VecNormalize | None, policy: Any) -> None:
+    """Warn if float32 could not hold what ``VecNormalize`` computes in float64."""
+    raw = join_keys(probe_observations(split_keys(stock.observation_space), observation_moments(normalizer)))
+    results = []
+    for one, observation in ((stock, normalizer.normalize_obs(raw) if normalizer else raw), (policy, raw)):
+        actions = one.predict(observation, deterministic=True)[0]
+        results.append((actions, one.predict_values(one.obs_to_tensor(observation)[0]).cpu().numpy()))
+    (actions, values), (new_actions, new_values) = results
+    error = np.abs(new_values - values).max() / max(np.abs(values).max(), 1)
+    if isinstance(stock.action_space, spaces.Box):
+        width = action_range(stock.action_space, actions)
+        error = max(error, (np.abs(new_actions - actions) / np.where(width > 0, width, 1)).max())
+    if not error <= TOLERANCE:
+        warnings.warn(
+            f"The converted policy differs from the stock one by {error:.1e} of the range of its actions or values. "
+            "It computes in float32, which blurs an observation or action whose size is far above its spread.",
+            stacklevel=4,
+        )
