@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from rl_zoo3 import ALGOS
 
-from sb3_gauss.compare.run import machine
+from sb3_gauss.compare.machine import machine
 from sb3_gauss.zoo import register
 from sb3_gauss.zoo.checkpoint import write_checkpoint
 from sb3_gauss.zoo.checkpointer import Checkpointer

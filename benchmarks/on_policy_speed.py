@@ -15,6 +15,7 @@ import torch
 from stable_baselines3 import PPO
 
 from sb3_gauss import GaussPolicy
+from sb3_gauss.compare.machine import machine
 
 
 def rate(model: PPO) -> float:
@@ -38,8 +39,6 @@ def main() -> None:
     print(f"MlpPolicy {statistics.median(stock):.0f} steps/s, GaussPolicy {statistics.median(gauss):.0f} steps/s")
     print(f"ratio {median:.2f} (quartiles {low:.2f} to {high:.2f})")
     if args.out:
-        from sb3_gauss.compare.run import machine  # only now: it imports the Zoo, which patches Gymnasium
-
         args.out.write_text(json.dumps(machine() | {"MlpPolicy": stock, "GaussPolicy": gauss}) + "\n")
 
 

@@ -202,7 +202,7 @@ def main() -> None:
     results = measure(names, args.rounds, args.seconds)
     summary = report(results)
     if args.out:
-        from sb3_gauss.compare.run import machine
+        from sb3_gauss.compare.machine import machine
 
         record = machine() | summary | {"contenders": results}
         if importlib.util.find_spec("sbx"):

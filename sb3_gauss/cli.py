@@ -61,7 +61,7 @@ def _report(args: argparse.Namespace) -> int:
 
 
 def _export(args: argparse.Namespace) -> int:
-    from sb3_gauss.export import export_archive
+    from sb3_gauss.export.api import export_archive
 
     export_archive(args.model, args.out, args.vec_normalize)
     print(f"Wrote {args.out}")

@@ -3,15 +3,19 @@
 import ast
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 import pytest
 
 import sb3_gauss
+from sb3_gauss.algorithms.loading import ALGORITHMS
+from sb3_gauss.arguments import accepted_arguments
+from sb3_gauss.distributions import FAMILIES
 
 PACKAGE = Path(sb3_gauss.__file__).parent
 LAYERS = [
-    "checks files",
+    "checks files keys arguments",
     "distributions",
     "networks",
     "policies",
@@ -27,8 +31,7 @@ HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.
 PUBLIC = {
     "sb3_gauss": "GaussPolicy RecurrentGaussPolicy from_stock MPO VIREL D2TD3 STD3 NASTD3 load export_policy "
     "NonFiniteError",
-    "sb3_gauss.distributions": "ActionDistribution GaussianDistribution SquashedDistribution ClippedDistribution "
-    "BetaDistribution StudentTDistribution WishartNormal",
+    "sb3_gauss.distributions": "ActionDistribution WishartNormal " + " ".join(f.__name__ for f in FAMILIES.values()),
     "sb3_gauss.wrappers": "GuidedAction ShrinkToBounds",
     "sb3_gauss.opponent": "OpponentModel OpponentModelCallback",
     "sb3_gauss.zoo": "register",
@@ -66,3 +69,9 @@ def test_the_public_names_are_deliberate_and_documented(name):
         named = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         inherited = sb3_gauss.GaussPolicy.__doc__ if value is sb3_gauss.RecurrentGaussPolicy else ""
         assert not [p for p in named if f":param {p}:" not in value.__doc__ + inherited], value
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS.values())
+def test_an_algorithm_documents_each_argument_that_it_takes_once(algorithm):
+    assert sorted(re.findall(r"(?m)^:param (\w+):", algorithm.__doc__)) == sorted(accepted_arguments(algorithm))
+    assert "use_sde" not in accepted_arguments(algorithm)  # its base class in SB3 takes that

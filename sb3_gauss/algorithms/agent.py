@@ -1,6 +1,5 @@
 """The arguments that the five algorithms share: how they are checked, and the policy and buffer that they set up."""
 
-import inspect
 import warnings
 from itertools import zip_longest
 from typing import Any, ClassVar, TypeVar
@@ -17,6 +16,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, Schedule
 
 from sb3_gauss.algorithms import replay
+from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import (
     check_action_space,
     check_choice,
@@ -41,7 +41,17 @@ def policy_aliases(policy: type[ActorCritic]) -> dict[str, Any]:
 
 
 class Agent(OffPolicyAlgorithm):
-    """An off-policy algorithm's arguments. The positional arguments are those of SB3's TD3."""
+    """An off-policy algorithm's arguments. The positional ones are those of SB3's TD3.
+
+    :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
+    :param env: the environment, or its id
+    :param learning_rate: a number, or a function of the remaining progress; the critic's too, unless it has its own
+    :param n_steps: rewards in each return; None is the algorithm's default, or 1 where the buffer cannot do more
+    :param critic_learning_rate: the critic's own, in the same forms
+    :param reward_scale: multiplies the rewards in the critic's target
+    :param precision: "float32", or "bfloat16" for the products of the hidden layers
+    :param policy_kwargs: the options of the networks, which ``docs/off_policy.md`` lists
+    """
 
     name: ClassVar[str]
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
@@ -80,7 +90,7 @@ class Agent(OffPolicyAlgorithm):
     ) -> None:
         for name in unknown.keys() & {"policy_delay", "target_policy_noise", "target_noise_clip"}:
             raise ValueError(f"{name} is an argument of TD3, and has no meaning in {self.name}. Remove it.")
-        check_keys(f"{self.name}(...)", unknown, self._argument_names())
+        check_keys(f"{self.name}(...)", unknown, accepted_arguments(type(self)))
         policy = _TD3_POLICIES.get(policy, policy)  # type: ignore[arg-type]
         if not (isinstance(policy, type) and issubclass(policy, self.policy_aliases["MlpPolicy"])):
             check_choice("policy", policy, self.policy_aliases)
@@ -118,13 +128,6 @@ class Agent(OffPolicyAlgorithm):
         self._policy_name = policy if isinstance(policy, str) else None
         if _init_setup_model:
             self._setup_model()
-
-    @classmethod
-    def _argument_names(cls) -> list[str]:
-        constructors = (vars(base).get("__init__") for base in cls.__mro__ if issubclass(base, Agent))
-        parameters = [p for init in constructors if init for p in inspect.signature(init).parameters.values()]
-        names = (p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY))
-        return [name for name in dict.fromkeys(names) if not name.startswith(("self", "_"))]
 
     @property
     def actor(self) -> Any:  # type: ignore[override]

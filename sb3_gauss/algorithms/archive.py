@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.agent import Agent, SelfAgent
 from sb3_gauss.algorithms.buffer_file import read_replay_buffer, write_replay_buffer
+from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import check_keys
 from sb3_gauss.files import existing, writing
 
@@ -74,7 +75,7 @@ class Archived(Agent):
         path, name, saved = open_archive(path)
         if name != cls.name:
             raise ValueError(f"{path} was saved by {name}, not {cls.name}. Use {name}.load or sb3_gauss.load.")
-        check_keys(f"{cls.name}.load(...)", kwargs, [*cls._argument_names(), *sorted(saved)])
+        check_keys(f"{cls.name}.load(...)", kwargs, [*accepted_arguments(cls), *sorted(saved)])
         if isinstance(env, str):
             env = maybe_make_env(env, verbose=0)
         return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)

@@ -9,15 +9,15 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
 from sb3_gauss.algorithms.agent import policy_aliases
 from sb3_gauss.algorithms.loop import Stats
 from sb3_gauss.algorithms.td3_family import TD3Family
+from sb3_gauss.arguments import with_inherited_params
 from sb3_gauss.checks import check_bool, check_number
 from sb3_gauss.networks.actors import WEIGHT_STD_BOUNDS
 from sb3_gauss.policies.deterministic import D2TD3Policy
 
 
+@with_inherited_params
 class D2TD3(TD3Family):
     """TD3 in which each of the actor's weights is a Gaussian whose mean and std both learn.
-
-    It takes the shared arguments of ``docs/off_policy.md``, those of the TD3 family among them.
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param env: the environment, or its id

@@ -19,6 +19,7 @@ from sb3_gauss.algorithms.capture import Captured, Computation, is_available
 from sb3_gauss.algorithms.collector import Collector
 from sb3_gauss.algorithms.replay import Batch
 from sb3_gauss.algorithms.wiring import Wiring
+from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import NonFiniteError, check_int, gradient_norm
 from sb3_gauss.networks.adam import step_unless
 from sb3_gauss.networks.targets import Follower
@@ -51,7 +52,7 @@ class ActorCriticLoop(Collector, Archived):
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        self.policy_delay = check_int("policy_delay", self.policy_delay)
+        check_int("policy_delay", self.policy_delay)
 
     def _before_updates(self) -> None:
         """Move schedules, once per call of ``train``."""
@@ -136,7 +137,7 @@ class ActorCriticLoop(Collector, Archived):
         replayable = self.device.type == "cpu" and packages <= {"sb3_gauss", "stable_baselines3", "torch"}
         self._captured = defaultdict(functools.partial(Captured, modules)) if replayable and is_available() else None
         stock = inspect.signature(OffPolicyAlgorithm).parameters
-        own = [name for name in self._argument_names() if name not in stock and hasattr(self, name)]
+        own = [name for name in accepted_arguments(type(self)) if name not in stock and hasattr(self, name)]
         self._read_settings = operator.attrgetter("batch_size", *own)
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> Any:

@@ -11,6 +11,7 @@ from torch.distributions import kl_divergence
 from sb3_gauss.algorithms.agent import policy_aliases
 from sb3_gauss.algorithms.loop import ActorCriticLoop, Stats
 from sb3_gauss.algorithms.mpo_losses import bound_penalty, e_step, trust_region_loss, weighted_likelihood_loss
+from sb3_gauss.arguments import with_inherited_params
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.policies.stochastic import MPOPolicy
 
@@ -18,10 +19,11 @@ _CONTINUOUS_DEFAULTS = dict(n_action_samples=20, target_kl_mean=1e-2, target_kl_
 _DISCRETE_DEFAULTS = dict(target_kl_mean=2.5e-3)
 
 
+@with_inherited_params
 class MPO(ActorCriticLoop):
     """MPO: weight the target actor's actions by their value, then fit the actor to them within a trust region.
 
-    It takes the shared arguments of ``docs/off_policy.md``, and Box or Discrete actions.
+    It takes Box or Discrete actions.
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param env: the environment, or its id

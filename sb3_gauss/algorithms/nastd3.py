@@ -9,15 +9,16 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
 from sb3_gauss.algorithms.agent import policy_aliases
 from sb3_gauss.algorithms.loop import Stats
 from sb3_gauss.algorithms.td3_family import TD3Family
+from sb3_gauss.arguments import with_inherited_params
 from sb3_gauss.checks import check_number
 from sb3_gauss.policies.deterministic import NASTD3Policy
 
 
+@with_inherited_params
 class NASTD3(TD3Family):
     """TD3 whose actor is a small graph that learns which operation each of its edges applies.
 
-    It takes the shared arguments of ``docs/off_policy.md``, those of the TD3 family among them. ``policy_kwargs``
-    takes ``n_cells``, the number of hidden nodes, and ``operations``, the names to choose from.
+    ``policy_kwargs`` takes ``n_cells``, the number of hidden nodes, and ``operations``, the names to choose from.
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param env: the environment, or its id

@@ -7,15 +7,16 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
 
 from sb3_gauss.algorithms.agent import policy_aliases
 from sb3_gauss.algorithms.td3_family import TD3Family
+from sb3_gauss.arguments import with_inherited_params
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.policies.deterministic import STD3Policy
 
 
+@with_inherited_params
 class STD3(TD3Family):
     """TD3 whose actor climbs a smoothed objective: its value under Gaussian noise on its weights.
 
-    It takes the shared arguments of ``docs/off_policy.md``, those of the TD3 family among them. With ``weight_std=0``
-    and ``target_policy_noise=0.2`` the update is TD3's.
+    With ``weight_std=0`` and ``target_policy_noise=0.2`` the update is TD3's.
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param env: the environment, or its id

@@ -1,5 +1,6 @@
 """TD3 (Fujimoto et al. 2018), as the base of the three algorithms that smooth it in other ways."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,13 @@ from sb3_gauss.checks import check_number
 
 
 class TD3Family(ActorCriticLoop):
-    """A deterministic actor that climbs Q_1, and twin critics. A subclass perturbs the actor in training."""
+    """A deterministic actor that climbs Q_1, and twin critics. A subclass perturbs the actor in training.
+
+    :param policy_delay: critic updates for each update of the actor and the targets
+    :param target_policy_noise: the std of TD3's noise on the target action
+    :param target_noise_clip: the limit of that noise
+    :param exploration_std: the std of the noise on the normalised action, unless ``action_noise`` is given
+    """
 
     def __init__(
         self,
@@ -35,9 +42,9 @@ class TD3Family(ActorCriticLoop):
         for name in ("target_policy_noise", "target_noise_clip", "exploration_std"):
             check_number(name, getattr(self, name), 0)
 
+    @abstractmethod
     def _training_actions(self, obs: PyTorchObs) -> th.Tensor:
         """Return the actions through which the actor learns."""
-        return self.actor(obs)
 
     def _target_actions(self, next_obs: PyTorchObs) -> th.Tensor:
         """Return the actions at which the target critics are read."""

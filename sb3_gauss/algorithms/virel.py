@@ -8,6 +8,7 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
 from sb3_gauss.algorithms.agent import policy_aliases
 from sb3_gauss.algorithms.loop import ActorCriticLoop, Stats
 from sb3_gauss.algorithms.replay import Batch
+from sb3_gauss.arguments import with_inherited_params
 from sb3_gauss.checks import check_number
 from sb3_gauss.policies.stochastic import VIRELPolicy
 
@@ -15,10 +16,9 @@ _RESIDUAL_RATE = 1 / 16
 _DEFAULT_RESIDUAL_SCALE = 0.012
 
 
+@with_inherited_params
 class VIREL(ActorCriticLoop):
     """VIREL: an actor with an entropy bonus, and a critic of the plain return. SAC's critic counts the bonus too.
-
-    It takes the shared arguments of ``docs/off_policy.md``.
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param env: the environment, or its id

@@ -2,10 +2,6 @@
 
 import argparse
 import contextlib
-import importlib.metadata
-import itertools
-import os
-import platform
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,16 +18,15 @@ from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import sync_envs_normalization
 
 from sb3_gauss.checks import NonFiniteError
+from sb3_gauss.compare.curve import Curve
 from sb3_gauss.zoo import register
 from sb3_gauss.zoo.config import import_packages
 from sb3_gauss.zoo.fingerprint import fingerprint
 from sb3_gauss.zoo.manager import Manager
 
-CURVE_POINTS = 50
 REPORT_INTERVAL = 1.0  # seconds
 EVAL_SEED_OFFSET = 1_000_000  # far from the training environments' seed, seed + 1, ...
 MAX_EPISODE_STEPS = 1_000_000
-PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "numpy", "mujoco")
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,32 +71,6 @@ def make_manager(setup: Setup, seed: int, folder: str, device: str) -> Manager:
         log_interval=-1,
         verbose=0,
     )
-
-
-class Curve(BaseCallback):
-    """Notes the return of each training episode. That costs no extra step, but includes the exploration noise."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.start = time.perf_counter()
-        self.episodes: list[tuple[int, float, float]] = []
-
-    def _on_step(self) -> bool:
-        for info in self.locals.get("infos", ()):
-            if "episode" in info:  # from the Monitor, under every wrapper that changes rewards
-                self.episodes.append((self.num_timesteps, time.perf_counter() - self.start, info["episode"]["r"]))
-        return True
-
-    def points(self, steps: int) -> dict[str, list[float]]:
-        """Average the episodes that ended in each fiftieth of ``steps``."""
-        bins = itertools.groupby(self.episodes, key=lambda episode: (episode[0] - 1) * CURVE_POINTS // steps)
-        means = np.array([np.mean(list(episodes), axis=0) for _, episodes in bins]).reshape(-1, 3)
-        means = means[np.isfinite(means).all(axis=1)]
-        return {
-            "steps": [round(x) for x in means[:, 0]],
-            "seconds": [float(f"{x:.4g}") for x in means[:, 1]],
-            "returns": [float(f"{x:.5g}") for x in means[:, 2]],
-        }
 
 
 class _Reporter(BaseCallback):
@@ -177,14 +146,3 @@ def _evaluate(manager: Manager, model: BaseAlgorithm, actor: PolicyPredictor, ep
     if not np.isfinite(returns).all():
         raise NonFiniteError("The run diverged: an evaluation episode's return is not finite.")
     return np.asarray(returns).tolist()
-
-
-def machine() -> dict[str, Any]:
-    """Return the CPU and the versions in use here, and nothing that names this machine."""
-    versions = {"python": platform.python_version()}
-    for package in PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
-    lines = Path("/proc/cpuinfo").read_text().splitlines() if os.path.exists("/proc/cpuinfo") else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return {"cpu": next(names, None) or platform.processor() or platform.machine(), "versions": versions}

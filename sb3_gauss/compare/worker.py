@@ -21,7 +21,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from sb3_gauss.compare.run import machine, train_and_score
+from sb3_gauss.compare.machine import machine
+from sb3_gauss.compare.run import train_and_score
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _stopped: set[str] = set()  # the sessions whose runs are to end

@@ -68,7 +68,7 @@ class ActionDistribution(Distribution):
     def with_params(
         self: SelfDistribution, mean: th.Tensor, std: th.Tensor, shape: th.Tensor | None = None
     ) -> SelfDistribution:
-        """Return a copy that has these parameters, and leave this object as it is."""
+        """Return a copy that has these parameters (see :meth:`build`), and leave this object as it is."""
         fresh = object.__new__(type(self))
         fresh.__dict__.update(self.__dict__)
         return fresh.proba_distribution(mean, std, shape)
@@ -90,7 +90,10 @@ class ActionDistribution(Distribution):
         return self.distribution.mean
 
     def log_prob(self, actions: th.Tensor) -> th.Tensor:
-        """Return the log-probability of ``[..., D]`` actions, as ``[...]``."""
+        """Return the log-probability of each action, as ``[...]``.
+
+        :param actions: ``[..., D]``, in normalised units
+        """
         return self.distribution.log_prob(actions).sum(-1)
 
     def entropy(self) -> th.Tensor:
@@ -98,7 +101,10 @@ class ActionDistribution(Distribution):
         return self.distribution.entropy().sum(-1)
 
     def kl(self, other: "ActionDistribution") -> th.Tensor:
-        """Return KL(self || other) for a distribution of the same family, as ``[B]``."""
+        """Return KL(self || other) as ``[B]``.
+
+        :param other: a distribution of the same family
+        """
         return th.distributions.kl_divergence(self.distribution, other.distribution).sum(-1)
 
     def actions_from_params(self, *params: Any, deterministic: bool = False) -> th.Tensor:
@@ -121,9 +127,15 @@ class NormalBasedDistribution(ActionDistribution):
         """Map standard normal noise, ``[..., B, D]``, to actions."""
 
     def rsample(self, noise: th.Tensor | None = None) -> th.Tensor:
-        """Draw actions through which gradients reach the parameters, from ``noise`` if it is given."""
+        """Draw actions through which gradients reach the parameters.
+
+        :param noise: standard normal, ``[..., B, D]``; None draws it
+        """
         return self.transform(th.randn_like(self.distribution.loc) if noise is None else noise)
 
     def sample(self, noise: th.Tensor | None = None) -> th.Tensor:
-        """Draw actions without gradients, from ``noise`` if it is given."""
+        """Draw actions without gradients.
+
+        :param noise: as for :meth:`rsample`
+        """
         return self.rsample(noise).detach()

@@ -13,7 +13,7 @@ import numpy as np
 import torch as th
 
 from sb3_gauss.export.graph import PolicyGraph
-from sb3_gauss.policies.probes import join_keys
+from sb3_gauss.keys import join_keys
 
 #: A graph's inputs or outputs, in the order of their names.
 Arrays = list[np.ndarray]

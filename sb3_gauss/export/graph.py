@@ -9,7 +9,7 @@ from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 
 from sb3_gauss.export.source import Source
-from sb3_gauss.policies.probes import join_keys, split_keys
+from sb3_gauss.keys import join_keys, split_keys
 
 
 class PolicyGraph(nn.Module):

@@ -11,7 +11,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
 from sb3_gauss.export.wrappers import vec_wrappers
-from sb3_gauss.policies.probes import split_keys
+from sb3_gauss.keys import split_keys
 
 
 def transposed_keys(env: VecEnv) -> set[str | None]:

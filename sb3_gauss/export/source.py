@@ -18,7 +18,7 @@ from sb3_gauss.export.layout import guess_layout, pickles_strides, transposed_ke
 from sb3_gauss.export.wrappers import STACKING, stacks_frames, wrapper_caveats
 from sb3_gauss.export.zoo_run import find_run
 from sb3_gauss.files import existing
-from sb3_gauss.policies.probes import split_keys
+from sb3_gauss.keys import split_keys
 from sb3_gauss.policies.saved import (
     check_takes_statistics,
     observation_moments,

@@ -1,6 +1,5 @@
 """Running observation statistics that live in the policy, so that they are saved, loaded and exported with it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,8 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from torch import nn
+
+from sb3_gauss.keys import split_keys
 
 EPSILON = 1e-8  # added to the variance
 _FOLD_EVERY = 256  # batches
@@ -84,7 +85,7 @@ class ObservationNormalizer(nn.Module):
     def __init__(self, space: spaces.Space, options: NormalizerOptions) -> None:
         super().__init__()
         self.frozen = options.frozen
-        boxes: Mapping[Any, Any] = space.spaces if isinstance(space, spaces.Dict) else {None: space}
+        boxes = split_keys(space)
         self.by_key = {key: Standardizer(boxes[key].shape, options.clip) for key in options.keys}
         self.parts = nn.ModuleList(self.by_key.values())  # a key need not be a valid module name
 

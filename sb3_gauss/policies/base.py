@@ -48,6 +48,7 @@ class ConfiguredPolicy(BasePolicy):
     ) -> None:
         for name, cure in _REFUSED.items():
             if options.pop(name, False):
+                cure = cure if "distribution" in self.option_keys else "Remove it."
                 raise ValueError(f"{name}=True is not supported by {type(self).__name__}. {cure}")
         check_keys("policy_kwargs", options, self.option_keys)
         self._options = options

@@ -13,8 +13,8 @@ from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
 
 from sb3_gauss.files import existing
+from sb3_gauss.keys import split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
-from sb3_gauss.policies.probes import split_keys
 from sb3_gauss.policies.saved import (
     check_takes_statistics,
     observation_moments,

@@ -10,11 +10,11 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from torch import nn
 
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number
+from sb3_gauss.keys import split_keys
 from sb3_gauss.networks.adam import FusedAdam
 from sb3_gauss.networks.normalizer import NormalizerOptions
 from sb3_gauss.networks.tower import WEIGHT_INITS, TowerOptions
 from sb3_gauss.policies.head_options import Options
-from sb3_gauss.policies.probes import split_keys
 
 NETWORK_KEYS = ("net_arch", "layer_norm", "activation_fn", "weight_init", "ortho_init", "normalize_observations")
 #: What goes to SB3's ``BaseModel``.
@@ -25,24 +25,16 @@ STOCK_KEYS = (
     "optimizer_class",
     "optimizer_kwargs",
 )
-ACTIVATIONS: dict[str, type[nn.Module]] = {
-    "relu": nn.ReLU,
-    "tanh": nn.Tanh,
-    "elu": nn.ELU,
-    "selu": nn.SELU,
-    "gelu": nn.GELU,
-    "silu": nn.SiLU,
-    "mish": nn.Mish,
-    "leaky_relu": nn.LeakyReLU,
-}
 _MIN_IMAGE_SIZE = 36  # what the three convolutions of NatureCNN need
 
 
 def find_activation(name: str) -> type[nn.Module]:
-    """Return the activation of that name, in any case."""
-    name = name.lower().replace("leakyrelu", "leaky_relu")
-    check_choice("activation_fn", name, ACTIVATIONS)
-    return ACTIVATIONS[name]
+    """Return the activation of ``torch.nn`` that has this name, whatever its case and underscores."""
+    known = {known.lower(): getattr(nn, known) for known in nn.modules.activation.__all__}
+    known = {key: activation for key, activation in known.items() if _makes_a_module(activation)}
+    name = name.lower().replace("_", "")
+    check_choice("activation_fn", name, known)
+    return known[name]
 
 
 def _makes_a_module(activation: Any) -> bool:

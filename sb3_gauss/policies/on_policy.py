@@ -227,6 +227,7 @@ class GaussPolicy(OnPolicyBase):
     :param std_source: "fixed", "global", "head" (a layer on the mean's trunk) or "tower" (a network of its own)
     :param parameterization: what the raw output means: "log_std", "log_var" or "softplus"
     :param std_init: the first std: a number, or one per dimension
+    :param log_std_init: in its place, as in stock: the log of the first std in the environment's units
     :param std_bounds: ``(low, high)``, each a number or one per dimension
     :param std_schedule: ``dict(final=, steps=)``: a factor on the std that goes linearly from 1 to ``final``
     :param action_scale: "auto" (half the Box's width), None (no centring or scaling), or numbers
@@ -236,6 +237,7 @@ class GaussPolicy(OnPolicyBase):
     :param layer_norm: put a LayerNorm before each activation
     :param activation_fn: a class, or its name
     :param weight_init: "orthogonal", "normal" or "torch"
+    :param ortho_init: in its place, as in stock
     :param normalize_observations: a bool, or ``dict(keys=, clip=, frozen=)``
     :param preset: "stock", "wide" or "wide_log_var"; explicit options override it
     """

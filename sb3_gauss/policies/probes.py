@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -12,16 +11,6 @@ from sb3_gauss.networks.scaling import has_bounds
 
 TOLERANCE = 1e-5  # of an action's range
 N_PROBES = 64
-
-
-def split_keys(value: Any) -> dict[str | None, Any]:
-    """Return the parts of an observation or of its space. The key None stands for one that is not a Dict."""
-    return dict(value.items()) if isinstance(value, Mapping) else {None: value}
-
-
-def join_keys(parts: Mapping[str | None, Any]) -> Any:
-    """Undo :func:`split_keys` for an observation."""
-    return parts[None] if None in parts else dict(parts)
 
 
 def probe_observations(

@@ -52,7 +52,7 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
             lstm.get("enable_critic_lstm", True) or not given.get("share_features_extractor", True)
         ):
             raise ValueError("shared_lstm=True needs enable_critic_lstm=False and share_features_extractor=True.")
-        super()._construct(observation_space, action_space, lr_schedule, **lstm)
+        super()._construct(observation_space, action_space, lr_schedule, **stock, **lstm)
 
     def _build(self, lr_schedule: Schedule) -> None:
         self.features_dim = int(self.features_dim)  # a NumPy integer for discrete observations, which nn.LSTM refuses

@@ -56,7 +56,7 @@ class StochasticPolicy(ActorCritic):
     def advance_std(self, steps: int) -> None:
         """Move the std's schedule, for the target actor too: the schedule is not the trust region's business."""
         for head in self._heads():
-            head.std.advance(steps)
+            head.advance(steps)
 
     def std(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
         """Return the std of each action dimension, in normalised units, before squashing or clipping.

@@ -9,6 +9,7 @@ from rl_zoo3 import linear_schedule
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number, resolve
 from sb3_gauss.policies.network_options import find_activation
 from sb3_gauss.zoo.config import as_mapping, evaluate
@@ -24,19 +25,6 @@ NOISE_KEYS: dict[str, Any] = {"noise_type": Any, "noise_std": float}
 # The Zoo passes these to the constructor, from its own flags.
 FLAGS = {"env": "--env", "seed": "--seed", "device": "--device", "verbose": "--verbose", "tensorboard_log": "-tb"}
 ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
-
-
-def accepted_arguments(cls: type) -> dict[str, Any]:
-    """Return the annotation of each argument of ``cls``, following ``**kwargs`` to the base classes."""
-    arguments: dict[str, Any] = {}
-    for base in cls.__mro__:
-        if "__init__" in vars(base):
-            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
-            named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-            arguments = {p.name: p.annotation for p in named if not p.name.startswith("_")} | arguments
-            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-                break
-    return arguments
 
 
 def policy_class(algorithm: type[BaseAlgorithm], policy: Any) -> type:

@@ -9,19 +9,13 @@ from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_gauss import D2TD3, MPO, NASTD3, STD3, VIREL
+from sb3_gauss.algorithms.loading import ALGORITHMS
 from sb3_gauss.zoo import search
 from sb3_gauss.zoo.gauss_ppo import GaussPPO, RecurrentGaussPPO
 from sb3_gauss.zoo.manager import Manager
 
 ON_POLICY: dict[str, type[BaseAlgorithm]] = {"gauss_ppo": GaussPPO, "gauss_ppo_lstm": RecurrentGaussPPO}
-OFF_POLICY: dict[str, type[BaseAlgorithm]] = {
-    "mpo": MPO,
-    "virel": VIREL,
-    "d2td3": D2TD3,
-    "std3": STD3,
-    "nastd3": NASTD3,
-}
+OFF_POLICY: dict[str, type[BaseAlgorithm]] = {name.lower(): algorithm for name, algorithm in ALGORITHMS.items()}
 
 
 def register() -> None:

@@ -4,18 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.save_util import load_from_zip_file
 
-from sb3_gauss.policies.saved import check_takes_statistics, observation_moments, read_vec_normalize
+from sb3_gauss.policies.saved import check_takes_statistics, observation_moments, read_archive, read_vec_normalize
 from sb3_gauss.zoo.fingerprint import differences, fingerprint
 from sb3_gauss.zoo.hyperparams import clean_policy_kwargs, policy_class
 
 
 def check_trained_agent(archive: Path, algorithm: type[BaseAlgorithm], env: str, hyperparams: dict[str, Any]) -> None:
     """Refuse a config with another policy than the agent's, or one that would scale its observations differently."""
-    data = load_from_zip_file(archive, device="cpu")[0] or {}
-    if "policy_class" not in data:
-        raise ValueError(f"{archive} is not the archive of an SB3 model. Check -i.")
+    data, _ = read_archive(archive)
     _check_policy(archive, data, algorithm, hyperparams)
     _check_normalization(archive, data, archive.parent / env / "vecnormalize.pkl", hyperparams.get("normalize", False))
 

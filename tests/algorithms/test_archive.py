@@ -167,6 +167,21 @@ def test_the_std_schedule_counts_across_learn_calls_and_saves(algorithm, tmp_pat
     np.testing.assert_allclose(model.policy.std(np.zeros(3)), 0.5 * (1 - 0.8 * 60 / 80), rtol=1e-6)
 
 
+@pytest.mark.parametrize("algorithm", [MPO, VIREL])
+def test_a_schedule_does_not_strand_a_global_std_beyond_its_bound(algorithm):
+    options = dict(std_source="global", std_bounds=(0.4, 1), std_schedule=dict(final=0.1, steps=10))
+    model = make(algorithm, policy_kwargs=options).learn(20)
+    np.testing.assert_allclose(model.policy.std(np.zeros(3)), 0.4, atol=0.01)
+    model.actor.head.spread_net.bias.data += 0.5
+    assert (model.policy.std(np.zeros(3)) > 0.41).all()
+
+
+def test_load_refuses_an_argument_of_another_algorithm(tmp_path):
+    make(MPO).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="policy_delay"):
+        MPO.load(tmp_path / "model", policy_delay=3)
+
+
 @pytest.mark.parametrize(
     "options",
     [

@@ -21,6 +21,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_gauss.cli import main
 from sb3_gauss.compare import progress
 from sb3_gauss.compare import run as run_module
+from sb3_gauss.compare.curve import Curve
 from sb3_gauss.compare.folder import Folder
 from sb3_gauss.compare.worker import run_isolated
 from sb3_gauss.zoo.storage import locked
@@ -153,7 +154,7 @@ def test_an_episode_without_end_fails_instead_of_hanging(tmp_path, monkeypatch):
 
 
 def test_a_curve_has_at_most_fifty_points():
-    curve = run_module.Curve()
+    curve = Curve()
     curve.episodes = [(step, step / 100, float(step)) for step in range(10, 1001, 10)]
     points = curve.points(1000)
     assert points["steps"] == points["returns"] == list(np.arange(15, 1000, 20))

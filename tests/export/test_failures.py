@@ -8,7 +8,7 @@ import torch as th
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_gauss import export_policy
-from sb3_gauss.export import export_archive
+from sb3_gauss.export.api import export_archive
 from tests.export.support import trained
 from tests.policies.support import make_model
 

@@ -13,7 +13,7 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 
 from sb3_gauss import D2TD3, MPO, NASTD3, STD3, VIREL, export_policy
 from sb3_gauss.distributions import FAMILIES
-from sb3_gauss.export import export_archive
+from sb3_gauss.export.api import export_archive
 from tests.envs import SpacesEnv, box
 from tests.export.support import (
     OFF_POLICY,

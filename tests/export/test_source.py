@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 from sb3_gauss import STD3, export_policy, from_stock
 from sb3_gauss.cli import main
-from sb3_gauss.export import export_archive
+from sb3_gauss.export.api import export_archive
 from sb3_gauss.export.source import from_archive, from_model
 from sb3_gauss.wrappers import GuidedAction, ShrinkToBounds
 from tests.algorithms.support import make

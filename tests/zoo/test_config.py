@@ -7,10 +7,11 @@ from rl_zoo3 import ALGOS
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.noise import NormalActionNoise
 
+from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.zoo import register
 from sb3_gauss.zoo.config import OUR_FOLDER, ZOO_FOLDER, load_entry, merge
 from sb3_gauss.zoo.fingerprint import fingerprint
-from sb3_gauss.zoo.hyperparams import accepted_arguments, clean
+from sb3_gauss.zoo.hyperparams import clean
 from sb3_gauss.zoo.yaml_file import read_yaml
 from tests.zoo.helpers import OURS
 

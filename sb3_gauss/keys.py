@@ -1,0 +1,14 @@
+"""Treat a Dict observation and a plain one alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+
+def split_keys(value: Any) -> dict[str | None, Any]:
+    """Return the parts of an observation or of its space. The key None stands for one that is not a Dict."""
+    return dict(value.items()) if isinstance(value, Mapping) else {None: value}
+
+
+def join_keys(parts: Mapping[str | None, Any]) -> Any:
+    """Undo :func:`split_keys` for an observation."""
+    return parts[None] if None in parts else dict(parts)
