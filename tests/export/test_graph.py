@@ -126,8 +126,9 @@ def test_a_dict_keeps_the_names_layout_and_dtypes_of_the_environment(suffix, tmp
     path = tmp_path / f"policy.{suffix}"
     assert_exports(model, path, space=space)
     raw = raw_batch(space, 3)
-    backwards = dict(reversed(raw.items()))
-    assert_same(open_file(path)(backwards)[0], model.predict(raw, deterministic=True)[0], model.action_space)
+    any_order = suffix == "onnx" or th.__version__ >= "2.10"  # as docs/deploying.md says
+    given = dict(reversed(raw.items())) if any_order else raw
+    assert_same(open_file(path)(given)[0], model.predict(raw, deterministic=True)[0], model.action_space)
     if suffix == "onnx":
         graph = onnx.load(path).graph
         shapes = {x.name: [d.dim_param or d.dim_value for d in x.type.tensor_type.shape.dim] for x in graph.input}
