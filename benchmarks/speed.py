@@ -28,7 +28,7 @@ from rich.table import Table
 ENV, OBSERVATIONS, ACTIONS, WIDTH = "HalfCheetah-v5", 17, 6, 256
 BATCH, BUFFER, RANDOM_STEPS = 256, 100_000, 1000
 PLAIN = dict(layer_norm=False, normalize_observations=False)
-AS_TD3 = dict(weight_std=0, target_policy_noise=0.2, policy_kwargs=PLAIN)
+AS_TD3 = dict(n_steps=1, weight_std=0, target_policy_noise=0.2, policy_kwargs=PLAIN)
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,9 @@ CONTENDERS = {
     "STD3 as TD3": Contender("sb3_gauss", "STD3", AS_TD3),
     "SB3 SAC": Contender("stable_baselines3", "SAC"),
     "SBX SAC": Contender("sbx", "SAC"),
-    "VIREL as SAC": Contender("sb3_gauss", "VIREL", dict(policy_delay=1, policy_kwargs=PLAIN)),
+    "VIREL as SAC": Contender("sb3_gauss", "VIREL", dict(n_steps=1, policy_delay=1, policy_kwargs=PLAIN)),
     **{name: Contender("sb3_gauss", name) for name in ("MPO", "VIREL", "STD3", "D2TD3", "NASTD3")},
+    "STD3 as TD3, bfloat16": Contender("sb3_gauss", "STD3", dict(AS_TD3, precision="bfloat16")),
     "STD3 as TD3, 10 x batch": Contender("sb3_gauss", "STD3", dict(AS_TD3, batch_size=10 * BATCH)),
     "STD3 as TD3, 10 x buffer": Contender("sb3_gauss", "STD3", dict(AS_TD3, buffer_size=10 * BUFFER)),
 }
@@ -54,6 +55,7 @@ RATIOS = [
     ("STD3 as TD3", "SBX TD3"),
     ("VIREL as SAC", "SB3 SAC"),
     ("VIREL as SAC", "SBX SAC"),
+    ("STD3 as TD3, bfloat16", "STD3 as TD3"),
 ]
 
 
@@ -72,7 +74,7 @@ def update_flops() -> dict[str, float]:
     delayed = trained(actor, actor_input) + 2 * critic - OBSERVATIONS * WIDTH
     td3 = actor + 2 * critic + 2 * trained(critic, critic_input) + delayed / 2
     gaussian = actor + ACTIONS * WIDTH
-    mpo = 2 * gaussian + sampled(2) + sampled(20) + trained(critic, critic_input) + trained(gaussian, actor_input)
+    mpo = 2 * gaussian + sampled(2) + sampled(10) + trained(critic, critic_input) + trained(gaussian, actor_input)
     return {"STD3 as TD3": 2 * BATCH * td3, "MPO": 2 * BATCH * mpo}
 
 

@@ -1,6 +1,6 @@
 # VIREL for `sb3-gauss train --algo virel`. What an entry leaves out has the constructor's default.
 
-# Untuned.
+# The constructor's defaults, which were chosen on MuJoCo. Never run in a study.
 default:
   policy: MlpPolicy
   n_timesteps: !!float 1e6
@@ -18,11 +18,12 @@ Pendulum-v1:
   batch_size: 128
   policy_kwargs: dict(net_arch=[64, 64])
 
-# One setting for all MuJoCo tasks. It is untuned, and has never been run to the end.
+# One setting for all MuJoCo tasks, from benchmarks/studies/tuning.yml. It has never been run past 100,000 steps, nor on
+# a task that docs/results.md does not list.
 HalfCheetah-v5: &mujoco
   policy: MlpPolicy
   n_timesteps: !!float 1e6
-  learning_starts: 5000
+  learning_starts: 2000
 
 Hopper-v5: *mujoco
 Walker2d-v5: *mujoco

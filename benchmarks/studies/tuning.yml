@@ -15,6 +15,7 @@ arms:
     tuned: false
     hyperparams: {learning_starts: 2000, n_steps: 1, tau: 0.005, residual_scale: 0.012}
   virel_n3: {base: virel, hyperparams: {n_steps: 3}}
+  virel_n3_warm: {base: virel_n3, hyperparams: {residual_scale: 0.05}}
   mpo:
     algo: mpo
     tuned: false

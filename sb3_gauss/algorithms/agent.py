@@ -31,6 +31,7 @@ from sb3_gauss.policies.off_policy import ActorCritic
 
 SelfAgent = TypeVar("SelfAgent", bound="Agent")
 
+_DEFAULT_N_STEPS = 3
 _EXTRACTORS = {"MlpPolicy": FlattenExtractor, "CnnPolicy": NatureCNN, "MultiInputPolicy": CombinedExtractor}
 _TD3_POLICIES = {td3.MlpPolicy: "MlpPolicy", td3.CnnPolicy: "CnnPolicy", td3.MultiInputPolicy: "MultiInputPolicy"}
 
@@ -46,7 +47,7 @@ class Agent(OffPolicyAlgorithm):
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param env: the environment, or its id
     :param learning_rate: a number, or a function of the remaining progress; the critic's too, unless it has its own
-    :param n_steps: rewards in each return; None is the algorithm's default, or 1 where the buffer cannot do more
+    :param n_steps: rewards in each return; None is 3, or 1 where the buffer cannot do more
     :param critic_learning_rate: the critic's own, in the same forms
     :param reward_scale: multiplies the rewards in the critic's target
     :param precision: "float32", or "bfloat16" for the products of the hidden layers
@@ -55,7 +56,6 @@ class Agent(OffPolicyAlgorithm):
 
     name: ClassVar[str]
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
-    default_n_steps: ClassVar[int] = 1
     policy: ActorCritic
 
     def __init__(
@@ -228,7 +228,7 @@ class Agent(OffPolicyAlgorithm):
             )
         obstacle = replay.one_step_only(self.observation_space, kind, self.optimize_memory_usage)
         if self.n_steps is None:
-            self.n_steps = kwargs.get("n_steps", 1 if obstacle else self.default_n_steps)
+            self.n_steps = kwargs.get("n_steps", 1 if obstacle else _DEFAULT_N_STEPS)
         self.n_steps = check_int("n_steps", self.n_steps)
         if obstacle and self.n_steps > 1:
             raise ValueError(f"n_steps={self.n_steps} does not work with {obstacle}. Use n_steps=1.")

@@ -15,7 +15,7 @@ from sb3_gauss.arguments import with_inherited_params
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.policies.stochastic import MPOPolicy
 
-_CONTINUOUS_DEFAULTS = dict(n_action_samples=20, target_kl_mean=1e-2, target_kl_std=1e-5, target_kl_penalty=1e-3)
+_CONTINUOUS_DEFAULTS = dict(n_action_samples=10, target_kl_mean=1e-2, target_kl_std=1e-5, target_kl_penalty=1e-3)
 _DISCRETE_DEFAULTS = dict(target_kl_mean=2.5e-3)
 
 
@@ -27,7 +27,7 @@ class MPO(ActorCriticLoop):
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param env: the environment, or its id
-    :param n_action_samples: actions drawn in each state for the E-step (default 20; Box only)
+    :param n_action_samples: actions drawn in each state for the E-step (default 10; Box only)
     :param target_kl: how far the E-step's weights move from the target actor
     :param target_kl_mean: the trust region of the mean, per dimension (default 0.01); with Discrete actions, of the
         whole policy (default 0.0025)
@@ -40,7 +40,6 @@ class MPO(ActorCriticLoop):
     name: ClassVar[str] = "MPO"
     policy_aliases: ClassVar[dict[str, Any]] = policy_aliases(MPOPolicy)
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box, spaces.Discrete)
-    default_n_steps: ClassVar[int] = 3
     policy: MPOPolicy
 
     def __init__(

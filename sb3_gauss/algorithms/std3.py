@@ -16,7 +16,7 @@ from sb3_gauss.policies.deterministic import STD3Policy
 class STD3(TD3Family):
     """TD3 whose actor climbs a smoothed objective: its value under Gaussian noise on its weights.
 
-    With ``weight_std=0`` and ``target_policy_noise=0.2`` the update is TD3's.
+    With ``n_steps=1``, ``weight_std=0`` and ``target_policy_noise=0.2`` the update is TD3's.
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param env: the environment, or its id

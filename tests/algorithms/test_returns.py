@@ -81,10 +81,11 @@ def test_a_buffer_of_stock_td3_gives_n_step_returns(tmp_path):
     assert transitions(model) == WHOLE_EPISODE
 
 
-def test_n_steps_falls_back_to_one_only_where_it_must():
+@pytest.mark.parametrize("algorithm", [MPO, STD3])
+def test_n_steps_falls_back_to_one_only_where_it_must(algorithm):
     lean = dict(optimize_memory_usage=True, replay_buffer_kwargs=dict(handle_timeout_termination=False))
-    assert make(MPO).replay_buffer.n_steps == 3
-    assert make(MPO, **lean).learn(20).n_steps == 1
+    assert make(algorithm).replay_buffer.n_steps == 3
+    assert make(algorithm, **lean).learn(20).n_steps == 1
 
 
 @pytest.mark.parametrize("algorithm", [MPO, STD3])
@@ -99,7 +100,9 @@ def test_the_critic_finds_the_scaled_return(algorithm):
 @pytest.mark.parametrize("n_envs", [1, 3])
 @pytest.mark.parametrize("observation_space", [spaces.Discrete(4), spaces.Box(0, 1, (2, 3))])
 def test_the_lean_sample_is_the_one_that_sb3_draws(n_envs, observation_space):
-    model = make(STD3, make_vec_env(lambda: SpacesEnv(observation_space), n_envs), learning_starts=100).learn(30)
+    model = make(
+        STD3, make_vec_env(lambda: SpacesEnv(observation_space), n_envs), learning_starts=100, n_steps=1
+    ).learn(30)
     np.random.seed(0)
     batch = model._sample(40)
     np.random.seed(0)
