@@ -24,7 +24,9 @@ class Curve(BaseCallback):
         return True
 
     def points(self, steps: int) -> dict[str, list[float]]:
-        """Average the episodes that ended in each fiftieth of ``steps``."""
+        """Average the episodes that ended in each fiftieth of the run, which was planned to take ``steps``."""
+        if self.episodes:
+            steps = max(steps, self.episodes[-1][0])  # an algorithm finishes its last rollout
         bins = itertools.groupby(self.episodes, key=lambda episode: (episode[0] - 1) * CURVE_POINTS // steps)
         means = np.array([np.mean(list(episodes), axis=0) for _, episodes in bins]).reshape(-1, 3)
         means = means[np.isfinite(means).all(axis=1)]

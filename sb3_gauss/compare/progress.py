@@ -39,7 +39,8 @@ class Display:
     def __init__(self, waiting: Sequence[Key], records: dict[Key, Record], slots: int) -> None:
         self.waiting, self.total, self.slots = dict.fromkeys(waiting, 0.0), len(waiting), slots
         self.records = records
-        self.durations = {key: record["wall_time"] for key, record in records.items() if record["status"] == "done"}
+        self.stored = {key: record["wall_time"] for key, record in records.items() if record["status"] == "done"}
+        self.durations: dict[Key, float] = {}
         self.first_reports: dict[Key, tuple[float, float]] = {}
         self.lock = threading.Lock()
         self.console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
@@ -79,7 +80,11 @@ class Display:
     def _update(self) -> tuple[float, str]:
         """Move the bar. Return how many runs' worth of work is done, and the time left."""
         done = self.total - len(self.waiting) + sum(self.waiting.values())
-        seconds = seconds_left(self.waiting, self.durations.items(), self.slots)
+        timed = {
+            key[:2] for key in self.durations
+        }  # for these, stored times are dropped: they may be another machine's
+        stored = {key: seconds for key, seconds in self.stored.items() if key[:2] not in timed}
+        seconds = seconds_left(self.waiting, (stored | self.durations).items(), self.slots)
         left = f"about {timedelta(seconds=round(seconds))} left" if seconds else ""
         self.bar.update(self.task, completed=done, description=left)
         self.updated_at = time.monotonic()

@@ -158,6 +158,7 @@ def test_a_curve_has_at_most_fifty_points():
     curve.episodes = [(step, step / 100, float(step)) for step in range(10, 1001, 10)]
     points = curve.points(1000)
     assert points["steps"] == points["returns"] == list(np.arange(15, 1000, 20))
+    assert curve.points(990) == points  # the last rollout ran past the plan, and gets no point of its own
 
 
 def test_the_time_left_goes_by_each_arms_own_speed():
@@ -176,6 +177,16 @@ def test_a_log_shows_progress_before_any_run_has_ended(monkeypatch, capsys):
     for now in range(10, 80, 10):
         display.advanced(keys[0], now / 100)
     assert capsys.readouterr().err.splitlines()[1:] == ["30% done (about 0:02:20 left)"]
+
+
+def test_stored_times_count_only_until_this_machine_has_been_timed(capsys):
+    old, first, second = (("a", "e", seed) for seed in range(3))
+    records = {old: {"status": "done", "wall_time": 1000}}
+    display = progress.Display([first, second], records, slots=1)
+    assert display.bar.tasks[0].description == "about 0:33:20 left"
+    records[first] = {"status": "done", "wall_time": 10, "score": 0}
+    display.finished(first, slots=1)
+    assert "about 0:00:10 left" in capsys.readouterr().err
 
 
 def test_a_run_reports_its_steps_from_its_own_process():
