@@ -44,6 +44,6 @@ def dry_run(study: Study, out: Path) -> None:
 
 def _open(study: Study, runs: list[Run], out: Path) -> tuple[Folder, list[Run]]:
     folder = Folder(out)
-    folder.check({(setup.arm, setup.env): setup.config for setup in dict.fromkeys(run.setup for run in runs)})
     folder.add([run.key for run in runs], study.baseline)
+    folder.check({(setup.arm, setup.env): setup.config for setup in dict.fromkeys(run.setup for run in runs)})
     return folder, [run for run in runs if not folder.is_done(run.key)]

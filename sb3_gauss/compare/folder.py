@@ -51,24 +51,27 @@ class Folder:
 
     def check(self, configs: dict[tuple[str, str], dict[str, Any]]) -> None:
         """Refuse configs, by arm and environment, that cannot be compared with the finished runs."""
-        finished = {key[:2]: record["config"] for key, record in self.records.items() if self.is_done(key)}
-        by_env = {env: config for (_, env), config in finished.items()}
+        finished: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        for key in filter(self.is_done, self.records):
+            finished.setdefault(key[:2], []).append(self.records[key]["config"])
+        by_env = {env: olds[0] for (_, env), olds in finished.items()}
         for (arm, env), config in configs.items():
             if (arm, env) in finished:
-                old, cure = finished[arm, env], "Undo the change, give the arm a new name, or use a new folder."
+                olds, cure = finished[arm, env], "Undo the change, give the arm a new name, or use a new folder."
             elif env in by_env:  # a new arm must get the same budget and the same test
-                old, cure = config | {key: by_env[env][key] for key in ("steps", "eval_episodes")}, "Use a new folder."
+                budget = {name: by_env[env][name] for name in ("steps", "eval_episodes")}
+                olds, cure = [config | budget], "Use a new folder."
             else:
                 continue
-            if changes := "; ".join(differences(old, config)):
+            if changes := "; ".join(dict.fromkeys(change for old in olds for change in differences(old, config))):
                 raise ValueError(f"Arm {arm!r} on {env} differs from the runs in {self.path}: {changes}. {cure}")
 
     def add(self, keys: Sequence[Key], baseline: str | None) -> None:
-        """Plan more runs, in memory."""
+        """Plan more runs, in memory. One whose record was copied in from another folder is not done again."""
         for key in keys:
             if key not in self.records:
                 self.seeds.setdefault(key[0], {}).setdefault(key[1], []).append(key[2])
-                self.records[key] = self._pending(key)
+                self.records[key] = self._read(key)
         self.baseline = baseline or self.baseline or keys[0][0]
         check_choice("baseline", self.baseline, self.seeds)
 

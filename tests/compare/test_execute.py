@@ -108,6 +108,20 @@ def test_a_rerun_adds_to_the_folder_even_without_models_and_refuses_changes(tmp_
     assert records(tmp_path) == after and list(Folder(tmp_path / "out").seeds) == ["a", "b"]
 
 
+def test_runs_copied_from_another_folder_are_kept_and_checked(tmp_path, capsys):
+    here = tmp_path / "here"
+    for name, seed, gamma in (("here", 0, 0.5), ("other", 1, 0.6), ("same", 2, 0.5)):
+        (tmp_path / name).mkdir()
+        assert main(compare_args(tmp_path / name, {"a": arm(gamma=gamma)}, seeds=[seed])) == 0
+        if name != "here":
+            shutil.copytree(tmp_path / name / "out/runs", here / "out/runs", dirs_exist_ok=True)
+    before = records(here)
+    assert main(compare_args(here, {"a": arm(gamma=0.5)}, seeds=[0, 1, 2])) == 2
+    assert "hyperparams.gamma was 0.6, and is now 0.5" in capsys.readouterr().err
+    assert main(compare_args(here, {"a": arm(gamma=0.5)}, seeds=[0, 2])) == 0
+    assert "2 of 2" in capsys.readouterr().out and records(here) == before
+
+
 def test_arm_names_never_become_paths(tmp_path):
     names = ["../../up", "/tmp/x", "a b", "A/B", "..", "名" * 300]
     assert main(compare_args(tmp_path, {name: arm() for name in names})) == 0
