@@ -56,15 +56,16 @@ class Folder:
             finished.setdefault(key[:2], []).append(self.records[key]["config"])
         by_env = {env: olds[0] for (_, env), olds in finished.items()}
         for (arm, env), config in configs.items():
-            if (arm, env) in finished:
-                olds, cure = finished[arm, env], "Undo the change, give the arm a new name, or use a new folder."
-            elif env in by_env:  # a new arm must get the same budget and the same test
-                budget = {name: by_env[env][name] for name in ("steps", "eval_episodes")}
-                olds, cure = [config | budget], "Use a new folder."
-            else:
+            if env not in by_env:
                 continue
+            # Even a new arm must get the same budget and the same test.
+            fair = config | {name: by_env[env][name] for name in ("steps", "eval_episodes")}
+            olds = finished.get((arm, env), [fair])
+            cure = "Undo the change, give the arm a new name, or use" if config == fair else "Use"
             if changes := "; ".join(dict.fromkeys(change for old in olds for change in differences(old, config))):
-                raise ValueError(f"Arm {arm!r} on {env} differs from the runs in {self.path}: {changes}. {cure}")
+                raise ValueError(
+                    f"Arm {arm!r} on {env} differs from the runs in {self.path}: {changes}. {cure} a new folder."
+                )
 
     def add(self, keys: Sequence[Key], baseline: str | None) -> None:
         """Plan more runs, in memory. One whose record was copied in from another folder is not done again."""

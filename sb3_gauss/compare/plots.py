@@ -53,7 +53,10 @@ def _figure(results: Results, axis: str) -> Figure:
     labels = [arm if len(arm) <= 60 else arm[:59] + "…" for arm in results.arms]
     legend_columns = max(1, min(len(labels), int(width / (0.8 + 0.1 * max(map(len, labels))))))
     caption = CAPTION + (f" The first {MAX_PANELS} tasks only." if len(results.envs) > MAX_PANELS else "")
-    footer = LINE_HEIGHT * (math.ceil(len(labels) / legend_columns) + 2)
+    if axis == "seconds":
+        caption += "\nA line ends with its fastest seed. Times compare arms only if all ran on one idle machine."
+    caption_lines = len(caption.splitlines())
+    footer = LINE_HEIGHT * (math.ceil(len(labels) / legend_columns) + caption_lines + 1)
     height = PANEL_HEIGHT * rows + footer
 
     # Margins in inches: Matplotlib's layout engines would take most of a large report's time.
@@ -63,7 +66,7 @@ def _figure(results: Results, axis: str) -> Figure:
     for index, env in enumerate(envs):
         _panel(figure.add_subplot(grid[index]), results, env, axis)
     handles = [Line2D([], [], **_line_style(index)) for index in range(len(labels))]
-    anchor = (0.5, LINE_HEIGHT / height)
+    anchor = (0.5, LINE_HEIGHT * caption_lines / height)
     figure.legend(handles, labels, loc="lower center", bbox_to_anchor=anchor, ncols=legend_columns, frameon=False)
     figure.text(0.5, 0.1 / height, caption, ha="center", fontsize=8, color="0.35")
     return figure

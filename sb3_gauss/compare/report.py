@@ -77,7 +77,8 @@ def _markdown(content: list[Section]) -> str:
 
 def _escape(text: str) -> str:
     """Escape what Markdown would act on. Brackets alone, and an underscore inside a word, are already text."""
-    return re.sub(r"[\\`*|<>&~$#]|(?<=\])[(:]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    text = re.sub(r"[\\`*|<>&~$#]|(?<=\])[(:]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return re.sub(r"^(\d+(?=[.)] )|(?=[-+] ))", r"\1\\", text)  # the start of a list item
 
 
 def _write_csv(results: Results, path: Path) -> None:

@@ -2,14 +2,18 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from sb3_gauss.compare import statistics
+from sb3_gauss.compare.folder import Record
 from sb3_gauss.compare.results import Results
 from sb3_gauss.compare.statistics import MIN_SEEDS, Estimate
+from sb3_gauss.zoo.fingerprint import differences
 
+MAX_OVERSHOOT = 1.05  # steps taken over steps planned, beyond which the report says so
 _TOO_FEW = f"Without brackets: too few seeds for an interval, which needs {MIN_SEEDS}."
 
 
@@ -61,10 +65,23 @@ def _task(results: Results, env: str) -> Section:
             if arm != results.baseline and len(baseline):
                 row[3] = section.show(statistics.difference(scores, baseline), f"+.{decimals}f")
             row[4:] = [f"{np.mean([run[clock] for run in runs]):.0f} s" for clock in ("wall_time", "cpu_time")]
-            if runs[0]["source"].startswith("rl_zoo3/") and runs[0]["source"].endswith(": default"):
-                section.notes.append(f"{arm} is not tuned for this task: the Zoo has only its default entry.")
+            section.notes += _caveats(arm, runs)
         section.rows.append(row)
     return section
+
+
+def _caveats(arm: str, runs: list[Record]) -> Iterator[str]:
+    """Say what keeps an arm's finished runs on one task from being a fair test of it."""
+    config, source = runs[0]["config"], runs[0]["source"]
+    if source.startswith("rl_zoo3/") and source.endswith(": default"):
+        yield f"{arm} is not tuned for this task: the Zoo has only its default entry."
+    if changes := "; ".join(dict.fromkeys(change for run in runs for change in differences(config, run["config"]))):
+        yield f"{arm} pools runs with different configs: {changes}. Remove the odd files from runs/."
+    if (steps := max(run["steps"] for run in runs)) > MAX_OVERSHOOT * config["steps"]:
+        yield (
+            f"{arm} took {steps:,} steps, to finish its last rollout, and any linear schedule of it ended below 0. "
+            "Make the steps a multiple of the rollout."
+        )
 
 
 def _across_tasks(results: Results) -> Section | None:

@@ -8,6 +8,7 @@ from typing import Any
 from rl_zoo3 import linear_schedule
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import Schedule
 
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number, resolve
@@ -84,8 +85,10 @@ def _clean_value(key: str, value: Any, annotation: Any) -> Any:
         except ValueError:
             if str in types:
                 return value
-    if isinstance(value, list | tuple) or callable(value):  # train_freq, or a schedule from a Python config
+    if callable(value):  # a schedule from a Python config
         return value
+    if isinstance(value, list | tuple) and not types <= {bool, int, float, str, type(None), Schedule}:
+        return value  # as in train_freq: [1, episode]
     number = check_number(key, value)
     return number if float in types else check_int(key, number, low=1 if key in ZOO_KEYS else -1)
 

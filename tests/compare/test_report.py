@@ -28,7 +28,7 @@ def write(path, scores, source="constructor defaults"):
             else:
                 curve = dict(steps=[10, 100], seconds=[1, 2 + seed], returns=[0, score])
                 result |= dict(status="done", score=score, random_score=-10, device="cpu", curve=curve)
-                result |= dict(wall_time=9, cpu_time=3)
+                result |= dict(steps=100, wall_time=9, cpu_time=3)
             folder.save_run((*cell, seed), result, {})
     return Results(path)
 
@@ -58,6 +58,31 @@ def test_failing_does_not_pay_and_gaps_are_said(tmp_path):
     notes = " ".join(note for section in sections(results) for note in section.notes + section.details)
     assert "a is not tuned" in notes and "to compare with: Y" in notes and "X -10 to 9" in notes
     assert "5 runs spent over a fifth of their time waiting" in notes
+
+
+@pytest.mark.parametrize(
+    ("change", "note"),
+    [
+        (dict(steps=104), None),
+        (dict(steps=128), "1. a took 128 steps"),
+        (dict(config=dict(steps=99, eval_episodes=2)), "1. a pools runs with different configs: steps"),
+    ],
+)
+def test_an_unfair_run_is_pointed_out(tmp_path, no_plots, change, note):
+    write(tmp_path, {("1. a", "X"): [1, 2, 3]})
+    path = max((tmp_path / "runs").iterdir())
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    assert main(["report", str(tmp_path)]) == 0
+    html = MarkdownIt().render((tmp_path / "report.md").read_text())
+    assert f"<p>{note}" in html if note else "<p>1. a" not in html
+
+
+def test_a_new_name_is_offered_only_where_it_would_help(tmp_path):
+    write(tmp_path, {("a", "X"): [1]})
+    with pytest.raises(ValueError, match="new name"):
+        Folder(tmp_path).check({("a", "X"): dict(steps=100, eval_episodes=2, algo="sac")})
+    with pytest.raises(ValueError, match=r"200\. Use a new folder\.$"):
+        Folder(tmp_path).check({("a", "X"): dict(steps=200, eval_episodes=2)})
 
 
 @pytest.mark.parametrize("envs", ["X", "YX"])

@@ -79,6 +79,8 @@ def test_a_python_file_is_a_config_too(read):
         (PLAIN.replace("0.001", "lin_fast"), "lin_3e-4"),
         (PLAIN.replace("size: 100", "size: 2.5"), "whole number"),
         (PLAIN + "  ent_coef: lin_0.1\n", "cannot follow a schedule"),
+        (PLAIN + "  ent_coef: [0, 0.01]\n", r"ent_coef=\[0, 0.01\]"),
+        (PLAIN + "  clip_range: [0.1, 0.2]\n", r"clip_range=\[0.1, 0.2\]"),
         (PLAIN + "  use_sde: 'false'\n", "True or False"),
         (PLAIN + "  n_envs: 0\n", "at least 1"),
         (PLAIN + "  seed: 3\n", "--seed"),
@@ -97,6 +99,10 @@ def test_a_python_file_is_a_config_too(read):
 def test_a_fault_is_named(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+def test_a_list_is_kept_where_the_constructor_takes_one():
+    assert clean(ALGOS["td3"], dict(policy="MlpPolicy", train_freq=[1, "episode"]))["train_freq"] == [1, "episode"]
 
 
 def test_noise_needs_both_of_its_keys():
