@@ -1,4 +1,4 @@
-# Why GaussPolicy is behind stock PPO under VecNormalize on Hopper: each arm takes on one of that baseline's traits.
+# Which trait of stock PPO under VecNormalize would help GaussPolicy on Hopper? Three arms take on one each.
 envs: [Hopper-v5]
 seeds: [100, 101, 102]
 steps: 300000
@@ -15,3 +15,4 @@ arms:
   no_layer_norm: {base: base, hyperparams: {policy_kwargs: {layer_norm: false, activation_fn: tanh}}}
   std_init_1: {base: base, hyperparams: {policy_kwargs: {std_init: 1.0}}}
   normalized_rewards: {base: base, hyperparams: {normalize: {norm_obs: false, norm_reward: true}}}
+  stock_vec_normalize: {algo: ppo, tuned: false, hyperparams: {n_envs: 4, n_steps: 512, normalize: true}}
