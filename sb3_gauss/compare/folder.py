@@ -60,12 +60,12 @@ class Folder:
                 continue
             # Even a new arm must get the same budget and the same test.
             fair = config | {name: by_env[env][name] for name in ("steps", "eval_episodes")}
-            olds = finished.get((arm, env), [fair])
-            cure = "Undo the change, give the arm a new name, or use" if config == fair else "Use"
-            if changes := "; ".join(dict.fromkeys(change for old in olds for change in differences(old, config))):
-                raise ValueError(
-                    f"Arm {arm!r} on {env} differs from the runs in {self.path}: {changes}. {cure} a new folder."
-                )
+            if changes := differences(*((old, config) for old in finished.get((arm, env), [fair]))):
+                if config == fair:
+                    cure = "Undo the change, give the arm a new name, or use a new folder."
+                else:
+                    cure = "Use a new folder."
+                raise ValueError(f"Arm {arm!r} on {env} differs from the runs in {self.path}: {changes}. {cure}")
 
     def add(self, keys: Sequence[Key], baseline: str | None) -> None:
         """Plan more runs, in memory. One whose record was copied in from another folder is not done again."""

@@ -75,7 +75,7 @@ def _caveats(arm: str, runs: list[Record]) -> Iterator[str]:
     config, source = runs[0]["config"], runs[0]["source"]
     if source.startswith("rl_zoo3/") and source.endswith(": default"):
         yield f"{arm} is not tuned for this task: the Zoo has only its default entry."
-    if changes := "; ".join(dict.fromkeys(change for run in runs for change in differences(config, run["config"]))):
+    if changes := differences(*((config, run["config"]) for run in runs)):
         yield f"{arm} pools runs with different configs: {changes}. Remove the odd files from runs/."
     if (steps := max(run["steps"] for run in runs)) > MAX_OVERSHOOT * config["steps"]:
         yield (

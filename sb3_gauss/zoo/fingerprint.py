@@ -41,10 +41,14 @@ def _name(value: Any) -> str:
     return f"{value.__module__}.{value.__qualname__}"
 
 
-def differences(old: Any, new: Any, path: str = "") -> Iterator[str]:
-    """Say in words where two fingerprints differ."""
+def differences(*pairs: tuple[Any, Any]) -> str:
+    """Say in words where each ``(old, new)`` pair of fingerprints differs, each change once. Empty if none does."""
+    return "; ".join(dict.fromkeys(change for old, new in pairs for change in _changes(old, new)))
+
+
+def _changes(old: Any, new: Any, path: str = "") -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            yield from differences(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}.{key}" if path else key)
+            yield from _changes(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}.{key}" if path else key)
     elif old != new:
         yield f"{path} was {old}, and is now {new}"

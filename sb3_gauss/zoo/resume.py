@@ -85,7 +85,7 @@ class ResumingManager(Manager):
             shutil.rmtree(marked, ignore_errors=True)
 
     def _adopt(self, checkpoint: Checkpoint) -> None:
-        if changes := "; ".join(differences(checkpoint.state["config"], self.run_config)):
+        if changes := differences((checkpoint.state["config"], self.run_config)):
             raise ValueError(
                 f"The config differs from that of the run in {self.folder}: {changes}. "
                 "Undo the change, or start a new run with another -f or --seed."

@@ -25,7 +25,7 @@ def _check_policy(
     stored = clean_policy_kwargs(data["policy_class"], {k: v for k, v in data["policy_kwargs"].items() if k in wanted})
     old = {"policy": data["policy_class"], "policy_kwargs": stored}
     new = {"policy": policy_class(algorithm, hyperparams["policy"]), "policy_kwargs": wanted}
-    if changes := "; ".join(differences(fingerprint(old), fingerprint(new))):
+    if changes := differences((fingerprint(old), fingerprint(new))):
         raise ValueError(
             f"The config's policy differs from that of {archive}: {changes}. "
             "Use the config that it was trained with, or convert a stock PPO with sb3_gauss.from_stock."
