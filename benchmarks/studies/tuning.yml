@@ -16,6 +16,10 @@ arms:
     hyperparams: {learning_starts: 2000, n_steps: 1, tau: 0.005, residual_scale: 0.012}
   virel_n3: {base: virel, hyperparams: {n_steps: 3}}
   virel_n3_warm: {base: virel_n3, hyperparams: {residual_scale: 0.05}}
+  virel_constant:
+    algo: virel
+    tuned: false
+    hyperparams: {learning_starts: 2000, n_steps: 3, tau: 0.005, temperature: 0.1}
   mpo:
     algo: mpo
     tuned: false
