@@ -20,6 +20,7 @@ arms:
     algo: virel
     tuned: false
     hyperparams: {learning_starts: 2000, n_steps: 3, tau: 0.005, temperature: 0.1}
+  virel_constant_warm: {base: virel_constant, hyperparams: {temperature: 0.4}}
   mpo:
     algo: mpo
     tuned: false
