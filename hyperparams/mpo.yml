@@ -1,6 +1,6 @@
 # MPO for `sb3-gauss train --algo mpo`. What an entry leaves out has the constructor's default.
 
-# The constructor's defaults, which were chosen on MuJoCo. Never run in a study.
+# The constructor's defaults, which were chosen on MuJoCo. Run by benchmarks/studies/lunar_lander.yml.
 default:
   policy: MlpPolicy
   n_timesteps: !!float 1e6
