@@ -1,6 +1,6 @@
 # D2TD3 for `sb3-gauss train --algo d2td3`. What an entry leaves out has the constructor's default.
 
-# The constructor's defaults, which were chosen on MuJoCo. Never run in a study.
+# The constructor's defaults, with a longer warm-up. Never run in a study.
 default:
   policy: MlpPolicy
   n_timesteps: !!float 1e6
@@ -17,15 +17,16 @@ Pendulum-v1:
   batch_size: 128
   policy_kwargs: dict(net_arch=[64, 64])
 
-# One setting for all MuJoCo tasks, from benchmarks/studies/tuning.yml. It has never been run past 100,000 steps, nor on
-# a task that docs/results.md does not list.
+# One setting for all MuJoCo tasks, from benchmarks/studies/tuning.yml. Run for 100,000 steps and no more, by
+# off_policy.yml beside it.
 HalfCheetah-v5: &mujoco
   policy: MlpPolicy
   n_timesteps: !!float 1e6
   learning_starts: 2000
-
-Hopper-v5: *mujoco
 Walker2d-v5: *mujoco
+
+# Never run.
+Hopper-v5: *mujoco
 Ant-v5: *mujoco
 Humanoid-v5: *mujoco
 HumanoidStandup-v5: *mujoco

@@ -1,6 +1,6 @@
 # MPO for `sb3-gauss train --algo mpo`. What an entry leaves out has the constructor's default.
 
-# The constructor's defaults, which were chosen on MuJoCo. Run by benchmarks/studies/lunar_lander.yml.
+# The constructor's defaults, with a longer warm-up. Run by benchmarks/studies/lunar_lander.yml.
 default:
   policy: MlpPolicy
   n_timesteps: !!float 1e6
@@ -34,17 +34,18 @@ CartPole-v1:
   actor_target_interval: 200
   policy_kwargs: dict(net_arch=[64, 64])
 
-# One setting for all MuJoCo tasks, from benchmarks/studies/tuning.yml. It has never been run past 100,000 steps, nor on
-# a task that docs/results.md does not list.
+# One setting for all MuJoCo tasks, from benchmarks/studies/tuning.yml. Run for 100,000 steps and no more, by
+# off_policy.yml and humanoid.yml beside it.
 HalfCheetah-v5: &mujoco
   policy: MlpPolicy
   n_timesteps: !!float 1e6
   learning_starts: 2000
-
-Hopper-v5: *mujoco
 Walker2d-v5: *mujoco
-Ant-v5: *mujoco
 Humanoid-v5: *mujoco
+
+# Never run.
+Hopper-v5: *mujoco
+Ant-v5: *mujoco
 HumanoidStandup-v5: *mujoco
 Swimmer-v5: *mujoco
 Reacher-v5: *mujoco
