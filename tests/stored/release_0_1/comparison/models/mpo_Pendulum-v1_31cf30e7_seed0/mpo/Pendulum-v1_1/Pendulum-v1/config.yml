@@ -1,0 +1,19 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 128
+  - - gamma
+    - 0.98
+  - - learning_starts
+    - 1000
+  - - n_timesteps
+    - 1050
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 64
+      - 64
+  - - target_kl_std
+    - 0.0001
+  - - tau
+    - 0.02

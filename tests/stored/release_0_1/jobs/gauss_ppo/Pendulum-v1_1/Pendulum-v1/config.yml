@@ -1,0 +1,17 @@
+!!python/object/apply:collections.OrderedDict
+- - - batch_size
+    - 256
+  - - gae_lambda
+    - 0.9
+  - - gamma
+    - 0.95
+  - - learning_rate
+    - lin_2e-3
+  - - n_envs
+    - 8
+  - - n_steps
+    - 128
+  - - n_timesteps
+    - 3072
+  - - policy
+    - sb3_gauss.GaussPolicy
