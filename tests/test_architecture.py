@@ -15,11 +15,14 @@ from sb3_gauss.distributions import FAMILIES
 
 PACKAGE = Path(sb3_gauss.__file__).parent
 LAYERS = [
-    "checks files keys arguments",
+    "checks keys arguments",
     "distributions",
     "networks",
+    "storage",
     "policies",
+    "accelerate",
     "algorithms",
+    "convert",
     "export opponent wrappers",
     "__init__",
     "zoo",

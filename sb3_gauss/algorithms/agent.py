@@ -55,6 +55,8 @@ class Agent(OffPolicyAlgorithm):
     """
 
     name: ClassVar[str]
+    #: Each argument that release 0.1 lacks, with the value that reproduces the releases before it.
+    added_arguments: ClassVar[dict[str, Any]] = {}
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
     policy: ActorCritic
 

@@ -12,10 +12,10 @@ from stable_baselines3.common.type_aliases import GymEnv
 
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.agent import Agent, SelfAgent
-from sb3_gauss.algorithms.buffer_file import read_replay_buffer, write_replay_buffer
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import check_keys
-from sb3_gauss.files import existing, writing
+from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
+from sb3_gauss.storage.files import existing, writing
 
 FORMAT_VERSION = 1
 STAMP = "_sb3_gauss"  # the attribute of a model, and so the key in its archive's JSON, that holds class and version

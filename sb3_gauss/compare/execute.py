@@ -9,7 +9,7 @@ from sb3_gauss.compare.folder import Folder
 from sb3_gauss.compare.plan import Run, plan, rehearse
 from sb3_gauss.compare.progress import Display
 from sb3_gauss.compare.study import Study
-from sb3_gauss.zoo.storage import locked
+from sb3_gauss.storage.locks import locked
 
 
 def execute(study: Study, out: Path, *, jobs: int | None = None, scheduler: str | None = None) -> int:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from sb3_gauss.checks import check_choice
+from sb3_gauss.storage.records import read_versioned, write_json
 from sb3_gauss.zoo.fingerprint import differences
-from sb3_gauss.zoo.storage import read_versioned, write_json
 
 FORMAT = "sb3-gauss comparison"
 VERSION = 1

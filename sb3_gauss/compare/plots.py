@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter
 
 from sb3_gauss.compare.folder import Record
 from sb3_gauss.compare.results import Results
-from sb3_gauss.files import atomic_path
+from sb3_gauss.storage.files import atomic_path
 
 AXES = {"steps": "environment steps", "seconds": "wall time (s)"}
 MAX_PANELS = 60

@@ -12,7 +12,7 @@ from sb3_gauss.compare.folder import run_name
 from sb3_gauss.compare.plots import AXES, plot_curves
 from sb3_gauss.compare.results import Results
 from sb3_gauss.compare.tables import Section, sections
-from sb3_gauss.files import atomic_path
+from sb3_gauss.storage.files import atomic_path
 
 CSV_COLUMNS = (
     "arm",

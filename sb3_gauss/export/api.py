@@ -12,7 +12,7 @@ from sb3_gauss.export.check import check_file, probe_inputs
 from sb3_gauss.export.formats import Format, format_for
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.export.source import Source, from_archive, from_model
-from sb3_gauss.files import atomic_path
+from sb3_gauss.storage.files import atomic_path
 
 
 def export_policy(

@@ -17,12 +17,12 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from sb3_gauss.export.layout import guess_layout, pickles_strides, transposed_keys
 from sb3_gauss.export.wrappers import STACKING, stacks_frames, wrapper_caveats
 from sb3_gauss.export.zoo_run import find_run
-from sb3_gauss.files import existing
 from sb3_gauss.keys import split_keys
-from sb3_gauss.policies.saved import (
+from sb3_gauss.storage.archives import read_archive
+from sb3_gauss.storage.files import existing
+from sb3_gauss.storage.vec_normalize import (
     check_takes_statistics,
     observation_moments,
-    read_archive,
     read_vec_normalize,
     trained_under_vec_normalize,
 )

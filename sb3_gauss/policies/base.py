@@ -40,6 +40,8 @@ class ConfiguredPolicy(BasePolicy):
     """
 
     defaults: ClassVar[dict[str, Any]]
+    #: Each option that release 0.1 lacks, with the value that reproduces the releases before it.
+    added_options: ClassVar[dict[str, Any]] = {}
     option_keys: ClassVar[Collection[str]]
     scaling: ActionScaling
 
@@ -50,10 +52,14 @@ class ConfiguredPolicy(BasePolicy):
             if options.pop(name, False):
                 cure = cure if "distribution" in self.option_keys else "Remove it."
                 raise ValueError(f"{name}=True is not supported by {type(self).__name__}. {cure}")
+        self._defaults = self._complete(options.pop("_defaults", self.defaults))
         check_keys("policy_kwargs", options, self.option_keys)
         self._options = options
-        self._defaults = self.defaults
         self._construct(observation_space, action_space, lr_schedule)
+
+    def _complete(self, recorded: Mapping[str, Any]) -> dict[str, Any]:
+        """Add to recorded defaults the options that came later, at the values that change nothing."""
+        return {**self.added_options, **recorded}
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
         """Parse ``_options`` over ``_defaults``, call the SB3 constructor and build the networks."""

@@ -13,10 +13,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_gauss.algorithms.buffer_file import write_replay_buffer
 from sb3_gauss.algorithms.replay import end_episodes
-from sb3_gauss.files import atomic_path
-from sb3_gauss.zoo.storage import parse_versioned
+from sb3_gauss.storage.buffer_file import write_replay_buffer
+from sb3_gauss.storage.files import atomic_path
+from sb3_gauss.storage.records import parse_versioned
 
 FORMAT = "sb3-gauss checkpoint"
 VERSION = 1

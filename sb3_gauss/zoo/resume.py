@@ -20,12 +20,13 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_gauss.storage.locks import locked
+from sb3_gauss.storage.records import read_versioned, write_json
 from sb3_gauss.zoo.checkpoint import FORMAT, VERSION, Checkpoint, write_checkpoint
 from sb3_gauss.zoo.checkpointer import Checkpointer
 from sb3_gauss.zoo.fingerprint import differences, fingerprint
 from sb3_gauss.zoo.logs import continue_logs, log_state
 from sb3_gauss.zoo.manager import Manager
-from sb3_gauss.zoo.storage import locked, read_versioned, write_json
 
 
 class ResumingManager(Manager):

@@ -5,7 +5,8 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_gauss.policies.saved import check_takes_statistics, observation_moments, read_archive, read_vec_normalize
+from sb3_gauss.storage.archives import read_archive
+from sb3_gauss.storage.vec_normalize import check_takes_statistics, observation_moments, read_vec_normalize
 from sb3_gauss.zoo.fingerprint import differences, fingerprint
 from sb3_gauss.zoo.hyperparams import clean_policy_kwargs, policy_class
 

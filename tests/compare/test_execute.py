@@ -24,7 +24,7 @@ from sb3_gauss.compare import run as run_module
 from sb3_gauss.compare.curve import Curve
 from sb3_gauss.compare.folder import Folder
 from sb3_gauss.compare.worker import run_isolated
-from sb3_gauss.zoo.storage import locked
+from sb3_gauss.storage.locks import locked
 from tests.compare.helpers import arm, compare_args, faulty, hanging, have_ended, records
 from tests.zoo.helpers import COMMAND, ENVIRON, OURS, PATIENCE, ROOT, toy_flags, wait_for
 

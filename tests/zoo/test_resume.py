@@ -13,10 +13,10 @@ from stable_baselines3.common.monitor import load_results
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_gauss.cli import main
+from sb3_gauss.storage.locks import locked
 from sb3_gauss.wrappers import GuidedAction
 from sb3_gauss.zoo import checkpointer, register
 from sb3_gauss.zoo.checkpoint import Checkpoint
-from sb3_gauss.zoo.storage import locked
 from tests.zoo import envs, hooks
 from tests.zoo.helpers import COMMAND, ENVIRON, OURS, PATIENCE, in_process, run_folder, train_args, wait_for
 

@@ -7,7 +7,7 @@ import numpy as np
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.save_util import load_from_pkl
 
-from sb3_gauss.files import existing
+from sb3_gauss.storage.files import existing
 
 
 class _BufferPickler(pickle.Pickler):

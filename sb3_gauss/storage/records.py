@@ -1,14 +1,10 @@
-"""What a checkpoint and a comparison folder share: versioned JSON, and one writer at a time."""
+"""Versioned records: the JSON of checkpoints and comparison folders, and the version check of every format."""
 
 import json
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sb3_gauss.files import atomic_path
+from sb3_gauss.storage.files import atomic_path
 
 
 def write_json(path: Path, data: dict[str, Any]) -> None:
@@ -31,28 +27,11 @@ def parse_versioned(text: bytes, path: Path, kind: str, version: int) -> dict[st
         raise ValueError(f"{path} is damaged ({error}). Restore it, or use another folder.") from None
     if not isinstance(data, dict) or data.get("format") != kind or not isinstance(data.get("version"), int):
         raise ValueError(f"{path} is not of the format {kind!r}. Use another folder.")
-    if data["version"] > version:
-        raise ValueError(f"{path} has format version {data['version']}; this reads up to {version}. Upgrade sb3-gauss.")
+    check_version(path, data["version"], version)
     return data
 
 
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    """Keep other processes out of ``folder``. The system frees the lock however this process ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise OSError(f"Another process is writing to {folder}. Wait for it, or use another folder.") from None
-        except OSError:
-            pass  # some network filesystems have no locks, which must not keep a cluster job from running
-        yield
-    finally:
-        os.close(descriptor)
+def check_version(what: object, found: int, newest: int) -> None:
+    """Refuse ``what``, a file or a policy, if a later release wrote it."""
+    if found > newest:
+        raise ValueError(f"{what} has format version {found}; this release reads up to {newest}. Upgrade sb3-gauss.")

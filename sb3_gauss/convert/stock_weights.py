@@ -11,13 +11,11 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
+from sb3_gauss.convert.probes import TOLERANCE, action_range, probe_observations
 from sb3_gauss.keys import join_keys, split_keys
 from sb3_gauss.networks.head import ActionHead
 from sb3_gauss.networks.normalizer import EPSILON
-from sb3_gauss.policies.probes import TOLERANCE, action_range, probe_observations
-from sb3_gauss.policies.saved import (
-    observation_moments,
-)
+from sb3_gauss.storage.vec_normalize import observation_moments
 
 
 def _twin_weights(stock: Any, policy: Any) -> Iterator[tuple[th.Tensor, th.Tensor]]:

@@ -10,9 +10,7 @@ from torch import nn
 
 from sb3_gauss.distributions import FAMILIES
 from sb3_gauss.networks.head import ActionHead
-from sb3_gauss.policies.saved import (
-    observation_moments,
-)
+from sb3_gauss.storage.vec_normalize import observation_moments
 
 #: Options that would change the policy whatever their value, with what to do instead.
 _DECIDED = {

@@ -12,18 +12,18 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
 
-from sb3_gauss.files import existing
+from sb3_gauss.convert.stock_options import check_same_network, matching_options
+from sb3_gauss.convert.stock_weights import copy_statistics, copy_weights, warn_of_differences
 from sb3_gauss.keys import split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
-from sb3_gauss.policies.saved import (
+from sb3_gauss.storage.archives import read_archive
+from sb3_gauss.storage.files import existing
+from sb3_gauss.storage.vec_normalize import (
     check_takes_statistics,
     observation_moments,
-    read_archive,
     read_vec_normalize,
     trained_under_vec_normalize,
 )
-from sb3_gauss.policies.stock_options import check_same_network, matching_options
-from sb3_gauss.policies.stock_weights import copy_statistics, copy_weights, warn_of_differences
 
 _NOT_HYPERPARAMETERS = ("policy", "env", "policy_kwargs", "stats_window_size", "_init_setup_model")
 _PROGRESS = ("num_timesteps", "_n_updates", "_total_timesteps", "_current_progress_remaining")

@@ -1,4 +1,4 @@
-"""Read what SB3 saves: a model's archive, and the statistics of a ``VecNormalize``. Both are pickles."""
+"""Whether a model was trained under ``VecNormalize``, and the statistics that one saves, which are a pickle."""
 
 import os
 import pickle
@@ -7,23 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.running_mean_std import RunningMeanStd
-from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env import VecNormalize
-
-
-def read_archive(path: Path) -> tuple[dict[str, Any], Any]:
-    """Return a model's attributes and its policy's state dict."""
-    try:
-        data, params, _ = load_from_zip_file(path, device="cpu")
-    except ValueError as error:
-        raise ValueError(f"{path} is cut short, or is no zip file. Give the file that model.save wrote.") from error
-    except ImportError as error:
-        raise ImportError(f"{path} needs code that is missing here ({error}). Put it on the PYTHONPATH.") from error
-    if not data and path.name == "checkpoint.zip":
-        raise ValueError(f"{path} is a checkpoint of a run. Unzip it: it holds model.zip, and any vecnormalize.pkl.")
-    if not data or "policy" not in params or not {"policy_class", "policy_kwargs"} <= data.keys():
-        raise ValueError(f"{path} holds no SB3 model that can be rebuilt here. Give the file that model.save wrote.")
-    return data, params["policy"]
 
 
 def trained_under_vec_normalize(attributes: Mapping[str, Any]) -> bool | None:

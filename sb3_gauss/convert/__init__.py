@@ -1,0 +1,1 @@
+"""Turn a stock SB3 model into one with a policy of ours."""
