@@ -19,10 +19,9 @@ from stable_baselines3.common.vec_env import sync_envs_normalization
 
 from sb3_gauss.checks import NonFiniteError
 from sb3_gauss.compare.curve import Curve
-from sb3_gauss.zoo import register
+from sb3_gauss.zoo.adapter import Manager, register
 from sb3_gauss.zoo.config import import_packages
 from sb3_gauss.zoo.fingerprint import fingerprint
-from sb3_gauss.zoo.manager import Manager
 
 REPORT_INTERVAL = 1.0  # seconds
 EVAL_SEED_OFFSET = 1_000_000  # far from the training environments' seed, seed + 1, ...

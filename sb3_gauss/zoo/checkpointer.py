@@ -5,9 +5,9 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import NoReturn
 
-from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 INTERVAL = 120.0  # seconds between checkpoints
@@ -51,16 +51,6 @@ class Checkpointer(BaseCallback):
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
-    def interrupt(self, evaluation: EvalCallback) -> None:
-        """Heed a stop during ``evaluation`` too, which can take longer than a scheduler waits."""
-        on_evaluation_step = evaluation._log_success_callback
-
-        def on_step(*args: Any) -> None:
-            on_evaluation_step(*args)
-            self._on_step()
-
-        vars(evaluation)["_log_success_callback"] = on_step
-
     def _on_training_start(self) -> None:
         self.saved_steps = self.rollout_start = self.model.num_timesteps
         self.due = time.monotonic() + INTERVAL
@@ -78,9 +68,13 @@ class Checkpointer(BaseCallback):
             self.saved_steps, self.due = steps, end + max(INTERVAL, (end - start) / MAX_COST)
 
     def _on_step(self) -> bool:
+        self.stop_if_overdue()
+        return True
+
+    def stop_if_overdue(self) -> None:
+        """Stop in the middle of a rollout or an evaluation, once a request to stop has waited for ``GRACE``."""
         if self.signal is not None and time.monotonic() >= self.deadline:
             self._stop(unstored=self.model.n_envs)  # SB3 stores a step only after the callbacks
-        return True
 
     def _stop(self, unstored: int = 0) -> NoReturn:
         """Save and exit. Steps that were not learned from or stored are not counted, so they are taken again."""

@@ -22,11 +22,11 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_gauss.storage.locks import locked
 from sb3_gauss.storage.records import read_versioned, write_json
+from sb3_gauss.zoo.adapter import Manager, after_evaluation_step
 from sb3_gauss.zoo.checkpoint import FORMAT, VERSION, Checkpoint, write_checkpoint
 from sb3_gauss.zoo.checkpointer import Checkpointer
 from sb3_gauss.zoo.fingerprint import differences, fingerprint
 from sb3_gauss.zoo.logs import continue_logs, log_state
-from sb3_gauss.zoo.manager import Manager
 
 
 class ResumingManager(Manager):
@@ -48,7 +48,6 @@ class ResumingManager(Manager):
         if not issubclass(ALGOS[self.algo], OnPolicyAlgorithm | OffPolicyAlgorithm):
             raise ValueError(f"--resume needs an on-policy or an off-policy algorithm, which {self.algo} is not.")
         self.seed_flag, self.checkpoint_freq, self.cleanup = seed_flag, checkpoint_freq, cleanup
-        self.checkpoint: Checkpoint | None = None
         self.marked_logs: dict[str, Any] | None = None
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -104,18 +103,12 @@ class ResumingManager(Manager):
             self.monitor_kwargs = self.monitor_kwargs | {"override_existing": False}
         return super().create_envs(n_envs, eval_env, no_log)
 
-    def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
-        if self.checkpoint is None or eval_env:  # evaluation copies the training statistics each time
-            return super()._maybe_normalize(env, eval_env)
-        return self.checkpoint.normalize(env)
-
-    def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
-        if self.checkpoint is None:
-            return super()._load_pretrained_agent(hyperparams, env)
+    def restore(self, checkpoint: Checkpoint, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
+        """Load the model, and have its logs and the environments' wrappers go on from its step."""
         flags = {"device": self.device, "verbose": self.verbose, "tensorboard_log": self.tensorboard_log}
-        model = self.checkpoint.load_model(ALGOS[self.algo], env, **flags)
+        model = checkpoint.load_model(ALGOS[self.algo], env, **flags)
         model.set_random_seed((self.seed + model.num_timesteps) % 2**32)  # or each restart replays the first episodes
-        continue_logs(self.folder, model, self.callbacks, self.checkpoint.state["logs"])
+        continue_logs(self.folder, model, self.callbacks, checkpoint.state["logs"])
         _continue_fade(env, model.num_timesteps)
         for callback in self.callbacks:
             if isinstance(callback, EvalCallback):  # or guided returns would pick the best model from here on
@@ -127,8 +120,8 @@ class ResumingManager(Manager):
         save, mark = functools.partial(self._save, model, complete=False), functools.partial(self._mark_logs, model)
         checkpointer = Checkpointer(save, self.checkpoint_freq, mark)
         for callback in self.callbacks:
-            if isinstance(callback, EvalCallback):
-                checkpointer.interrupt(callback)
+            if isinstance(callback, EvalCallback):  # an evaluation can take longer than a scheduler waits
+                after_evaluation_step(callback, checkpointer.stop_if_overdue)
         self.callbacks.append(checkpointer)
         self.cleanup.enter_context(checkpointer.catching_signals())
         if self.checkpoint is None:

@@ -1,0 +1,218 @@
+"""Every patch of the Zoo: of its tables, of its scripts' module-level names, and of its manager's private methods."""
+
+import argparse
+import copy
+import functools
+import sys
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from pprint import pprint
+from types import SimpleNamespace
+from typing import Any
+
+import gymnasium as gym
+import optuna
+import rl_zoo3.enjoy
+import rl_zoo3.train
+from rl_zoo3 import ALGOS
+from rl_zoo3.exp_manager import ExperimentManager
+from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
+from rl_zoo3.utils import StoreDict
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.preprocessing import get_obs_shape
+from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+
+from sb3_gauss.algorithms.loading import ALGORITHMS
+from sb3_gauss.zoo import search
+from sb3_gauss.zoo.checkpoint import Checkpoint
+from sb3_gauss.zoo.config import load_entry, merge
+from sb3_gauss.zoo.gauss_ppo import GaussPPO, RecurrentGaussPPO
+from sb3_gauss.zoo.hyperparams import clean
+from sb3_gauss.zoo.trained_agent import check_trained_agent
+
+ON_POLICY: dict[str, type[BaseAlgorithm]] = {"gauss_ppo": GaussPPO, "gauss_ppo_lstm": RecurrentGaussPPO}
+OFF_POLICY: dict[str, type[BaseAlgorithm]] = {name.lower(): algorithm for name, algorithm in ALGORITHMS.items()}
+
+
+def register() -> None:
+    """Add ``gauss_ppo``, ``gauss_ppo_lstm``, ``mpo``, ``virel``, ``d2td3``, ``std3`` and ``nastd3`` to the RL Zoo.
+
+    After this, ``rl_zoo3.train.train()`` and ``rl_zoo3.enjoy.enjoy()`` take them as ``--algo``, with their YAMLs and
+    search spaces. The Zoo's own algorithms are left as they are. Calling it again does no harm.
+    """
+    ALGOS.update(ON_POLICY | OFF_POLICY)
+    HYPERPARAMS_SAMPLER.update(dict.fromkeys(ON_POLICY, search.sample_gauss_ppo))
+    HYPERPARAMS_SAMPLER.update({algo: search.off_policy_sampler(algo) for algo in OFF_POLICY})
+    HYPERPARAMS_CONVERTER.update(dict.fromkeys(ON_POLICY, search.convert_gauss_ppo))
+    HYPERPARAMS_CONVERTER.update(dict.fromkeys(OFF_POLICY, search.convert_off_policy))
+    vars(rl_zoo3.train)["ExperimentManager"] = _manager  # the Zoo's looks for YAMLs in its own folder only
+
+
+def _manager(args: argparse.Namespace, algo: str, *rest: Any, **kwargs: Any) -> ExperimentManager:
+    return (Manager if algo in ON_POLICY | OFF_POLICY else ExperimentManager)(args, algo, *rest, **kwargs)
+
+
+class Manager(ExperimentManager):
+    """Takes the Zoo's arguments. The config's keys and types are checked before a folder is made."""
+
+    def __init__(self, *args: Any, config: str | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.conf = config
+        self.checkpoint: Checkpoint | None = None  # to go on from
+
+    def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
+        """Build environments and model. A misspelt argument of an environment or a wrapper is the user's error."""
+        try:
+            return super().setup_experiment()
+        except TypeError as error:
+            if "unexpected keyword argument" not in str(error):
+                raise
+            raise ValueError(f"{error}. Check its spelling in the config and the flags.") from error
+
+    def entry(self) -> dict[str, Any]:
+        """Return the config file's entry for this environment."""
+        entry, source = load_entry(self.algo, self.env_name.gym_id, self.conf)
+        print(f"Loading hyperparameters from {source}")
+        return entry
+
+    def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return the hyperparameters to use and those to save: the entry, then an Optuna trial, then the flags."""
+        given = self.entry()
+        if self.storage and self.study_name and self.trial_id is not None:
+            given = merge(given, self.load_trial(self.storage, self.study_name, self.trial_id))
+        given |= self.custom_hyperparams or {}
+        if self.n_timesteps > 0:
+            given["n_timesteps"] = self.n_timesteps
+        if self.env_kwargs:
+            given["env_kwargs"] = self.env_kwargs
+        hyperparams = clean(ALGOS[self.algo], given)
+        if "n_timesteps" not in hyperparams:
+            raise ValueError("The config has no n_timesteps. Add it, or pass -n.")
+        if self.continue_training:
+            check_trained_agent(Path(self.trained_agent), ALGOS[self.algo], self.env_name, hyperparams)
+        # The Zoo would evaluate without the config's env_kwargs, and so on another task.
+        self.eval_env_kwargs = self.eval_env_kwargs or hyperparams.get("env_kwargs", {})
+
+        saved = OrderedDict(sorted(hyperparams.items()))
+        if isinstance(given.get("policy_kwargs"), str):
+            saved["policy_kwargs"] = given["policy_kwargs"]  # its value may hold a lambda, which YAML cannot store
+        pprint(dict(saved))
+        return copy.deepcopy(hyperparams), saved  # the Zoo and SB3 write into nested dicts
+
+    def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
+        try:
+            return super()._preprocess_hyperparams(hyperparams)
+        except (AttributeError, NameError) as error:
+            raise ValueError(f"The config names a wrapper, callback or buffer that does not exist: {error}.") from error
+
+    def _preprocess_action_noise(self, hyperparams: dict[str, Any], saved_hyperparams: Any, env: VecEnv) -> Any:
+        self.task = search.Task(hyperparams, env.observation_space, env.action_space)  # the one hook that sees both
+        if issubclass(ALGOS[self.algo], OffPolicyAlgorithm):
+            _check_replayable(env)
+        return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
+
+    def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
+        if self.checkpoint is None or eval_env:  # evaluation copies the training statistics each time
+            return super()._maybe_normalize(env, eval_env)
+        return self.checkpoint.normalize(env)
+
+    def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
+        if self.checkpoint is None:
+            return super()._load_pretrained_agent(hyperparams, env)
+        return self.restore(self.checkpoint, hyperparams, env)
+
+    def restore(self, checkpoint: Checkpoint, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
+        """Return the model of a checkpoint. A subclass that sets ``checkpoint`` provides this."""
+        raise NotImplementedError
+
+    def hyperparameters_optimization(self) -> None:
+        """Search as the Zoo does, but lay a trial's ``policy_kwargs`` over the config's instead of dropping those."""
+        if self.algo not in HYPERPARAMS_SAMPLER:
+            raise ValueError(f"The Zoo has no search space for {self.algo}. Remove -optimize.")
+        sampler = HYPERPARAMS_SAMPLER[self.algo]
+
+        def merging_sampler(trial: optuna.Trial, n_actions: int, n_envs: int, extra: dict[str, Any]) -> dict[str, Any]:
+            sampled = sampler(trial, n_actions, n_envs, extra | {"task": self.task})
+            return merge({key: value for key, value in self._hyperparams.items() if key == "policy_kwargs"}, sampled)
+
+        with _replaced(HYPERPARAMS_SAMPLER, **{self.algo: merging_sampler}):
+            super().hyperparameters_optimization()
+
+
+def _check_replayable(env: VecEnv) -> None:
+    """A replay buffer stores what ``VecNormalize`` was given, and the Zoo stacks and transposes only after that."""
+    inner = unwrap_vec_normalize(env)
+    if inner is not None and get_obs_shape(inner.observation_space) != get_obs_shape(env.observation_space):
+        raise ValueError(
+            "An off-policy algorithm cannot use 'normalize' with frame_stack or with channels-last images. "
+            "Remove 'normalize': the policies of sb3-gauss normalise their own observations."
+        )
+
+
+def after_evaluation_step(evaluation: EvalCallback, hook: Callable[[], object]) -> None:
+    """Call ``hook`` after each step of an evaluation. The Zoo builds the callback itself, so no subclass can do it."""
+    original = evaluation._log_success_callback
+
+    def on_step(*args: Any) -> None:
+        original(*args)
+        hook()
+
+    vars(evaluation)["_log_success_callback"] = on_step
+
+
+def run_train(argv: Sequence[str], manager: Callable[..., ExperimentManager]) -> None:
+    """Run the Zoo's ``train`` script with ``manager``."""
+    with _replaced(vars(rl_zoo3.train), ExperimentManager=manager):
+        _run_script("train", argv)
+
+
+def run_enjoy(argv: Sequence[str], algo: str) -> None:
+    """Run the Zoo's ``enjoy`` script. It would allocate the whole buffer of an algorithm that it does not know."""
+    loader: Any = ALGOS[algo]
+    if issubclass(loader, OffPolicyAlgorithm):
+        loader = SimpleNamespace(load=functools.partial(loader.load, buffer_size=1))
+    with _replaced(ALGOS, **{algo: loader}):
+        _run_script("enjoy", argv)
+
+
+def _run_script(command: str, argv: Sequence[str]) -> None:
+    names = vars(getattr(rl_zoo3, command))
+    try:
+        with _replaced(vars(sys), argv=[f"sb3-gauss {command}", *argv]), _replaced(names, StoreDict=_StorePairs):
+            names[command]()
+    except (AssertionError, gym.error.Error) as error:  # how the Zoo, SB3 and Gymnasium refuse input
+        if not str(error):
+            raise
+        raise ValueError(str(error)) from error
+
+
+@contextmanager
+def _replaced(table: MutableMapping[str, Any], **entries: Any) -> Iterator[None]:
+    """Replace entries of ``table``, which may be a module's ``vars``, until the block ends."""
+    originals = {key: table[key] for key in entries}
+    table.update(entries)
+    try:
+        yield
+    finally:
+        table.update(originals)
+
+
+class _StorePairs(StoreDict):
+    """The Zoo's ``key:expression`` flags. What is no expression, as ``lin_3e-4`` or ``true``, is read as typed."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        pairs: dict[str, Any] = {}
+        for pair in values:
+            key, colon, text = pair.partition(":")
+            if not colon:
+                raise ValueError(f"{option_string} {pair!r} is not valid. Write key:value, with no space.")
+            try:
+                super().__call__(parser, namespace, [pair], option_string)
+                pairs |= getattr(namespace, self.dest)
+            except (NameError, SyntaxError, AttributeError):
+                pairs[key] = {"true": True, "false": False, "null": None}.get(text, text)
+        setattr(namespace, self.dest, pairs)
