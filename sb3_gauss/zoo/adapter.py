@@ -30,6 +30,7 @@ from sb3_gauss.algorithms.loading import ALGORITHMS
 from sb3_gauss.zoo import search
 from sb3_gauss.zoo.checkpoint import Checkpoint
 from sb3_gauss.zoo.config import load_entry, merge
+from sb3_gauss.zoo.defaults import Defaults, under_defaults
 from sb3_gauss.zoo.gauss_ppo import GaussPPO, RecurrentGaussPPO
 from sb3_gauss.zoo.hyperparams import clean
 from sb3_gauss.zoo.trained_agent import check_trained_agent
@@ -63,6 +64,7 @@ class Manager(ExperimentManager):
         super().__init__(*args, **kwargs)
         self.conf = config
         self.checkpoint: Checkpoint | None = None  # to go on from
+        self.recorded: Defaults = {}  # these take the place of today's defaults
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
         """Build environments and model. A misspelt argument of an environment or a wrapper is the user's error."""
@@ -75,8 +77,8 @@ class Manager(ExperimentManager):
 
     def entry(self) -> dict[str, Any]:
         """Return the config file's entry for this environment."""
-        entry, source = load_entry(self.algo, self.env_name.gym_id, self.conf)
-        print(f"Loading hyperparameters from {source}")
+        entry, self.source = load_entry(self.algo, self.env_name.gym_id, self.conf, self.recorded)
+        print(f"Loading hyperparameters from {self.source}")
         return entry
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -113,7 +115,8 @@ class Manager(ExperimentManager):
         self.task = search.Task(hyperparams, env.observation_space, env.action_space)  # the one hook that sees both
         if issubclass(ALGOS[self.algo], OffPolicyAlgorithm):
             _check_replayable(env)
-        return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
+        arguments = super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
+        return under_defaults(self.recorded, self.algo, arguments)  # last, as the Zoo acts on keys that a config has
 
     def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
         if self.checkpoint is None or eval_env:  # evaluation copies the training statistics each time

@@ -19,7 +19,7 @@ from sb3_gauss.storage.files import atomic_path
 from sb3_gauss.storage.records import parse_versioned
 
 FORMAT = "sb3-gauss checkpoint"
-VERSION = 1
+VERSION = 2
 
 
 def write_checkpoint(path: Path, model: BaseAlgorithm, state: dict[str, Any]) -> None:

@@ -43,14 +43,20 @@ def check_env(env_id: str) -> None:
         )
 
 
-def load_entry(algo: str, env_id: str, conf: str | None = None) -> tuple[dict[str, Any], str]:
-    """Return the entry for ``env_id`` in ``conf``, or else in the algorithm's own YAML, and say where it is from."""
+def load_entry(
+    algo: str, env_id: str, conf: str | None = None, recorded: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], str]:
+    """Return the entry for ``env_id`` in ``conf``, or else in the algorithm's own YAML, and say where it is from.
+
+    :param recorded: earlier contents of our YAMLs, by file name, which take the place of the files
+    """
     entries: Mapping[str, Any]
     if conf is None:
-        owner, folder = ("rl_zoo3", ZOO_FOLDER) if (ZOO_FOLDER / f"{algo}.yml").exists() else ("sb3_gauss", OUR_FOLDER)
-        if not (folder / f"{algo}.yml").exists():
+        file = f"{algo}.yml"
+        owner, folder = ("rl_zoo3", ZOO_FOLDER) if (ZOO_FOLDER / file).exists() else ("sb3_gauss", OUR_FOLDER)
+        if not (folder / file).exists():
             raise ValueError(f"There is no config for {algo}. Name one with -conf, or in a study with conf.")
-        entries, source = read_yaml(folder / f"{algo}.yml"), f"{owner}/{algo}.yml"
+        entries, source = (recorded or {}).get(file) or read_yaml(folder / file), f"{owner}/{file}"
     else:
         entries, source = _read_conf(conf), Path(conf).name
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from enum import Enum
 from types import CodeType, FunctionType
 from typing import Any
@@ -39,6 +39,11 @@ def fingerprint(value: Any, depth: int = 12) -> Any:
 
 def _name(value: Any) -> str:
     return f"{value.__module__}.{value.__qualname__}"
+
+
+def without(mapping: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Return ``mapping`` less the keys in ``names``."""
+    return {name: value for name, value in mapping.items() if name not in names}
 
 
 def differences(*pairs: tuple[Any, Any]) -> str:

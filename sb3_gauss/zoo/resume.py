@@ -25,7 +25,8 @@ from sb3_gauss.storage.records import read_versioned, write_json
 from sb3_gauss.zoo.adapter import Manager, after_evaluation_step
 from sb3_gauss.zoo.checkpoint import FORMAT, VERSION, Checkpoint, write_checkpoint
 from sb3_gauss.zoo.checkpointer import Checkpointer
-from sb3_gauss.zoo.fingerprint import differences, fingerprint
+from sb3_gauss.zoo.defaults import RELEASE_0_1, changed_defaults, current_defaults
+from sb3_gauss.zoo.fingerprint import differences, fingerprint, without
 from sb3_gauss.zoo.logs import continue_logs, log_state
 
 
@@ -52,15 +53,23 @@ class ResumingManager(Manager):
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Also open the run's folder: the config is known to be valid here, and the Zoo has written nothing yet."""
+        found = next(self._own_folders(), None)
+        if found and (found / "checkpoint.zip").exists():
+            self.recorded = Checkpoint(found / "checkpoint.zip").state.get("defaults", RELEASE_0_1)
         hyperparams, saved = super().read_hyperparameters()
-        self.run_config = fingerprint({"algo": self.algo, "env": self.env_name.gym_id, "hyperparams": hyperparams})
-        self.folder = next(self._own_folders(), None) or self._claim_folder()
+        env, learned = self.env_name.gym_id, without(hyperparams, ["compile"])
+        self.run_config = fingerprint({"algo": self.algo, "env": env, "hyperparams": learned})
+        today = current_defaults(self.algo, hyperparams["policy"], self.source)
+        self.defaults = {owner: self.recorded.get(owner, values) for owner, values in today.items()}
+        self.folder = found or self._claim_folder()
         self.save_path, self.params_path = str(self.folder), str(self.folder / self.env_name)
         self.cleanup.enter_context(locked(self.folder))
         for leftover in self.folder.glob(".checkpoint.zip.*.tmp"):  # from a kill during a write
             leftover.unlink()
         if (self.folder / "checkpoint.zip").exists():
             self._adopt(Checkpoint(self.folder / "checkpoint.zip"))
+            if changes := changed_defaults(self.defaults, today, env, hyperparams):  # the archive restores its own
+                print(f"The run goes on under the defaults that it began with, though they have changed: {changes}.")
         return hyperparams, saved
 
     def _own_folders(self) -> Iterator[Path]:
@@ -106,6 +115,7 @@ class ResumingManager(Manager):
     def restore(self, checkpoint: Checkpoint, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
         """Load the model, and have its logs and the environments' wrappers go on from its step."""
         flags = {"device": self.device, "verbose": self.verbose, "tensorboard_log": self.tensorboard_log}
+        flags |= {name: value for name, value in hyperparams.items() if name == "compile"}
         model = checkpoint.load_model(ALGOS[self.algo], env, **flags)
         model.set_random_seed((self.seed + model.num_timesteps) % 2**32)  # or each restart replays the first episodes
         continue_logs(self.folder, model, self.callbacks, checkpoint.state["logs"])
@@ -145,8 +155,8 @@ class ResumingManager(Manager):
 
     def _save(self, model: BaseAlgorithm, complete: bool) -> None:
         logs = log_state(self.folder, model, self.callbacks) if complete or not self.marked_logs else self.marked_logs
-        state = {"complete": complete, "seed": self.seed, "config": self.run_config, "logs": logs}
-        write_checkpoint(self.folder / "checkpoint.zip", model, state)
+        state = {"complete": complete, "seed": self.seed, "config": self.run_config, "defaults": self.defaults}
+        write_checkpoint(self.folder / "checkpoint.zip", model, state | {"logs": logs})
 
 
 def _continue_fade(env: VecEnv, steps: int) -> None:

@@ -300,7 +300,7 @@ def test_a_busy_damaged_or_newer_run_is_refused(run, tmp_path, capsys):
     path.write_bytes(path.read_bytes()[:1000])
     assert run(argv) == (2, 0)
     with zipfile.ZipFile(path, "w") as unit:
-        unit.writestr("state.json", '{"format": "sb3-gauss checkpoint", "version": 2}')
+        unit.writestr("state.json", '{"format": "sb3-gauss checkpoint", "version": 3}')
     assert run(argv) == (2, 0)
     busy, damaged, newer = capsys.readouterr().err.splitlines()[-3:]
     assert "Another process" in busy and "is damaged" in damaged and "Upgrade sb3-gauss" in newer

@@ -1,0 +1,89 @@
+"""What the package decides for a run: the shipped entry, and the defaults of our constructors and policies.
+
+A job or an arm records these when it begins, and goes on under them after a release has changed them.
+"""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rl_zoo3 import ALGOS
+
+from sb3_gauss.arguments import accepted_arguments
+from sb3_gauss.zoo import config
+from sb3_gauss.zoo.fingerprint import differences, fingerprint, without
+from sb3_gauss.zoo.hyperparams import FLAGS, policy_class
+from sb3_gauss.zoo.yaml_file import read_yaml
+
+#: Plain data by owner: ``mpo`` has the constructor's defaults, ``MPOPolicy`` the policy's, ``mpo.yml`` the entries.
+Defaults = dict[str, dict[str, Any]]
+RELEASE_0_1: Defaults = read_yaml(Path(__file__).with_name("release_0_1.yml"))  # that release recorded none
+_UNRECORDED = {*FLAGS, "compile", "stats_window_size", "policy_kwargs"}
+
+
+def current_defaults(algo: str, policy: Any, source: str) -> Defaults:
+    """Return today's defaults for a run whose entry is from ``source``.
+
+    An option at the value that reproduces the releases without it is left out, so that their records stay equal.
+    """
+    defaults = {
+        owner: {name: value for name, value in values.items() if name not in added or added[name] != value}
+        for owner, (values, added) in _declared(algo, policy).items()
+    }
+    if source.startswith(f"sb3_gauss/{algo}.yml"):
+        defaults[f"{algo}.yml"] = read_yaml(config.OUR_FOLDER / f"{algo}.yml")
+    return defaults
+
+
+def under_defaults(recorded: Defaults, algo: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return a constructor's ``arguments``, with what it takes to build the model under the ``recorded`` defaults."""
+    for owner, (values, added) in _declared(algo, arguments["policy"]).items():
+        old = added | recorded.get(owner, values)
+        changed = {name: old[name] for name in values if name in old and old[name] != values[name]}
+        if owner == algo:
+            arguments = changed | arguments
+        elif changed:
+            arguments = arguments | {"policy_kwargs": {"_defaults": old, **arguments.get("policy_kwargs", {})}}
+    return arguments
+
+
+def in_effect(defaults: Defaults, env: str, hyperparams: Mapping[str, Any]) -> Defaults:
+    """Keep the defaults that ``hyperparams`` leave open, and the entry for ``env``."""
+    options = hyperparams.get("policy_kwargs", {})
+    given = {*hyperparams, *(name for name in options if not isinstance(options[name], Mapping))}  # a dict may be part
+    unused = {"compile", *({"n_timesteps"} - given)}  # a comparison sets the steps itself
+    return {
+        owner: {env: without(values.get(env) or values.get("default", {}), unused)}
+        if owner.endswith(".yml")
+        else without(values, given)
+        for owner, values in defaults.items()
+    }
+
+
+def changed_defaults(old: Defaults, new: Defaults, env: str, hyperparams: Mapping[str, Any]) -> str:
+    """Say in words which of the defaults in effect differ. Empty if none does."""
+    owners = [owner for owner in new if owner in old]
+    old, new = (in_effect({owner: side[owner] for owner in owners}, env, hyperparams) for side in (old, new))
+    return differences((old, new))
+
+
+def _declared(algo: str, policy: Any) -> dict[str, tuple[dict[str, Any], dict[str, Any]]]:
+    """Return the defaults of the algorithm and the policy, if ours, each with the values that reproduce older ones."""
+    algorithm, declared = ALGOS[algo], {}
+    if any(map(_is_ours, algorithm.__mro__)):
+        arguments: dict[str, Any] = {}
+        for base in reversed(algorithm.__mro__):
+            parameters = inspect.signature(base.__init__).parameters.values()  # type: ignore[misc]
+            arguments |= {p.name: p.default for p in parameters if p.default is not p.empty}
+        names = (arguments.keys() & accepted_arguments(algorithm).keys()) - _UNRECORDED
+        declared[algo] = {name: arguments[name] for name in names}, getattr(algorithm, "added_arguments", {})
+    bases: Any = policy_class(algorithm, policy).__mro__
+    if any(map(_is_ours, bases)):
+        owner = next(base for base in bases if _is_ours(base) or "defaults" in vars(base))  # a subclass inherits them
+        declared[owner.__name__] = owner.defaults, owner.added_options
+    return {owner: (fingerprint(values), fingerprint(added)) for owner, (values, added) in declared.items()}
+
+
+def _is_ours(cls: type) -> bool:
+    return cls.__module__.startswith("sb3_gauss.")
