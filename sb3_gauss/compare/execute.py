@@ -1,6 +1,7 @@
 """Bring a folder up to date with a study."""
 
 import json
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -10,14 +11,12 @@ from sb3_gauss.compare.plan import Run, plan, rehearse
 from sb3_gauss.compare.progress import Display
 from sb3_gauss.compare.study import Study
 from sb3_gauss.storage.locks import locked
+from sb3_gauss.zoo.defaults import in_effect
 
 
 def execute(study: Study, out: Path, *, jobs: int | None = None, scheduler: str | None = None) -> int:
     """Do the runs of ``study`` that have no score in ``out``. Return how many of them failed."""
-    runs = plan(study)
-    for setup in dict.fromkeys(run.setup for run in _open(study, runs, out)[1]):
-        rehearse(setup)
-
+    runs, _ = _prepare(study, out)
     executor: Executor = DaskCluster(scheduler) if scheduler else LocalPool(jobs)
     with closing(executor), locked(out):
         folder, waiting = _open(study, runs, out)  # again, now that nobody else can change it
@@ -25,7 +24,8 @@ def execute(study: Study, out: Path, *, jobs: int | None = None, scheduler: str 
         display = Display([run.key for run in waiting], folder.records, executor.slots())
         with display.bar:
             for run, outcome in executor.map(waiting, lambda run, share: display.advanced(run.key, share)):
-                origin = {"config": run.setup.config, "source": run.setup.source}
+                defaults = in_effect(run.setup.defaults, run.setup.env, run.setup.hyperparams)
+                origin = {"config": run.setup.config, "defaults": defaults, "source": run.setup.source}
                 folder.save_run(run.key, origin | outcome.result, outcome.files)
                 display.finished(run.key, executor.slots())
     return sum(not folder.is_done(run.key) for run in runs)
@@ -33,17 +33,30 @@ def execute(study: Study, out: Path, *, jobs: int | None = None, scheduler: str 
 
 def dry_run(study: Study, out: Path) -> None:
     """Make every check that ``execute`` makes, and print what it would run. Write nothing."""
-    runs = plan(study)
-    _, waiting = _open(study, runs, out)
+    runs, waiting = _prepare(study, out)
     for setup in dict.fromkeys(run.setup for run in waiting):
-        rehearse(setup)
         seeds = [run.seed for run in waiting if run.setup is setup]
         print(f"{setup.arm} on {setup.env}, seeds {seeds}, from {setup.source}\n  {json.dumps(setup.config)}")
     print(f"{len(waiting)} runs to do, {len(runs) - len(waiting)} finished.")
 
 
+def _prepare(study: Study, out: Path) -> tuple[list[Run], list[Run]]:
+    """Plan and check the study. Return its runs, and those of them that are still to do."""
+    runs = plan(study, Folder(out).defaults)
+    _, waiting = _open(study, runs, out)
+    setups = dict.fromkeys(run.setup for run in waiting)
+    for setup in setups:
+        rehearse(setup)
+    for arm, changes in {setup.arm: setup.changes for setup in setups if setup.changes}.items():
+        note = f"Arm {arm!r} goes on under the defaults that it began with, though they have changed: {changes}."
+        print(note, file=sys.stderr)
+    return runs, waiting
+
+
 def _open(study: Study, runs: list[Run], out: Path) -> tuple[Folder, list[Run]]:
-    folder = Folder(out)
+    folder, setups = Folder(out), dict.fromkeys(run.setup for run in runs)
     folder.add([run.key for run in runs], study.baseline)
-    folder.check({(setup.arm, setup.env): setup.config for setup in dict.fromkeys(run.setup for run in runs)})
+    for setup in setups:
+        folder.defaults[setup.arm] = setup.defaults | folder.defaults.get(setup.arm, {})
+    folder.check({(setup.arm, setup.env): setup.config for setup in setups})
     return folder, [run for run in runs if not folder.is_done(run.key)]

@@ -10,10 +10,11 @@ from typing import Any
 
 from sb3_gauss.checks import check_choice
 from sb3_gauss.storage.records import read_versioned, write_json
+from sb3_gauss.zoo.defaults import RELEASE_0_1, Defaults, changed_defaults
 from sb3_gauss.zoo.fingerprint import differences
 
 FORMAT = "sb3-gauss comparison"
-VERSION = 1
+VERSION = 2
 
 Key = tuple[str, str, int]  # arm, environment, seed
 Record = dict[str, Any]
@@ -34,9 +35,11 @@ class Folder:
         self.path = path
         self.baseline: str | None = None
         self.seeds: dict[str, dict[str, list[int]]] = {}  # by arm, then by environment
+        self.defaults: dict[str, Defaults] = {}  # those that each arm began with
         if (path / "study.json").exists():
             study = read_versioned(path / "study.json", FORMAT, VERSION)
             self.baseline, self.seeds = study["baseline"], study["seeds"]
+            self.defaults = dict.fromkeys(self.seeds, RELEASE_0_1) | study.get("defaults", {})
         elif path.is_file() or (path / "runs").exists() or (path / "models").exists():
             raise ValueError(f"{path} is in use, and has no study.json. Use a new folder.")
         self.records = {key: self._read(key) for key in self.planned()}
@@ -49,10 +52,20 @@ class Folder:
         """Tell whether a run has a score."""
         return key in self.records and self.records[key]["status"] == "done"
 
+    def odd_defaults(self, run: Record) -> str:
+        """Say in words how the defaults of a finished run differ from its arm's, as those of a copied one may."""
+        own, hyperparams = run.get("defaults", RELEASE_0_1), run["config"].get("hyperparams", {})
+        return changed_defaults(own, self.defaults[run["arm"]], run["env"], hyperparams)
+
     def check(self, configs: dict[tuple[str, str], dict[str, Any]]) -> None:
         """Refuse configs, by arm and environment, that cannot be compared with the finished runs."""
         finished: dict[tuple[str, str], list[dict[str, Any]]] = {}
         for key in filter(self.is_done, self.records):
+            if key[:2] in configs and (changes := self.odd_defaults(self.records[key])):
+                raise ValueError(
+                    f"{self._file(key)} was trained under other defaults than arm {key[0]!r} has in this folder: "
+                    f"{changes}. Remove that file, and compare will do the run again."
+                )
             finished.setdefault(key[:2], []).append(self.records[key]["config"])
         by_env = {env: olds[0] for (_, env), olds in finished.items()}
         for (arm, env), config in configs.items():
@@ -79,7 +92,8 @@ class Folder:
     def save_plan(self) -> None:
         """Write ``study.json``, so that a run which never ends is still counted."""
         study = {"format": FORMAT, "version": VERSION, "baseline": self.baseline, "seeds": self.seeds}
-        write_json(self.path / "study.json", study)
+        defaults = {arm: recorded for arm, recorded in self.defaults.items() if recorded != RELEASE_0_1}
+        write_json(self.path / "study.json", study | {"defaults": defaults})
         (self.path / "models").mkdir(exist_ok=True)
         (self.path / "models" / ".gitignore").write_text("*\n")
 

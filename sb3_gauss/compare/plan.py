@@ -5,7 +5,7 @@ import io
 import sys
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +15,10 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_gauss.checks import check_choice
 from sb3_gauss.compare.run import Setup, make_manager
-from sb3_gauss.compare.study import Arm, Study
+from sb3_gauss.compare.study import Study
 from sb3_gauss.zoo import register
 from sb3_gauss.zoo.config import as_mapping, check_env, import_packages, load_entry, merge
+from sb3_gauss.zoo.defaults import Defaults, changed_defaults, current_defaults
 from sb3_gauss.zoo.hyperparams import clean
 
 
@@ -34,13 +35,13 @@ class Run:
         return self.setup.arm, self.setup.env, self.seed
 
 
-def plan(study: Study) -> list[Run]:
-    """Return the study's runs seed by seed, so that an interrupted study is balanced."""
+def plan(study: Study, recorded: Mapping[str, Defaults]) -> list[Run]:
+    """Return the study's runs seed by seed, so that an interrupted study is balanced. ``recorded`` is by arm."""
     register()
     import_packages(study.gym_packages)
     for env in study.envs:
         check_env(env)
-    setups = [_setup(study, name, arm, env) for env in study.envs for name, arm in study.arms.items()]
+    setups = [_setup(study, name, env, recorded.get(name, {})) for env in study.envs for name in study.arms]
     return [Run(setup, seed) for seed in study.seeds for setup in setups]
 
 
@@ -51,24 +52,29 @@ def rehearse(setup: Setup) -> None:
         model.get_env().close()  # type: ignore[union-attr]
 
 
-def _setup(study: Study, name: str, arm: Arm, env: str) -> Setup:
+def _setup(study: Study, name: str, env: str, recorded: Defaults) -> Setup:
+    arm = study.arms[name]
     with _blame(name, env):
         check_choice("algo", arm.algo, ALGOS)
-        entry, source = load_entry(arm.algo, env, arm.conf) if arm.tuned else ({}, "constructor defaults")
+        entry, source = load_entry(arm.algo, env, arm.conf, recorded) if arm.tuned else ({}, "constructor defaults")
         hyperparams = merge(entry, arm.hyperparams)
         hyperparams.pop("n_timesteps", None)
         if "policy" not in hyperparams:
             hyperparams["policy"] = _default_policy(arm.algo, env, hyperparams)
+        hyperparams = clean(ALGOS[arm.algo], hyperparams)
+        today = current_defaults(arm.algo, hyperparams["policy"], source)
         return Setup(
             arm=name,
             env=env,
             algo=arm.algo,
-            hyperparams=clean(ALGOS[arm.algo], hyperparams),
+            hyperparams=hyperparams,
             source=source,
             steps=study.steps,
             eval_episodes=study.eval_episodes,
             gym_packages=study.gym_packages,
             device=study.device,
+            defaults={owner: recorded.get(owner, values) for owner, values in today.items()},
+            changes=changed_defaults(recorded, today, env, hyperparams),
         )
 
 

@@ -80,9 +80,7 @@ class Display:
     def _update(self) -> tuple[float, str]:
         """Move the bar. Return how many runs' worth of work is done, and the time left."""
         done = self.total - len(self.waiting) + sum(self.waiting.values())
-        timed = {
-            key[:2] for key in self.durations
-        }  # for these, stored times are dropped: they may be another machine's
+        timed = {key[:2] for key in self.durations}  # their stored times are dropped: they may be another machine's
         stored = {key: seconds for key, seconds in self.stored.items() if key[:2] not in timed}
         seconds = seconds_left(self.waiting, (stored | self.durations).items(), self.slots)
         left = f"about {timedelta(seconds=round(seconds))} left" if seconds else ""

@@ -13,7 +13,7 @@ class Results:
     """Every planned run, whether it is done, failed or pending."""
 
     def __init__(self, path: Path, baseline: str | None = None) -> None:
-        folder = Folder(path)
+        self.folder = folder = Folder(path)
         if folder.baseline is None:
             raise ValueError(f"{path} has no study.json. Give the folder that `sb3-gauss compare --out` wrote.")
         self.baseline = baseline or folder.baseline

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,8 @@ from sb3_gauss.checks import NonFiniteError
 from sb3_gauss.compare.curve import Curve
 from sb3_gauss.zoo.adapter import Manager, register
 from sb3_gauss.zoo.config import import_packages
-from sb3_gauss.zoo.fingerprint import fingerprint
+from sb3_gauss.zoo.defaults import Defaults
+from sb3_gauss.zoo.fingerprint import fingerprint, without
 
 REPORT_INTERVAL = 1.0  # seconds
 EVAL_SEED_OFFSET = 1_000_000  # far from the training environments' seed, seed + 1, ...
@@ -41,11 +42,13 @@ class Setup:
     eval_episodes: int
     gym_packages: list[str]
     device: str
+    defaults: Defaults = field(default_factory=dict)  # those that the arm began with
+    changes: str = ""  # how today's differ from them
 
     @property
     def config(self) -> dict[str, Any]:
         """What must be equal for two runs to be seeds of one experiment."""
-        hyperparams = fingerprint(self.hyperparams)
+        hyperparams = fingerprint(without(self.hyperparams, ["compile"]))
         return {"algo": self.algo, "steps": self.steps, "eval_episodes": self.eval_episodes, "hyperparams": hyperparams}
 
 
@@ -57,7 +60,7 @@ class _PlannedManager(Manager):
 def make_manager(setup: Setup, seed: int, folder: str, device: str) -> Manager:
     """Return a manager that trains into ``folder``, with no evaluation on the way."""
     args = argparse.Namespace(algo=setup.algo, env=setup.env, seed=seed, env_kwargs=None)  # `enjoy` reads these
-    return _PlannedManager(
+    manager = _PlannedManager(
         args,
         setup.algo,
         setup.env,
@@ -70,6 +73,8 @@ def make_manager(setup: Setup, seed: int, folder: str, device: str) -> Manager:
         log_interval=-1,
         verbose=0,
     )
+    manager.recorded = setup.defaults
+    return manager
 
 
 class _Reporter(BaseCallback):

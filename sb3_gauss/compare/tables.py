@@ -65,18 +65,21 @@ def _task(results: Results, env: str) -> Section:
             if arm != results.baseline and len(baseline):
                 row[3] = section.show(statistics.difference(scores, baseline), f"+.{decimals}f")
             row[4:] = [f"{np.mean([run[clock] for run in runs]):.0f} s" for clock in ("wall_time", "cpu_time")]
-            section.notes += _caveats(arm, runs)
+            section.notes += _caveats(results, arm, runs)
         section.rows.append(row)
     return section
 
 
-def _caveats(arm: str, runs: list[Record]) -> Iterator[str]:
+def _caveats(results: Results, arm: str, runs: list[Record]) -> Iterator[str]:
     """Say what keeps an arm's finished runs on one task from being a fair test of it."""
     config, source = runs[0]["config"], runs[0]["source"]
     if source.startswith("rl_zoo3/") and source.endswith(": default"):
         yield f"{arm} is not tuned for this task: the Zoo has only its default entry."
     if changes := differences(*((config, run["config"]) for run in runs)):
         yield f"{arm} pools runs with different configs: {changes}. Remove the odd files from runs/."
+    if odd := {run["seed"]: changes for run in runs if (changes := results.folder.odd_defaults(run))}:
+        changes = "; ".join(dict.fromkeys(odd.values()))
+        yield f"{arm} pools seeds {list(odd)}, trained under other defaults: {changes}. Remove their files from runs/."
     if (steps := max(run["steps"] for run in runs)) > MAX_OVERSHOOT * config["steps"]:
         yield (
             f"{arm} took {steps:,} steps, to finish its last rollout, and any linear schedule of it ended below 0. "

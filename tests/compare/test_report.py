@@ -137,7 +137,7 @@ def test_a_study_without_a_finished_run_has_a_report(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("pattern", "content", "message"),
     [
-        ("study.json", json.dumps(dict(format="sb3-gauss comparison", version=2)), "Upgrade sb3-gauss"),
+        ("study.json", json.dumps(dict(format="sb3-gauss comparison", version=3)), "Upgrade sb3-gauss"),
         ("study.json", "[]", "not of the format"),
         ("study.json", "{", "damaged"),
         ("runs/*.json", "{", "Delete it"),

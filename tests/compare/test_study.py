@@ -28,7 +28,7 @@ def test_where_an_arm_starts_from(study, tmp_path):
       recurrent: {algo: gauss_ppo_lstm, tuned: false}
       mine: {base: stock, conf: mine.yml}
     """
-    setups = {run.setup.arm: run.setup.hyperparams for run in plan(study(HEAD + arms))}
+    setups = {run.setup.arm: run.setup.hyperparams for run in plan(study(HEAD + arms), {})}
     assert setups["stock"] == dict(policy="MlpPolicy")
     assert setups["recurrent"] == dict(policy="MlpLstmPolicy")
     assert setups["gauss"]["policy_kwargs"] == dict(std_init=0.3)
@@ -41,12 +41,12 @@ def test_where_an_arm_starts_from(study, tmp_path):
 
 def test_an_untuned_arm_gets_the_policy_for_its_observations(study):
     text = "envs: GoalToy-v0\nsteps: 9\ngym_packages: tests.zoo.envs\narms: {a: {algo: sac, tuned: false}}"
-    assert plan(study(text))[0].setup.hyperparams == dict(policy="MultiInputPolicy")
+    assert plan(study(text), {})[0].setup.hyperparams == dict(policy="MultiInputPolicy")
 
 
 def test_runs_go_seed_by_seed_and_flags_win(study):
     text = HEAD + "seeds: 9\narms: {a: {algo: ppo}, b: {algo: sac}, c: {algo: td3}}"
-    runs = plan(study(text, only=["c", "a"], seeds=[7, 3], steps=5))
+    runs = plan(study(text, only=["c", "a"], seeds=[7, 3], steps=5), {})
     assert [(run.setup.arm, run.seed, run.setup.steps) for run in runs] == [
         ("a", 7, 5),
         ("c", 7, 5),
