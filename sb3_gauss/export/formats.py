@@ -51,10 +51,19 @@ def _arguments(graph: PolicyGraph, flat: list[Any]) -> tuple[Any, ...]:
     return join_keys(dict(zip(graph.keys, flat, strict=False))), *flat[len(graph.keys) :]
 
 
+def _validates_distributions() -> bool:
+    """Return torch's default for ``validate_args``, which has a setter and no getter."""
+    try:
+        th.distributions.Normal(0.0, -1.0)
+    except ValueError:
+        return True
+    return False
+
+
 @contextmanager
 def _tracing(graph: PolicyGraph) -> Iterator[None]:
     """Mute torch's remarks on its own internals, and its checks of distributions, which branch on values."""
-    validates, logger = th.distributions.Distribution._validate_args, logging.getLogger("torch.onnx")
+    validates, logger = _validates_distributions(), logging.getLogger("torch.onnx")
     level = logger.level
     th.distributions.Distribution.set_default_validate_args(False)
     logger.setLevel(logging.ERROR)
@@ -83,9 +92,10 @@ def _trace(graph: PolicyGraph, inputs: Arrays) -> "th.export.ExportedProgram":
     examples = [th.tensor(array.take([0, 1], axis)) for array, axis in zip(inputs, axes, strict=True)]
     shapes = _arguments(graph, [{axis: batch} for axis in axes])
     program = th.export.export(graph.eval(), _arguments(graph, examples), dynamic_shapes=shapes, strict=False)
-    # A distribution computes more than its mode needs, some of it beyond ONNX (lgamma). Only dtype checks use that.
+    # A distribution computes more than its mode needs, some of it beyond ONNX (lgamma). Only torch's dtype
+    # checks use that, and they are the calls without a result.
     for node in list(program.graph.nodes):
-        if node.target is th.ops.aten._assert_tensor_metadata.default:
+        if node.op == "call_function" and not node.users and node.meta.get("val") is None:
             program.graph.erase_node(node)
     program.graph.eliminate_dead_code()
     program.graph_module.recompile()

@@ -33,7 +33,7 @@ def test_the_old_file_survives(extractor, message, tmp_path):
 
 def test_weights_that_are_not_finite_are_refused(tmp_path):
     model = make_model()
-    model.policy.action_net.mean_net.weights()[1].data[0] = np.nan
+    list(model.policy.action_net.mean_net.parameters())[1].data[0] = np.nan
     with pytest.raises(ValueError, match="not finite"):
         export_policy(model, tmp_path / "policy.pt2")
     assert not list(tmp_path.iterdir())
@@ -71,3 +71,10 @@ def test_training_goes_on_as_if_there_had_been_no_export(tmp_path):
             export_policy(model, tmp_path / "policy.pt2")
         states.append(model.learn(8, reset_num_timesteps=False).policy.state_dict())
     th.testing.assert_close(*states, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("validates", [False, True])
+def test_the_validation_of_distributions_is_left_as_it_was(validates, tmp_path, monkeypatch):
+    monkeypatch.setattr(th.distributions.Distribution, "_validate_args", validates)
+    export_policy(make_model(), tmp_path / "policy.pt2")
+    assert th.distributions.Distribution._validate_args is validates
