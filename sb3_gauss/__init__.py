@@ -1,5 +1,6 @@
 """Continuous-control policies and algorithms for Stable-Baselines3."""
 
+from sb3_gauss.algorithms.base import OffPolicyActorCritic
 from sb3_gauss.algorithms.d2td3 import D2TD3
 from sb3_gauss.algorithms.loading import load
 from sb3_gauss.algorithms.mpo import MPO
@@ -20,6 +21,7 @@ __all__ = [
     "VIREL",
     "GaussPolicy",
     "NonFiniteError",
+    "OffPolicyActorCritic",
     "RecurrentGaussPolicy",
     "export_policy",
     "from_stock",

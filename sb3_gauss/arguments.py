@@ -1,34 +1,42 @@
-"""The arguments of a class whose constructor forwards ``**kwargs`` to its bases."""
+"""The arguments of a class: declaring them once, as fields, and listing those that a constructor takes."""
 
+import dataclasses
+import functools
 import inspect
-import re
 from typing import Any, TypeVar
+
+from typing_extensions import dataclass_transform
+
+from sb3_gauss.checks import check_keys
 
 Class = TypeVar("Class", bound=type)
 
 
 def accepted_arguments(cls: type) -> dict[str, Any]:
-    """Return the annotation of each argument of ``cls``, following ``**kwargs`` to the base classes.
-
-    A constructor that collects ``**unknown`` does so to refuse it.
-    """
+    """Return the annotation of each argument of ``cls``, following ``**kwargs`` to the base classes."""
     arguments: dict[str, Any] = {}
     for base in cls.__mro__:
         if "__init__" in vars(base):
             parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
             named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
             arguments = {p.name: p.annotation for p in named if not p.name.startswith("_")} | arguments
-            if not any(p.kind is p.VAR_KEYWORD and p.name != "unknown" for p in parameters):
+            if not any(p.kind is p.VAR_KEYWORD for p in parameters):
                 break
     return arguments
 
 
-def with_inherited_params(cls: Class) -> Class:
-    """Append the ``:param`` entries of the base classes to the docstring, so that ``help`` lists every argument."""
-    accepted, doc = accepted_arguments(cls), inspect.cleandoc(cls.__doc__ or "")
-    for base in cls.__mro__[1:]:
-        for entry in re.finditer(r"(?m)^:param (\w+):.*(\n .*)*", inspect.cleandoc(base.__doc__ or "")):
-            if entry[1] in accepted and f":param {entry[1]}:" not in doc:
-                doc += f"\n{entry[0]}"
-    cls.__doc__ = doc
+@dataclass_transform(eq_default=False)
+def fields_as_arguments(cls: Class) -> Class:
+    """Make ``cls`` a dataclass, whose constructor takes the fields of its bases and its own, and explains a typo."""
+    constructor = dataclasses.dataclass(cls, eq=False, repr=False).__init__  # type: ignore[call-overload, misc]
+
+    @functools.wraps(constructor)
+    def checked(self: Any, *args: Any, **kwargs: Any) -> None:
+        known = inspect.signature(constructor).parameters
+        for name in kwargs.keys() & {"policy_delay", "target_policy_noise", "target_noise_clip"} - known.keys():
+            raise ValueError(f"{name} is an argument of TD3, and has no meaning in {cls.__name__}. Remove it.")
+        check_keys(f"{cls.__name__}(...)", kwargs.keys() - {"_init_setup_model"}, accepted_arguments(cls))
+        constructor(self, *args, **kwargs)
+
+    cls.__init__ = checked  # type: ignore[misc]
     return cls

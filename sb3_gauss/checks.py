@@ -128,18 +128,20 @@ def check_action_space(space: spaces.Space, supported: tuple[type[spaces.Space],
         )
 
 
-def check_finite(field: str, batch: Any, step: int | None = None, first_env: int | None = 0) -> None:
+def check_finite(
+    field: str, batch: Any, step: int | None = None, first_env: int | None = 0, rows: str = "environment"
+) -> None:
     """Raise :class:`NonFiniteError` unless a batch (an array or a dict of them, a row per environment) is finite.
 
-    ``first_env`` is the environment of the first row, or None if that is not known.
+    ``first_env`` is the number of the first row, or None if that is not known. ``rows`` says what the rows are.
     """
     if isinstance(batch, dict):
         for key, value in batch.items():
-            check_finite(f"{field}[{key!r}]", value, step, first_env)
-    elif batch.dtype.kind == "f" and not float(np.abs(batch).max(initial=0)) <= _FLOAT32_MAX:
+            check_finite(f"{field}[{key!r}]", value, step, first_env, rows)
+    elif batch.dtype.kind == "f" and not float(np.maximum.reduce(abs(batch), None, initial=0)) <= _FLOAT32_MAX:
         index = tuple(int(i) for i in np.argwhere(~(np.abs(batch, dtype=np.float64) <= _FLOAT32_MAX))[0])
         element = f" at index {list(index[1:])}" if index[1:] else ""
-        where = "" if first_env is None else f" of environment {first_env + index[0]}"
+        where = "" if first_env is None else f" of {rows} {first_env + index[0]}"
         when = "" if step is None else f" at step {step}"
         raise NonFiniteError(
             f"The {field}{where}{when} is not finite in float32: it has "
@@ -147,9 +149,24 @@ def check_finite(field: str, batch: Any, step: int | None = None, first_env: int
         )
 
 
+def check_transition(observation: Any, reward: np.ndarray, infos: list[dict], step: int, normalize: Any = None) -> None:
+    """Raise :class:`NonFiniteError` unless what a step of a ``VecEnv`` returned is finite."""
+    if normalize is not None:
+        # One NaN spoils VecNormalize's output for every environment. Only the raw values show whose it was.
+        check_transition(normalize.get_original_obs(), normalize.get_original_reward(), [], step)
+    for index, info in enumerate(infos):
+        if (last := info.get("terminal_observation")) is not None:
+            last = {key: np.array([x]) for key, x in last.items()} if isinstance(last, dict) else np.array([last])
+            check_finite("terminal observation", last, step, first_env=index)
+    check_finite("observation", observation, step)
+    check_finite("reward", reward, step)
+
+
 def gradient_norm(gradients: list[th.Tensor]) -> th.Tensor:
-    """Return a scalar that is finite if the gradients are, and if their squares, which Adam keeps, are too."""
-    return th.stack(th._foreach_norm(gradients)).sum()
+    """Return the norm of all gradients. It is finite if they are, and if their squares, which Adam keeps, are too."""
+    if th.compiler.is_compiling():  # there each sum fuses with the computation of its gradient, and nothing is copied
+        return th.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
+    return th.linalg.vector_norm(th.cat([gradient.ravel() for gradient in gradients]))
 
 
 def check_gradients(gradients: list[th.Tensor]) -> None:

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gymnasium import spaces
+
 
 def split_keys(value: Any) -> dict[str | None, Any]:
     """Return the parts of an observation or of its space. The key None stands for one that is not a Dict."""
-    return dict(value.items()) if isinstance(value, Mapping) else {None: value}
+    return dict(value.items()) if isinstance(value, (dict, spaces.Dict)) else {None: value}
 
 
 def join_keys(parts: Mapping[str | None, Any]) -> Any:

@@ -15,9 +15,9 @@ from torch import nn
 
 from sb3_gauss.checks import check_choice, check_finite, check_gradients, check_int, check_number, per_dimension
 from sb3_gauss.networks.head import ActionHead
-from sb3_gauss.networks.normalizer import ObservationNormalizer
-from sb3_gauss.networks.tower import TowerOptions
+from sb3_gauss.networks.mlp import MLPOptions
 from sb3_gauss.policies.head_options import parse_head
+from sb3_gauss.policies.on_policy import OnPolicyBase
 
 __all__ = ["OpponentModel", "OpponentModelCallback"]
 
@@ -77,13 +77,13 @@ class OpponentModel(CombinedExtractor):
 
         super().__init__(observation_space, cnn_output_dim, normalized_image)
         self.key, self.scaling = key, scaling
-        towers = TowerOptions(layer_norm=True)
-        self.predictor = _Predictor(get_flattened_obs_dim(observation_space[key]), widths, towers, head)
+        layers = MLPOptions(layer_norm=True)
+        self.predictor = _Predictor(get_flattened_obs_dim(observation_space[key]), widths, layers, head)
         self._features_dim += 2 * head.family.action_dim
 
     def forward(self, observations: dict[str, th.Tensor]) -> th.Tensor:
         with th.no_grad():
-            mean, std, _ = self.predictor.outputs(observations[self.key].flatten(1))
+            mean, std, _ = self.predictor(observations[self.key].flatten(1))
         return th.cat([super().forward(observations), mean, std], dim=1)
 
 
@@ -156,7 +156,7 @@ class OpponentModelCallback(BaseCallback):
         if self._actions:
             inputs, targets = self._data()
             predictor = self._models[0].predictor
-            mean, std, shape = predictor.outputs(inputs)
+            mean, std, shape = predictor(inputs)
             nll = -predictor.distribution(mean, std, shape).log_prob(targets)
             self.logger.record("opponent/nll", nll.mean().item())
             self.logger.record("opponent/rmse", (mean - targets).square().mean().sqrt().item())
@@ -165,14 +165,15 @@ class OpponentModelCallback(BaseCallback):
     def _on_rollout_start(self) -> None:
         if not self._actions:
             return
-        if (normalizer := self._normalizer()) is not None:
-            normalizer.commit()  # the rollout's first step would, and the fit must see the inputs that the rollout will
+        if isinstance(self.model.policy, OnPolicyBase):
+            self.model.policy.start_rollout()  # the fit must see the statistics that the rollout will
         inputs, targets = self._data()
         self._observations, self._actions = [], []
         for _ in range(self.n_epochs):
             for rows in th.randperm(len(inputs)).split(self.batch_size):
                 for model in self._models:
-                    (-model.predictor(inputs[rows]).log_prob(targets[rows]).mean()).backward()
+                    prediction = model.predictor.distribution(*model.predictor(inputs[rows]))
+                    (-prediction.log_prob(targets[rows]).mean()).backward()
                 try:
                     check_gradients([weight.grad for weight in self._weights if weight.grad is not None])
                     nn.utils.clip_grad_norm_(self._weights, 1.0)  # one surprise under a narrow std is a huge gradient
@@ -180,15 +181,12 @@ class OpponentModelCallback(BaseCallback):
                 finally:
                     self._optimizer.zero_grad()  # the policy's optimizer has these weights too, and skips them so
 
-    def _normalizer(self) -> ObservationNormalizer | None:
-        return next((part for part in self.model.policy.modules() if isinstance(part, ObservationNormalizer)), None)
-
     def _data(self) -> tuple[th.Tensor, th.Tensor]:
         """Return the rollout's inputs as the policy hands them to its extractor, and the normalised targets."""
         policy, model = self.model.policy, self._models[0]
         inputs: Any = {model.key: th.cat(self._observations)}
         inputs = preprocess_obs(inputs, policy.observation_space, policy.normalize_images)
-        if (normalizer := self._normalizer()) is not None:
-            inputs = normalizer(inputs)
+        if isinstance(policy, OnPolicyBase):
+            inputs = policy.normalizer(inputs)
         targets = model.scaling.from_env(th.as_tensor(np.concatenate(self._actions), device=policy.device))
         return inputs[model.key].flatten(1), targets

@@ -4,7 +4,32 @@ import os
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
+import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def compiler():
+    """Skip a test of the compiled path on a machine that cannot compile. In CI, it runs and fails."""
+    import torch
+
+    from sb3_gauss.accelerate.compiler import obstacle
+
+    if not os.environ.get("CI") and (reason := obstacle(torch.device("cpu"))):
+        pytest.skip(reason)
+
+
+@pytest.fixture
+def traced(compiler, monkeypatch):
+    """Run each traced graph as it is, without generating code: the same tracing and guards in a tenth of the time.
+
+    Return the list of the graphs.
+    """
+    graphs = []
+    monkeypatch.setattr(
+        "sb3_gauss.accelerate.compiler.compile_fx", lambda graph, *_, **__: graphs.append(graph) or graph
+    )
+    return graphs

@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
+from stable_baselines3.common.save_util import recursive_getattr
 
 import sb3_gauss
+from sb3_gauss.keys import join_keys, split_keys
 
 FOLDER = Path(__file__).parent / "stored" / "archive_v1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
@@ -45,3 +47,48 @@ def test_a_stored_replay_buffer_opens_whole():
     model.load_replay_buffer(FOLDER / "mpo_buffer")
     assert model.replay_buffer.size() == 32
     assert model.replay_buffer.rewards.sum() == pytest.approx(EXPECTED["mpo"]["reward_sum"])
+
+
+RELEASED = FOLDER.parent / "release_0_1" / "archives"
+RELEASED_EXPECTED = json.loads((RELEASED / "expected.json").read_text())
+
+
+def load_released(name, **kwargs):
+    observations = RELEASED_EXPECTED[name]["observations"]
+    observations = join_keys({key: np.array(x, np.float32) for key, x in split_keys(observations).items()})
+    return LOADERS.get(name.partition("_")[0], sb3_gauss.load)(RELEASED / name, device="cpu", **kwargs), observations
+
+
+@pytest.mark.filterwarnings("ignore:precision")
+@pytest.mark.parametrize("name", RELEASED_EXPECTED)
+def test_a_released_archive_acts_the_same_and_each_weight_keeps_its_optimizer_state(name, tmp_path):
+    expected, (first, observations) = RELEASED_EXPECTED[name], load_released(name)
+    first.save(tmp_path / "again")
+    for model in (first, type(first).load(tmp_path / "again", device="cpu")):
+        actions = model.predict(observations, deterministic=True)[0]
+        np.testing.assert_allclose(actions, expected["actions"], atol=1e-3 if "bfloat16" in name else 1e-6)
+        for path, pairs in expected["weights_and_moments"].items():
+            optimizer = recursive_getattr(model, path)
+            found = [(p, optimizer.state[p]["exp_avg"]) for p in optimizer.param_groups[0]["params"]]
+            np.testing.assert_allclose([[x.double().sum().item() for x in pair] for pair in found], pairs, 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("name", ["ppo_one_update", "ppo_dict", "d2td3_dict"])
+def test_a_released_archive_acts_the_same_once_its_statistics_are_renewed(name):
+    """The first was trained on raw observations, and the others have a key that is far smaller than the old epsilon."""
+    model, observations = load_released(name)
+    model.policy.commit_statistics()
+    actions = model.predict(observations, deterministic=True)[0]
+    tolerance = 0.1 if name == "ppo_dict" else 1e-4  # that one has a rollout that its statistics did not include yet
+    np.testing.assert_allclose(actions, RELEASED_EXPECTED[name]["actions"], atol=tolerance)
+
+
+def test_an_option_that_an_archive_lacks_takes_the_value_of_its_release_and_not_todays_default(monkeypatch):
+    policy = type(load_released("nastd3")[0].policy)
+    monkeypatch.setattr(policy, "defaults", dict(policy.defaults, colour="new", layer_norm=False))
+    monkeypatch.setattr(policy, "added_options", dict(policy.added_options, colour="old"))
+    monkeypatch.setattr(sb3_gauss.NASTD3, "added_arguments", dict(sb3_gauss.NASTD3.added_arguments, size="old"))
+    monkeypatch.setattr(sb3_gauss.NASTD3, "size", "new", raising=False)
+    model, observations = load_released("nastd3")
+    assert (model.size, model.policy._defaults["colour"]) == ("old", "old")
+    np.testing.assert_allclose(model.predict(observations)[0], RELEASED_EXPECTED["nastd3"]["actions"], atol=1e-6)

@@ -1,50 +1,42 @@
 """D2TD3, doubly smoothed TD3 with a learned distribution over the actor's weights."""
 
 import math
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 import torch as th
-from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
+from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_gauss.algorithms.agent import policy_aliases
-from sb3_gauss.algorithms.loop import Stats
+from sb3_gauss.accelerate.step import Stats
+from sb3_gauss.algorithms.arguments import EXTRACTORS
 from sb3_gauss.algorithms.td3_family import TD3Family
-from sb3_gauss.arguments import with_inherited_params
+from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_bool, check_number
 from sb3_gauss.networks.actors import WEIGHT_STD_BOUNDS
 from sb3_gauss.policies.deterministic import D2TD3Policy
 
 
-@with_inherited_params
+@fields_as_arguments
 class D2TD3(TD3Family):
     """TD3 in which each of the actor's weights is a Gaussian whose mean and std both learn.
 
-    :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
-    :param env: the environment, or its id
+    It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3Family` besides these.
+
     :param weight_std: the first std of each weight; it stays within [1e-5, 0.5]
     :param smooth_target: draw the target actor's weights too
     """
 
     name: ClassVar[str] = "D2TD3"
-    policy_aliases: ClassVar[dict[str, Any]] = policy_aliases(D2TD3Policy)
+    policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, D2TD3Policy)
 
-    def __init__(
-        self,
-        policy: str | type,
-        env: GymEnv | str | None,
-        *args: Any,
-        weight_std: float = 0.01,
-        smooth_target: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        self.weight_std = weight_std
-        self.smooth_target = smooth_target
-        super().__init__(policy, env, *args, **kwargs)
+    _: KW_ONLY
+    weight_std: float = 0.01
+    smooth_target: bool = True
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
         check_number("weight_std", self.weight_std, *WEIGHT_STD_BOUNDS)
-        check_bool("smooth_target", self.smooth_target)
+        self.smooth_target = check_bool("smooth_target", self.smooth_target)
 
     def _setup_model(self) -> None:
         super()._setup_model()
@@ -52,14 +44,13 @@ class D2TD3(TD3Family):
             th.nn.init.constant_(actor.log_weight_std, math.log(self.weight_std))
 
     def _training_actions(self, obs: PyTorchObs) -> th.Tensor:
-        return self.actor.with_weights(obs, [self.actor.draw()])
+        return self.actor(obs, draws=[self.actor.draw()])
 
     def _target_actions(self, next_obs: PyTorchObs) -> th.Tensor:
-        target = self.actor_target
-        return target.with_weights(next_obs, [target.draw()]) if self.smooth_target else target(next_obs)
+        return self.actor_target(next_obs, draws=[self.actor_target.draw()] if self.smooth_target else ())
 
-    def _update_actor(self, obs: PyTorchObs) -> Stats:
-        stats = super()._update_actor(obs)
+    def _after_actor_step(self, stats: Stats) -> None:
         self.actor.bound_std()
-        std = self.actor.log_weight_std.detach().exp()
-        return {**stats, "weight_std": std.mean(), "weight_std_min": std.min(), "weight_std_max": std.max()}
+        std = self.actor.log_weight_std.exp()
+        stats.update(weight_std=std.mean(), weight_std_min=std.min(), weight_std_max=std.max())
+        super()._after_actor_step(stats)

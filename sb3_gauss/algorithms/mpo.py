@@ -1,32 +1,38 @@
 """Maximum a Posteriori Policy Optimisation (Abdolmaleki et al. 2018; arXiv 1806.06920 and 1812.02256)."""
 
+from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs
+from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import update_learning_rate
-from torch.distributions import kl_divergence
 
-from sb3_gauss.algorithms.agent import policy_aliases
-from sb3_gauss.algorithms.loop import ActorCriticLoop, Stats
+from sb3_gauss.accelerate.step import Stats
+from sb3_gauss.algorithms.arguments import EXTRACTORS
+from sb3_gauss.algorithms.base import OffPolicyActorCritic
 from sb3_gauss.algorithms.mpo_losses import bound_penalty, e_step, trust_region_loss, weighted_likelihood_loss
-from sb3_gauss.arguments import with_inherited_params
+from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_int, check_number
+from sb3_gauss.networks.critic import Batch, NextActions
+from sb3_gauss.networks.targets import polyak_update
 from sb3_gauss.policies.stochastic import MPOPolicy
 
 _CONTINUOUS_DEFAULTS = dict(n_action_samples=10, target_kl_mean=1e-2, target_kl_std=1e-5, target_kl_penalty=1e-3)
 _DISCRETE_DEFAULTS = dict(target_kl_mean=2.5e-3)
 
 
-@with_inherited_params
-class MPO(ActorCriticLoop):
+def _every_action(like: th.Tensor) -> th.Tensor:
+    """Return each discrete action for each state, as ``[A, B, 1]``. ``like`` is ``[A, B]``."""
+    return th.arange(like.shape[0], device=like.device).reshape(-1, 1, 1).expand(*like.shape, 1)
+
+
+@fields_as_arguments
+class MPO(OffPolicyActorCritic):
     """MPO: weight the target actor's actions by their value, then fit the actor to them within a trust region.
 
-    It takes Box or Discrete actions.
+    It takes Box or Discrete actions, and the arguments of :class:`OffPolicyActorCritic` besides these.
 
-    :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
-    :param env: the environment, or its id
     :param n_action_samples: actions drawn in each state for the E-step (default 10; Box only)
     :param target_kl: how far the E-step's weights move from the target actor
     :param target_kl_mean: the trust region of the mean, per dimension (default 0.01); with Discrete actions, of the
@@ -38,32 +44,17 @@ class MPO(ActorCriticLoop):
     """
 
     name: ClassVar[str] = "MPO"
-    policy_aliases: ClassVar[dict[str, Any]] = policy_aliases(MPOPolicy)
+    policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, MPOPolicy)
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box, spaces.Discrete)
-    policy: MPOPolicy
 
-    def __init__(
-        self,
-        policy: str | type,
-        env: GymEnv | str | None,
-        *args: Any,
-        n_action_samples: int | None = None,
-        target_kl: float = 0.1,
-        target_kl_mean: float | None = None,
-        target_kl_std: float | None = None,
-        target_kl_penalty: float | None = None,
-        dual_learning_rate: float = 1e-2,
-        actor_target_interval: int = 25,
-        **kwargs: Any,
-    ) -> None:
-        self.n_action_samples: Any = n_action_samples
-        self.target_kl = target_kl
-        self.target_kl_mean: Any = target_kl_mean
-        self.target_kl_std: Any = target_kl_std
-        self.target_kl_penalty: Any = target_kl_penalty
-        self.dual_learning_rate = dual_learning_rate
-        self.actor_target_interval = actor_target_interval
-        super().__init__(policy, env, *args, **kwargs)
+    _: KW_ONLY
+    n_action_samples: int | None = None
+    target_kl: float = 0.1
+    target_kl_mean: float | None = None
+    target_kl_std: float | None = None
+    target_kl_penalty: float | None = None
+    dual_learning_rate: float = 1e-2
+    actor_target_interval: int = 25
 
     @property
     def _is_discrete(self) -> bool:
@@ -80,33 +71,34 @@ class MPO(ActorCriticLoop):
                 raise ValueError(f"{name}={value!r} has no meaning with Discrete actions. Remove it.")
         if not self._is_discrete:
             self.n_action_samples = check_int("n_action_samples", self.n_action_samples, 2)
-        check_number("target_kl", self.target_kl, 0, above=True)
+        self.target_kl = check_number("target_kl", self.target_kl, 0, above=True)
         check_number("dual_learning_rate", self.dual_learning_rate, 0)
         self.actor_target_interval = check_int("actor_target_interval", self.actor_target_interval)
 
     def _before_updates(self) -> None:
+        super()._before_updates()
         update_learning_rate(self.policy.duals.optimizer, self.dual_learning_rate)
 
-    def _next_value(self, next_obs: PyTorchObs) -> th.Tensor:
+    def next_actions(self, next_obs: PyTorchObs) -> NextActions:
         # V' = E Q'(s, a) under the target actor
         if self._is_discrete:
-            probs = self.actor_target.log_probs(next_obs).exp()
-            return (probs * self.critic_target.value_of_all(next_obs)).sum(1, keepdim=True)
+            probs = self.actor_target.log_probs(next_obs).exp().t()  # [A, B]
+            return NextActions(_every_action(probs), weights=probs.unsqueeze(-1))
         mean, std, shape = self.actor_target.outputs(next_obs)
         noise = th.randn_like(mean)  # a mirrored pair: exact where Q' is linear in the action
         actions = self.actor_target.head.distribution(mean, std, shape).sample(th.stack([noise, -noise]))
-        return self.critic_target.value_of_samples(next_obs, actions.clamp(-1, 1)).mean(0).unsqueeze(1)
+        return NextActions(actions.clamp(-1, 1))
 
-    def _actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
+    def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         return self._discrete_loss(obs) if self._is_discrete else self._continuous_loss(obs)
 
-    def _continuous_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
+    def _continuous_loss(self: Any, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         duals, gaussian = self.policy.duals(), self.actor.head.distribution
         with th.no_grad():
             old_mean, *old_spread = self.actor_target.outputs(obs)
             old = gaussian(old_mean, *old_spread)
             actions = old.sample(th.randn(self.n_action_samples, *old_mean.shape, device=self.device))  # [N, B, D]
-            values = self.critic_target.value_of_samples(obs, actions.clamp(-1, 1))  # [N, B]
+            values = self.critic_target.value(obs, actions.clamp(-1, 1)).squeeze(-1)  # [N, B]
 
         # E-step: more weight on actions of high value, and on those inside the bounds
         by_value = e_step(values, duals["temperature"], self.target_kl)
@@ -127,7 +119,7 @@ class MPO(ActorCriticLoop):
             ("mean", gaussian(mean, *old_spread), self.target_kl_mean),
             ("std", gaussian(old_mean, *spread), self.target_kl_std),
         ):
-            kl = kl_divergence(old.distribution, new.distribution).mean(0)  # [D]
+            kl = old.distribution.kl(new.distribution).mean(0)  # [D]
             if new.covariance == "full":  # one constraint, with D times the budget
                 kl, target_kl = kl.sum(0, keepdim=True), target_kl * len(kl)
             loss = loss + weighted_likelihood_loss(new.log_prob(actions), weights)
@@ -135,12 +127,13 @@ class MPO(ActorCriticLoop):
             stats |= {f"dual_{part}": duals[part].mean(), f"kl_{part}_ratio": kl.mean() / target_kl}
         return loss, stats
 
-    def _discrete_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
+    def _discrete_loss(self: Any, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         duals = self.policy.duals()
         with th.no_grad():
             old_log_probs = self.actor_target.log_probs(obs).t()  # [A, B]
+            values = self.critic_target.value(obs, _every_action(old_log_probs)).squeeze(-1)
         # The E-step sums over all actions, so it is exact.
-        improved = e_step(self.critic_target.value_of_all(obs).t(), duals["temperature"], self.target_kl, old_log_probs)
+        improved = e_step(values, duals["temperature"], self.target_kl, old_log_probs)
         log_probs = self.actor.log_probs(obs).t()
         kl = (old_log_probs.exp() * (old_log_probs - log_probs)).sum(0).mean()
         loss = improved.loss + weighted_likelihood_loss(log_probs, improved.weights)
@@ -155,11 +148,15 @@ class MPO(ActorCriticLoop):
     def _actor_optimizers(self) -> list[th.optim.Optimizer]:
         return [self.actor.optimizer, self.policy.duals.optimizer]
 
-    def _update_targets(self) -> None:
+    def _after_actor_step(self, stats: Stats) -> None:
         self.policy.duals.bound()
-        self._follow("critic", self.tau)
+        self.policy.update_critic_target(self.tau)
+
+    def _update(self, batch: Batch) -> Stats:
+        stats = super()._update(batch)
         if self._n_updates % self.actor_target_interval == 0:
-            self._follow("actor", tau=1.0)
+            polyak_update(self.actor, self.actor_target, tau=1.0)
+        return stats
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         state_dicts, tensors = super()._get_torch_save_params()

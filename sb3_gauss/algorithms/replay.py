@@ -1,65 +1,85 @@
-"""Choose, sample and mend replay buffers. They stay SB3's own classes, so their files work with SB3's algorithms."""
+"""Choose, sample and repair replay buffers. Their files hold SB3's own classes, so they work with SB3's algorithms."""
 
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
-from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_gauss.keys import join_keys, split_keys
+from sb3_gauss.networks.critic import Batch
 
-class Batch(NamedTuple):
-    """Transitions over k <= n steps."""
+_STOCK = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
 
-    obs: PyTorchObs
-    actions: th.Tensor  # [B, D]
-    returns: th.Tensor  # [B, 1]: the discounted sum of the k rewards
-    discounts: th.Tensor  # [B, 1]: gamma^k, or 0 after a termination
-    next_obs: PyTorchObs
+
+class _Positions:
+    """Stands for an array of observations: indexing it by rows and environments gives those back."""
+
+    def __getitem__(self, index: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        return np.stack(index)
+
+
+class _NStepDictView(NStepReplayBuffer):
+    """SB3's n-step sampling over the arrays of a ``DictReplayBuffer``, for which SB3 has none."""
+
+    def __init__(self, buffer: DictReplayBuffer, n_steps: int, gamma: float) -> None:
+        vars(self).update(vars(buffer), n_steps=n_steps, gamma=gamma, buffer=buffer)
+        vars(self).update(observations=_Positions(), next_observations=_Positions())
+
+    def _normalize_obs(self, obs: Any, env: VecNormalize | None = None) -> Any:  # type: ignore[override]
+        return obs
+
+    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
+        data, buffer, found = super().sample(batch_size, env), vars(self)["buffer"], {}
+        for name in ("observations", "next_observations"):
+            position = tuple(getattr(data, name).cpu().numpy())
+            obs = buffer._normalize_obs({key: array[position] for key, array in getattr(buffer, name).items()}, env)
+            found[name] = {key: self.to_torch(array) for key, array in obs.items()}
+        return data._replace(**found)  # type: ignore[arg-type]
 
 
 def sample(buffer: Any, batch_size: int, n_steps: int, gamma: float, normalize: VecNormalize | None) -> Batch:
-    """Draw a batch. It is the one that ``buffer.sample`` gives."""
-    if n_steps > 1 or type(buffer) is not ReplayBuffer or buffer.optimize_memory_usage or normalize is not None:
-        set_horizon(buffer, n_steps, gamma)  # a callback may have changed them
-        data = buffer.sample(batch_size, env=normalize)
-        discounts = getattr(data, "discounts", None)
-        discounts = (1 - data.dones) * (gamma if discounts is None else discounts)
-        return Batch(data.observations, data.actions, data.rewards, discounts, data.next_observations)
-
-    # The plainest case, in half the time: one index for each array, and no second copy.
-    rows = np.random.randint(0, buffer.size(), batch_size)
-    if buffer.n_envs > 1:
-        rows = rows * buffer.n_envs + np.random.randint(0, buffer.n_envs, batch_size)
-    names = "observations", "actions", "rewards", "dones", "timeouts", "next_observations"
-    arrays = (getattr(buffer, name) for name in names)
-    obs, actions, rewards, dones, timeouts, next_obs = (
-        array.reshape(-1, *array.shape[2:] or [1]).take(rows, axis=0) for array in arrays
-    )
-    discounts = (1 - dones * (1 - timeouts)) * np.float32(gamma)
-    return Batch(*(th.from_numpy(array).to(buffer.device) for array in (obs, actions, rewards, discounts, next_obs)))
+    """Draw a batch of n-step transitions."""
+    set_horizon(buffer, n_steps, gamma)  # a callback may have changed them
+    if n_steps > 1 and type(buffer) is DictReplayBuffer:
+        buffer = _NStepDictView(buffer, n_steps, gamma)
+    data = buffer.sample(batch_size, env=normalize)
+    discounts = getattr(data, "discounts", None)
+    discounts = (1 - data.dones) * (gamma if discounts is None else discounts)
+    return Batch(data.observations, data.actions, data.rewards, discounts, data.next_observations)
 
 
-def one_step_only(space: spaces.Space, buffer_class: type | None, optimize_memory_usage: bool) -> str | None:
+def one_step_only(buffer_class: type | None, optimize_memory_usage: bool) -> str | None:
     """Return the setting that rules out n-step returns, if there is one."""
-    if buffer_class not in (None, ReplayBuffer) and not issubclass(buffer_class, NStepReplayBuffer):  # type: ignore[arg-type]
-        return f"replay_buffer_class={buffer_class.__name__}"  # type: ignore[union-attr]
-    if isinstance(space, spaces.Dict):
-        return "Dict observations"
+    if buffer_class is not None and buffer_class not in _STOCK and not issubclass(buffer_class, NStepReplayBuffer):
+        return f"replay_buffer_class={buffer_class.__name__}"
     return "optimize_memory_usage=True" if optimize_memory_usage else None
 
 
-def choose_class(space: spaces.Space, buffer_class: type[ReplayBuffer] | None, n_steps: int) -> type[ReplayBuffer]:
-    """Return the user's class, or the plainest that does the job."""
-    if buffer_class not in (None, ReplayBuffer):
-        return buffer_class  # type: ignore[return-value]
-    return DictReplayBuffer if isinstance(space, spaces.Dict) else NStepReplayBuffer if n_steps > 1 else ReplayBuffer
+def make_buffer(model: Any) -> ReplayBuffer | None:
+    """Return an empty buffer for ``model``: of the user's class, or else of the plainest that does the job."""
+    kind, kwargs, space = model.replay_buffer_class, dict(model.replay_buffer_kwargs), model.observation_space
+    if kind is None or kind in _STOCK:
+        kind = DictReplayBuffer if isinstance(space, spaces.Dict) else kind or ReplayBuffer
+        kwargs = {name: value for name, value in kwargs.items() if name not in ("n_steps", "gamma")}
+        if model.get_vec_normalize_env() is None:  # which subtracts its mean first, and may need every digit
+            space = as_float32(space)
+    elif issubclass(kind, HerReplayBuffer):
+        if model.env is None:
+            return None  # a model that was loaded only to predict needs none
+        kwargs["env"] = model.env
+    kwargs.update(device=model.device, n_envs=model.n_envs, optimize_memory_usage=model.optimize_memory_usage)
+    try:
+        buffer = kind(model.buffer_size, space, model.action_space, **kwargs)
+    except TypeError as error:
+        raise ValueError(f"replay_buffer_kwargs={model.replay_buffer_kwargs!r} does not fit: {error}.") from error
+    set_horizon(buffer, model.n_steps, model.gamma)
+    return buffer
 
 
 def as_float32(space: spaces.Space) -> spaces.Space:
@@ -76,7 +96,7 @@ def set_horizon(buffer: Any, n_steps: int, gamma: float) -> None:
         buffer.__class__ = NStepReplayBuffer  # it stores the same arrays, and only samples differently
     if isinstance(buffer, NStepReplayBuffer):
         buffer.n_steps, buffer.gamma = n_steps, gamma
-    elif n_steps > 1:
+    elif n_steps > 1 and type(buffer) is not DictReplayBuffer:
         raise ValueError(f"n_steps={n_steps} does not work with this {type(buffer).__name__}. Use n_steps=1.")
 
 
@@ -93,17 +113,19 @@ def check_fits(buffer: ReplayBuffer, observation_space: spaces.Space, action_spa
             )
 
 
-def stored_observations(buffer: Any, rows: int = 4096) -> Iterator[Any]:
-    """Yield the observations in a buffer, in batches."""
-    for start in range(0, buffer.size(), rows):
-        part = slice(start, min(start + rows, buffer.size()))
-        if isinstance(buffer.observations, dict):
-            yield {key: array[part].reshape(-1, *array.shape[2:]) for key, array in buffer.observations.items()}
-        else:
-            yield buffer.observations[part].reshape(-1, *buffer.obs_shape)
+def newest_observations(buffer: Any, n_rows: int, chunk: int = 512) -> Iterator[Any]:
+    """Yield the observations of the last ``n_rows`` rows that were stored, in batches."""
+    parts = split_keys(buffer.observations)
+    for start in range(buffer.pos - n_rows, buffer.pos, chunk):
+        rows = np.arange(start, min(start + chunk, buffer.pos))  # a negative index wraps as the buffer does
+        obs = join_keys({key: array[rows].reshape(-1, *array.shape[2:]) for key, array in parts.items()})
+        yield obs
+        if isinstance(buffer, HerReplayBuffer):
+            # HER trains on achieved goals in the place of desired ones, which may vary far less, or not at all.
+            yield {**obs, "desired_goal": obs["achieved_goal"]}
 
 
-def end_episodes(buffer: ReplayBuffer) -> None:
+def end_episodes(buffer: ReplayBuffer, n_steps: int) -> None:
     """Mark the running episodes as cut by a time limit, so that no return or goal reaches across a reset."""
     if isinstance(buffer, HerReplayBuffer):
         with warnings.catch_warnings():
@@ -113,7 +135,7 @@ def end_episodes(buffer: ReplayBuffer) -> None:
         last = buffer.pos - 1
         buffer.timeouts[last][buffer.dones[last] == 0] = 1
         buffer.dones[last] = 1
-    elif buffer.size() > 0 and isinstance(buffer, NStepReplayBuffer):
+    elif buffer.size() > 0 and n_steps > 1:
         buffer.dones[buffer.pos - 1] = 1  # this buffer was asked to treat every time limit as a termination
 
 

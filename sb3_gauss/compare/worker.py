@@ -85,7 +85,9 @@ def _context() -> Any:
     multiprocessing.current_process().daemon = False
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload([__name__, "torch._dynamo"])  # the first optimizer imports the latter
+    multiprocessing.set_forkserver_preload(
+        [__name__, "sb3_gauss.accelerate.compiler"]
+    )  # as any optimizer would, in part
     return multiprocessing.get_context("forkserver")
 
 

@@ -80,7 +80,7 @@ def check_same_network(stock: Any, policy: Any, given: Mapping[str, Any]) -> Non
         raise _bounded(given["distribution"])
     same = {
         "net_arch": all(policy.net_arch[name] == widths for name, widths in _net_arch(stock).items()),
-        "layer_norm": not policy.value_net.options.layer_norm,
+        "layer_norm": not policy._layers.layer_norm,
         "features_extractor_kwargs": repr(policy.features_extractor) == repr(stock.features_extractor),
     }
     for name in ("activation_fn", "features_extractor_class", "share_features_extractor", "normalize_images"):

@@ -14,20 +14,19 @@ from torch import nn
 from sb3_gauss.convert.probes import TOLERANCE, action_range, probe_observations
 from sb3_gauss.keys import join_keys, split_keys
 from sb3_gauss.networks.head import ActionHead
-from sb3_gauss.networks.normalizer import EPSILON
 from sb3_gauss.storage.vec_normalize import observation_moments
 
 
-def _twin_weights(stock: Any, policy: Any) -> Iterator[tuple[th.Tensor, th.Tensor]]:
+def _matching_weights(stock: Any, policy: Any) -> Iterator[tuple[th.Tensor, th.Tensor]]:
     """Yield each stock parameter with the one that plays its part, apart from the layer of a Box's mean and std."""
     head, mlp = policy.action_net, stock.mlp_extractor
-    twins = [
+    pairs = [
         ([stock.pi_features_extractor], policy.pi_features_extractor),
         ([stock.vf_features_extractor], policy.vf_features_extractor),
         ([mlp.value_net, stock.value_net], policy.value_net),
         ([mlp.policy_net], head.trunk) if isinstance(head, ActionHead) else ([mlp.policy_net, stock.action_net], head),
     ]
-    for old, new in twins:
+    for old, new in pairs:
         yield from zip(nn.ModuleList(old).parameters(), new.parameters(), strict=True)
 
 
@@ -36,23 +35,23 @@ def copy_weights(stock: Any, policy: Any) -> None:
     """Copy the weights, and the optimizer's state for those whose gradient keeps its meaning."""
     for name in ("pi_features_extractor", "vf_features_extractor"):  # for their buffers
         getattr(policy, name).load_state_dict(getattr(stock, name).state_dict())
-    twins = list(_twin_weights(stock, policy))
-    for old, new in twins:
+    pairs = list(_matching_weights(stock, policy))
+    for old, new in pairs:
         new.copy_(old)
 
     if isinstance(head := policy.action_net, ActionHead):
         # action = centre + scale * u, so the layer that gave the action must give u.
-        scaling, (weight, bias) = policy.scaling, head.mean_net.weights()
+        scaling, (weight, bias) = policy.scaling, head.mean_net.parameters()
         centre, scale = (th.as_tensor(x, device=policy.device) for x in (scaling.centre, scaling.scale))
         weight.copy_(stock.action_net.weight[scaling.index] / scale[:, None])
         bias.copy_((stock.action_net.bias[scaling.index] - centre) / scale)
         if not scaling.has_constants and (scale == 1).all():
-            twins += [(stock.action_net.weight, weight), (stock.action_net.bias, bias)]
+            pairs += [(stock.action_net.weight, weight), (stock.action_net.bias, bias)]
         if head.source == "global" and head.std.options.parameterization == "log_std":
-            twins += [(stock.log_std, head.spread_net.weights()[0])]  # a shifted log_std, with the same gradient
+            pairs += [(stock.log_std, head.spread_net.bias)]  # a shifted log_std, with the same gradient
 
     if isinstance(policy.optimizer, type(stock.optimizer)):
-        for old, new in twins:
+        for old, new in pairs:
             if old in stock.optimizer.state and old.shape == new.shape:
                 state = copy.deepcopy(stock.optimizer.state[old])
                 policy.optimizer.state[new] = {
@@ -62,12 +61,11 @@ def copy_weights(stock: Any, policy: Any) -> None:
 
 def copy_statistics(normalizer: VecNormalize | None, policy: Any) -> None:
     """Move the observation statistics of a ``VecNormalize`` into the policy."""
-    for key, moments in observation_moments(normalizer).items():
-        assert normalizer is not None
-        part = policy.normalizer.by_key[key]
-        part.running = moments.copy()
-        part.running.var += normalizer.epsilon - EPSILON  # our epsilon is fixed, so the variance takes the difference
-        part.commit()
+    moments = {key: value.copy() for key, value in observation_moments(normalizer).items()}
+    for key, value in moments.items():
+        value.var += normalizer.epsilon  # type: ignore[union-attr]
+        policy.statistics.by_key[key].reset(value)
+    policy.normalizer.use(moments)
 
 
 @th.no_grad()

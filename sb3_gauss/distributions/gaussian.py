@@ -14,11 +14,9 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 class DiagonalNormal(Normal):
     """torch's Normal in half the operations, which counts at a batch of one. A std of shape ``[D]`` stays so."""
 
-    _validate_args = False
-
     def __init__(self, loc: th.Tensor, scale: th.Tensor) -> None:
         self.loc, self.scale = loc, scale
-        self._batch_shape, self._event_shape = loc.shape, th.Size()
+        Distribution.__init__(self, loc.shape, validate_args=False)
 
     @property
     def stddev(self) -> th.Tensor:
@@ -33,6 +31,11 @@ class DiagonalNormal(Normal):
     def log_prob(self, value: th.Tensor) -> th.Tensor:
         noise = (value - self.loc) / self.scale
         return th.addcmul(th.rsub(self.scale.log(), -LOG_SQRT_2PI), noise, noise, value=-0.5)
+
+    def kl(self, other: "DiagonalNormal") -> th.Tensor:
+        """Return the KL of each dimension. A compiler cannot trace the dispatch in ``kl_divergence``."""
+        ratio, shift = self.scale / other.scale, (self.loc - other.loc) / other.scale
+        return 0.5 * (ratio.square() + shift.square() - 1) - ratio.log()
 
 
 class CorrelatedNormal(Distribution):
@@ -56,18 +59,23 @@ class CorrelatedNormal(Distribution):
         return th.linalg.solve_triangular(self.scale_tril, columns, upper=False)
 
     def log_prob(self, value: th.Tensor) -> th.Tensor:
-        noise = self.whiten((value - self.loc).unsqueeze(-1)).squeeze(-1)
+        offset = value - self.loc
+        # Several actions in a state are the columns of one system, or each would get its own copy of the D x D matrix.
+        columns = offset.reshape(-1, *offset.shape[-self.loc.dim() :]).movedim(0, -1)
+        noise = self.whiten(columns).movedim(-1, 0).reshape(offset.shape)
         return -0.5 * noise.square() - self.log_diagonal - LOG_SQRT_2PI
 
     def entropy(self) -> th.Tensor:
         return (self.log_diagonal + 0.5 + LOG_SQRT_2PI).expand_as(self.loc)
 
+    def kl(self, other: "CorrelatedNormal") -> th.Tensor:
+        """Return one term of the KL for each dimension."""
+        shift = other.whiten((self.loc - other.loc).unsqueeze(-1)).squeeze(-1)
+        trace = other.whiten(self.scale_tril).square().sum(-1)
+        return other.log_diagonal - self.log_diagonal + 0.5 * (trace + shift.square() - 1)
 
-@register_kl(CorrelatedNormal, CorrelatedNormal)
-def _kl_correlated(p: CorrelatedNormal, q: CorrelatedNormal) -> th.Tensor:
-    shift = q.whiten((p.loc - q.loc).unsqueeze(-1)).squeeze(-1)
-    trace = q.whiten(p.scale_tril).square().sum(-1)
-    return q.log_diagonal - p.log_diagonal + 0.5 * (trace + shift.square() - 1)
+
+register_kl(CorrelatedNormal, CorrelatedNormal)(CorrelatedNormal.kl)
 
 
 def correlation_factor(off_diagonal: th.Tensor, dim: int) -> th.Tensor:

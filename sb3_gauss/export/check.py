@@ -10,18 +10,13 @@ from sb3_gauss.export.formats import Arrays, Runner
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.export.source import Source
 from sb3_gauss.keys import join_keys, split_keys
-from sb3_gauss.networks.normalizer import ObservationNormalizer
+from sb3_gauss.policies.base import ConfiguredPolicy
 
 
 def probe_inputs(source: Source, graph: PolicyGraph) -> Arrays:
     """Return a batch for each input of the graph."""
-    moments = {
-        key: part.running
-        for normalizer in source.policy.modules()
-        if isinstance(normalizer, ObservationNormalizer)
-        for key, part in normalizer.by_key.items()
-        if part.running.count > 0
-    }
+    statistics = source.policy.statistics.by_key if isinstance(source.policy, ConfiguredPolicy) else {}
+    moments = {key: part.moments() for key, part in statistics.items() if part.count > 0}
     moments |= {key: value for key, value in source.moments.items() if key not in source.channels_last}
     inputs = list(probe_observations(source.raw_spaces(), moments).values())
     if graph.state_shape is not None:

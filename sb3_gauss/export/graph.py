@@ -10,6 +10,7 @@ from torch import nn
 
 from sb3_gauss.export.source import Source
 from sb3_gauss.keys import join_keys, split_keys
+from sb3_gauss.networks.scaling import centre_and_half_width, unscale
 
 
 class PolicyGraph(nn.Module):
@@ -61,7 +62,8 @@ class PolicyGraph(nn.Module):
             return action.to(dtype)
         low, high = th.tensor(space.low), th.tensor(space.high)
         if policy.squash_output:
-            action = low + 0.5 * (action + 1) * (high - low)
+            centre, half_width = (th.tensor(x.astype(space.dtype)) for x in centre_and_half_width(space))
+            return unscale(action.to(dtype), centre, half_width, low, high)
         return action.to(dtype).maximum(low).minimum(high)
 
 

@@ -156,6 +156,6 @@ def _rebuild(attributes: Mapping[str, Any], state: Mapping[str, Any]) -> BasePol
 
 
 def _precision_caveat(attributes: Mapping[str, Any]) -> list[str]:
-    if attributes.get("precision") != "bfloat16":
+    if attributes.get("_precision", attributes.get("precision")) != "bfloat16":
         return []
     return ["The export computes in float32, so it differs from this model's predict by the rounding of bfloat16."]

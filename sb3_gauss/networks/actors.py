@@ -4,78 +4,125 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
+from torch.func import functional_call
 
-from sb3_gauss.networks.encoder import Encoder
-from sb3_gauss.networks.head import ActionHead
-from sb3_gauss.networks.tower import Tower
+from sb3_gauss.networks.head import ActionHead, HeadOutputs
+from sb3_gauss.networks.mlp import MLP, full_precision
+from sb3_gauss.networks.network import Network
+from sb3_gauss.networks.scaling import ActionScaling, centre_and_half_width, unscale
 
 WEIGHT_STD_BOUNDS = (1e-5, 0.5)
+Weights = dict[str, th.Tensor]
 
 
-class HeadActor(Encoder):
+class Actor(Network, BasePolicy):
+    """An actor with SB3's ``predict``. Its output leaves out the dimensions with ``low == high``."""
+
+    scaling: ActionScaling
+
+    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space, *args: Any, **kwargs: Any) -> None:
+        super().__init__(observation_space, action_space, *args, **kwargs)
+        if isinstance(action_space, spaces.Box):
+            self._squash_output = True
+            self._box = (*centre_and_half_width(action_space), action_space.low, action_space.high)
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        actions = self(observation, deterministic)
+        if not self.squash_output:
+            return actions
+        return self.scaling.fill(full_precision(actions), 0.0)
+
+    def scale_action(self, action: np.ndarray) -> np.ndarray:
+        """Map the environment's actions to [-1, 1], and a constant dimension to 0."""
+        centre, half_width, *_ = self._box
+        return ((action - centre) / np.where(half_width > 0, half_width, 1)).astype(np.float32)
+
+    def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
+        """Map actions from [-1, 1] to ones that the action space contains."""
+        return unscale(scaled_action, *self._box).astype(self.action_space.dtype)
+
+
+class HeadActor(Actor):
     """A stochastic actor: the action head of the on-policy classes behind a features extractor."""
 
-    def __init__(self, *encoder: Any, head: ActionHead) -> None:
-        super().__init__(*encoder)
-        self.head = head
+    head: ActionHead
 
-    def outputs(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor, th.Tensor | None]:
+    def input_layers(self) -> list[nn.Module]:
+        return self.head.input_layers()
+
+    def outputs(self, obs: PyTorchObs) -> HeadOutputs:
         """Return the mean, the std and the shape parameters."""
-        return self.head.outputs(self.features(obs))
+        return self.head(self.features(obs))
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        return self.head(self.features(obs)).get_actions(deterministic).clamp(-1, 1)
+        return self.head.distribution(*self.outputs(obs)).get_actions(deterministic).clamp(-1, 1)
 
 
-class CategoricalActor(Encoder):
+class CategoricalActor(Actor):
     """A stochastic actor over Discrete actions."""
 
-    def __init__(self, *encoder: Any, tower: Tower) -> None:
-        super().__init__(*encoder)
-        self.tower = tower
+    logits: MLP
+
+    def input_layers(self) -> list[nn.Module]:
+        return [self.logits[0]]
 
     def log_probs(self, obs: PyTorchObs) -> th.Tensor:
         """Return the log-probability of every action, as ``[B, A]``."""
-        return self.tower(self.features(obs)).log_softmax(-1)
+        return full_precision(self.logits(self.features(obs))).log_softmax(-1)
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         log_probs = self.log_probs(obs)
         return log_probs.argmax(-1) if deterministic else log_probs.exp().multinomial(1).squeeze(-1)
 
 
-class TanhActor(Encoder):
-    """TD3's deterministic actor. Noise goes on copies of the tower's weights: the stored ones are always the mean."""
+class TanhActor(Actor):
+    """TD3's deterministic actor. Noise goes on copies of the weights: the stored ones are always the mean."""
 
-    def __init__(self, *encoder: Any, tower: Tower) -> None:
-        super().__init__(*encoder)
-        self.tower = tower
+    mu: MLP  # ends in a tanh
 
-    def forward(self, obs: PyTorchObs, deterministic: bool = True) -> th.Tensor:
-        return self.tower.forward(self.features(obs)).tanh()
+    def input_layers(self) -> list[nn.Module]:
+        return [self.mu[0]]
 
-    def with_weights(self, obs: PyTorchObs, draws: Sequence[Sequence[th.Tensor]]) -> th.Tensor:
-        """Return the actions when each draw of the weights acts on an equal share of the batch."""
-        shares = self.features(obs).tensor_split(len(draws))
-        return th.cat([self.tower(share, weights) for share, weights in zip(shares, draws, strict=True)]).tanh()
+    def weights(self) -> Weights:
+        """Return the weights that take noise, by name: those of the linear and normalising layers."""
+        return {
+            f"{prefix}.{name}": weight
+            for prefix, layer in self.mu.named_modules()
+            if isinstance(layer, (nn.Linear, nn.LayerNorm))
+            for name, weight in layer.named_parameters()
+        }
+
+    def forward(self, obs: PyTorchObs, deterministic: bool = True, draws: Sequence[Weights] = ()) -> th.Tensor:
+        """Return the actions. With ``draws`` of the weights, each acts on an equal share of the batch."""
+        features = self.features(obs)
+        if not draws:
+            return self.mu(features)
+        shares = zip(draws, features.tensor_split(len(draws)), strict=True)
+        return th.cat([functional_call(self.mu, weights, share, tie_weights=False) for weights, share in shares])
 
 
 class NoisyActor(TanhActor):
     """A tanh actor in which each weight has a learned log std."""
 
-    def __init__(self, *encoder: Any, tower: Tower) -> None:
-        super().__init__(*encoder, tower=tower)
-        self._sizes = [weight.numel() for weight in tower.weights()]
-        self.log_weight_std = nn.Parameter(th.full([sum(self._sizes)], math.log(WEIGHT_STD_BOUNDS[0])))
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        size = sum(weight.numel() for weight in self.weights().values())
+        self.log_weight_std = nn.Parameter(th.full([size], math.log(WEIGHT_STD_BOUNDS[0])))
 
-    def draw(self) -> list[th.Tensor]:
+    def draw(self) -> Weights:
         """Return ``mean + std * noise``. Autograd then gives g for the mean and g * noise * std for the log std."""
-        offsets = (self.log_weight_std.exp() * th.randn_like(self.log_weight_std)).split(self._sizes)
-        return [mean + offset.view_as(mean) for mean, offset in zip(self.tower.weights(), offsets, strict=True)]
+        means = self.weights()
+        noise = self.log_weight_std.exp() * th.randn_like(self.log_weight_std)
+        offsets = zip(means.items(), noise.split([mean.numel() for mean in means.values()]), strict=True)
+        return {name: mean + offset.view_as(mean) for (name, mean), offset in offsets}
 
     @th.no_grad()
     def bound_std(self) -> None:
         """Put each std back within its bounds. Unlike a clamp in the forward pass, this cannot make one stick."""
-        self.log_weight_std.clamp_(*map(math.log, WEIGHT_STD_BOUNDS))
+        self.log_weight_std.clamp_(math.log(WEIGHT_STD_BOUNDS[0]), math.log(WEIGHT_STD_BOUNDS[1]))

@@ -4,8 +4,6 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_gauss.networks.adam import FusedAdam
-
 _MIN_RAW = -18.0  # below it the softplus is so flat that a dual would not come back
 
 
@@ -19,7 +17,7 @@ class Duals(nn.Module):
         super().__init__()
         self.sizes = {name: len(values) for name, values in groups.items()}
         self.raw = nn.Parameter(th.tensor([value for values in groups.values() for value in values]))
-        self.optimizer = FusedAdam(self.parameters(), fused=True)
+        self.optimizer = th.optim.Adam(self.parameters(), fused=True)
 
     def forward(self) -> dict[str, th.Tensor]:
         return dict(zip(self.sizes, (F.softplus(self.raw) + 1e-8).split(list(self.sizes.values())), strict=True))

@@ -1,115 +1,124 @@
-"""Running observation statistics that live in the policy, so that they are saved, loaded and exported with it."""
+"""Standardise observations, and change the statistics under a trained network without changing what it computes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch as th
-from gymnasium import spaces
+from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from stable_baselines3.common.running_mean_std import RunningMeanStd
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
-from sb3_gauss.keys import split_keys
+from sb3_gauss.networks.statistics import is_constant
 
-EPSILON = 1e-8  # added to the variance
-_FOLD_EVERY = 256  # batches
-_MAX_UNFOLDED = 2**23  # numbers: 256 batches of float images would take gigabytes
+Moments = Mapping[str | None, RunningMeanStd]
 
 
 @dataclass(frozen=True)
 class NormalizerOptions:
     """The parsed ``normalize_observations``. The key None stands for an observation that is not a Dict."""
 
-    keys: tuple[str | None, ...] = ()
+    shapes: dict[str | None, tuple[int, ...]]  # of each normalised key
     clip: float = 10.0
     frozen: bool = False
 
 
-class Standardizer(nn.Module):
-    """Standardises one Box. Observing and applying are apart: ``forward`` changes only at ``commit``."""
+def _inverse_std(moments: RunningMeanStd) -> np.ndarray:
+    """A dimension that has never varied gets 0, since the network has learned nothing about it."""
+    constant = is_constant(moments)
+    return np.where(constant, 0, np.where(constant, 1, moments.var) ** -0.5)
 
-    table: th.Tensor  # the mean, 1 / std, what rounding the mean to float32 loses, and the limits of the clip
+
+class Standardizer(nn.Module):
+    """Standardises and clips one Box. Until it has statistics, it does nothing."""
 
     def __init__(self, shape: tuple[int, ...], clip: float) -> None:
         super().__init__()
-        self.clip = clip
-        self.running = RunningMeanStd(epsilon=0, shape=shape)  # no prior, which would swamp a small variance
-        self._unfolded: list[np.ndarray] = []
-        identity = (0.0, 1.0, 0.0, th.finfo().min, th.finfo().max)  # raw observations are not clipped
-        self.register_buffer("table", th.stack([th.full(shape, value) for value in identity]))
+        self.clip, self.active = clip, False
+        self.mean = nn.Buffer(th.zeros(shape))
+        self.inverse_std = nn.Buffer(th.ones(shape))
+        self.offset = nn.Buffer(th.zeros(shape))  # makes up for rounding the mean to float32
 
-    def observe(self, batch: np.ndarray) -> None:
-        """Count a batch of observations."""
-        self._unfolded.append(batch.astype(np.float64))
-        waiting = len(self._unfolded)
-        if waiting == _FOLD_EVERY or waiting * batch.size > _MAX_UNFOLDED:
-            self._fold()
-
-    def _fold(self) -> None:
-        if self._unfolded:
-            self.running.update(np.concatenate(self._unfolded))
-            self._unfolded.clear()
-
-    def commit(self) -> None:
-        """Start to use all that has been observed."""
-        self._fold()
-        if self.running.count > 0:
-            mean, inverse_std = self.running.mean, (self.running.var + EPSILON) ** -0.5
-            offset, clip = (mean.astype(np.float32) - mean) * inverse_std, np.full_like(mean, self.clip)
-            self.table.copy_(th.from_numpy(np.array([mean, inverse_std, offset, -clip, clip], dtype=np.float32)))
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        if (self.table[4] < th.finfo(self.table.dtype).max).all():  # in use: the option counts, not the saved clip
-            self.table[3], self.table[4] = -self.clip, self.clip
+    def use(self, moments: RunningMeanStd) -> None:
+        """Standardise by these moments from now on."""
+        mean, inverse_std = moments.mean, _inverse_std(moments)
+        self.mean.copy_(th.as_tensor(mean))
+        self.inverse_std.copy_(th.as_tensor(inverse_std))
+        self.offset.copy_(th.as_tensor((mean.astype(np.float32) - mean) * inverse_std))
+        self.active = True
 
     def get_extra_state(self) -> th.Tensor:
-        running = self.running.copy()  # saving must not change where the batches are folded, and so the rounding
-        if self._unfolded:
-            running.update(np.concatenate(self._unfolded))
-        return th.tensor(np.stack([running.mean, running.var, np.full_like(running.mean, running.count)]))
+        return th.tensor(float(self.active))
 
     def set_extra_state(self, state: th.Tensor) -> None:
-        self.running.mean, self.running.var, count = state.cpu().numpy().copy()
-        self.running.count = float(count.flat[0])
-        self._unfolded.clear()
+        self.active = bool(state > 0.5)
 
     def forward(self, x: th.Tensor) -> th.Tensor:
-        mean, inverse_std, offset, low, high = self.table.unbind()
-        return th.addcmul(offset, x - mean, inverse_std).clamp_(low, high)
+        if not self.active:
+            return x
+        return th.addcmul(self.offset, x - self.mean, self.inverse_std).clamp(-self.clip, self.clip)
 
 
 class ObservationNormalizer(nn.Module):
     """One :class:`Standardizer` for each of the chosen keys. With no keys it does nothing."""
 
-    def __init__(self, space: spaces.Space, options: NormalizerOptions) -> None:
+    def __init__(self, options: NormalizerOptions) -> None:
         super().__init__()
-        self.frozen = options.frozen
-        boxes = split_keys(space)
-        self.by_key = {key: Standardizer(boxes[key].shape, options.clip) for key in options.keys}
+        self.by_key = {key: Standardizer(shape, options.clip) for key, shape in options.shapes.items()}
         self.parts = nn.ModuleList(self.by_key.values())  # a key need not be a valid module name
 
-    def attach(self, extractor: nn.Module) -> None:
-        """Normalise whatever ``extractor`` is called with. SB3 reaches it by several ways, and only this covers all."""
-        if self.by_key:
-            extractor.register_forward_pre_hook(self._before_extractor)
+    @property
+    def active(self) -> bool:
+        """Whether it has statistics."""
+        return all(part.active for part in self.by_key.values())
 
-    def _before_extractor(self, extractor: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        return (self.forward(args[0]), *args[1:])
+    def use(self, moments: Moments) -> None:
+        """Standardise by these moments from now on."""
+        for key, part in self.by_key.items():
+            part.use(moments[key])
 
-    def observe(self, observation: Any) -> None:
-        """Count a batch of raw observations: an array, or a dict of them."""
-        if not self.frozen:
-            for key, part in self.by_key.items():
-                part.observe(observation if key is None else observation[key])
-
-    def commit(self) -> None:
-        """Start to use all that has been observed."""
-        if not self.frozen:
-            for part in self.by_key.values():
-                part.commit()
+    def before_extractor(self, extractor: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Serve as the forward pre-hook of a features extractor."""
+        return (self(args[0]), *args[1:])
 
     def forward(self, observation: Any) -> Any:
         if isinstance(observation, dict):
-            return {key: self.by_key[key].forward(x) if key in self.by_key else x for key, x in observation.items()}
-        return self.by_key[None].forward(observation) if self.by_key else observation
+            return {key: self.by_key[key](x) if key in self.by_key else x for key, x in observation.items()}
+        return self.by_key[None](observation) if self.by_key else observation
+
+
+def _weight_and_bias(layer: nn.Module) -> tuple[Any, Any]:
+    if isinstance(layer, nn.LSTM):
+        return layer.weight_ih_l0, getattr(layer, "bias_ih_l0", None)
+    return (layer.weight, layer.bias) if isinstance(layer, nn.Linear) else (None, None)
+
+
+def can_compensate(network: Any) -> bool:
+    """Tell whether the normalised observations of ``network`` go straight into plain linear maps with a bias."""
+    tensors = [tensor for layer in network.input_layers() for tensor in _weight_and_bias(layer)]
+    flattens = type(network.features_extractor) in (FlattenExtractor, CombinedExtractor)
+    return flattens and all(isinstance(tensor, nn.Parameter) for tensor in tensors)
+
+
+@th.no_grad()
+def compensate(network: Any, moments: Moments) -> None:
+    """Change the first layers of ``network`` so that it computes under ``moments`` what it computes now."""
+    start, space = 0, network.observation_space
+    for key, extractor in getattr(network.features_extractor, "extractors", {None: None}).items():
+        size = getattr(extractor, "features_dim", None) or get_flattened_obs_dim(space if key is None else space[key])
+        columns, start = slice(start, start + size), start + size
+        if (old := network.normalizer.by_key.get(key)) is None:
+            continue
+        old_mean, old_scale = (tensor.double().numpy(force=True) for tensor in (old.mean, old.inverse_std))
+        new = moments[key]
+        # The network may rely on a dimension that is constant in the new data. That one keeps its scale.
+        kept = is_constant(new) & (old_scale > 0)
+        new.var = np.where(kept, np.where(kept, old_scale, 1) ** -2, new.var)
+        # old input = new input * ratio + shift
+        ratio = np.where(is_constant(new), 1, old_scale * np.sqrt(new.var))
+        shift = (new.mean - old_mean) * old_scale + old.offset.numpy(force=True)
+        for weight, bias in map(_weight_and_bias, network.input_layers()):
+            bias += weight[:, columns] @ weight.new_tensor(shift.ravel())
+            weight[:, columns] *= weight.new_tensor(ratio.ravel())

@@ -1,6 +1,6 @@
 """The adapter between the head's normalised units and the environment's."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch as th
@@ -9,6 +9,8 @@ from stable_baselines3.common.distributions import Distribution
 from torch import nn
 
 from sb3_gauss.distributions import ActionDistribution
+
+Array = TypeVar("Array", np.ndarray, th.Tensor)
 
 HUGE = 1e9  # a half-width beyond this stands for "no bound"
 _INSIDE = 1 - 2.0**-24  # the last float32 before 1
@@ -31,11 +33,20 @@ def has_bounds(space: spaces.Box) -> np.ndarray:
     return high / 2 - low / 2 <= HUGE
 
 
+def unscale(u: Array, centre: Array, half_width: Array, low: Array, high: Array) -> Array:
+    """Map [-1, 1] onto a Box, in NumPy or in torch. Rounding cannot take the result outside it."""
+    return (centre + half_width * u).clip(low, high)
+
+
 def _round_outward(bound: np.ndarray, direction: float) -> np.ndarray:
     """Return the nearest float32 that is not inside the Box, so that SB3's clip gives a float64 bound exactly."""
     with np.errstate(over="ignore"):
         rounded = bound.astype(np.float32)
         return np.where(direction * rounded < direction * bound, np.nextafter(rounded, direction * np.inf), rounded)
+
+
+def _constant(array: np.ndarray) -> th.Tensor:
+    return nn.Buffer(th.tensor(array, dtype=th.float32), persistent=False)
 
 
 class ActionScaling(nn.Module):
@@ -45,63 +56,57 @@ class ActionScaling(nn.Module):
     exactly ``low`` and ``high``, and nothing else is.
     """
 
-    constants: th.Tensor
-    index: th.Tensor
-    table: th.Tensor
-
     def __init__(self, space: spaces.Box, centre: np.ndarray, scale: np.ndarray, bounded: bool) -> None:
         super().__init__()
         low, high = flat_bounds(space)
         self.shape = space.shape
         self.bounded = bounded
         self.varies = low < high
-        self.has_constants = not self.varies.all()
+        self.size, self.has_constants = len(low), not self.varies.all()
         self.centre, self.scale = centre[self.varies], scale[self.varies]
         self.is_identity = not bounded and bool((self.centre == 0).all() and (self.scale == 1).all())
         self.log_scale = float(np.log(self.scale).sum())
-        table = [self.centre, self.scale, _round_outward(low, -1)[self.varies], _round_outward(high, 1)[self.varies]]
-        self.register_buffer("table", th.tensor(np.stack(table), dtype=th.float32), persistent=False)
-        self.register_buffer("index", th.tensor(np.flatnonzero(self.varies)), persistent=False)
-        self.register_buffer("constants", th.tensor(np.where(self.varies, 0, low), dtype=th.float32), persistent=False)
+        self.shift, self.gain = _constant(self.centre), _constant(self.scale)  # the same two, as tensors
+        self.low = _constant(_round_outward(low, -1)[self.varies])
+        self.high = _constant(_round_outward(high, 1)[self.varies])
+        self.constants = _constant(np.where(self.varies, 0, low))
+        self.index = nn.Buffer(th.tensor(np.flatnonzero(self.varies)), persistent=False)
 
     def resolution(self) -> th.Tensor:
         """Return the spacing of float32 actions at the bounds, in normalised units."""
-        _, scale, low, high = self.table
-        return th.maximum(low.abs(), high.abs()) * th.finfo(th.float32).eps / scale
+        return th.maximum(self.low.abs(), self.high.abs()) * th.finfo(th.float32).eps / self.gain
 
     def select(self, actions: th.Tensor) -> th.Tensor:
         """Return the dimensions that vary, ``[B, D]``, of a batch of the environment's actions."""
         if actions.dim() != 2 or len(self.shape) != 1:
-            actions = actions.reshape(-1, len(self.varies))
+            actions = actions.reshape(-1, self.size)
         return actions[:, self.index] if self.has_constants else actions
 
-    def fill(self, values: th.Tensor, constants: th.Tensor) -> th.Tensor:
-        """Undo :meth:`select`, with ``constants`` on the other dimensions. The result is flat."""
+    def fill(self, values: th.Tensor, constant: float | None = None) -> th.Tensor:
+        """Undo :meth:`select`. The other dimensions get ``constant``, or the Box's own values. The result is flat."""
         if not self.has_constants:
             return values
-        return constants.expand(values.shape[0], -1).index_copy(1, self.index, values)
+        others = self.constants if constant is None else th.full_like(self.constants, constant)
+        return others.expand(values.shape[0], -1).index_copy(1, self.index, values)
 
     def to_env(self, u: th.Tensor) -> th.Tensor:
         """Map normalised actions to flat actions of the environment."""
-        actions = u
-        if not self.is_identity:
-            centre, scale, low, high = self.table.unbind()
-            actions = th.addcmul(centre, scale, u)
-            if self.bounded:
-                actions = th.where(u >= 1, high, th.where(u <= -1, low, actions.clamp(low, high)))
-        return self.fill(actions, self.constants) if self.has_constants else actions
+        if self.bounded:
+            low, high = self.low, self.high
+            inside = unscale(u, self.shift, self.gain, low, high)
+            return self.fill(th.where(u >= 1, high, th.where(u <= -1, low, inside)))
+        return self.fill(u if self.is_identity else th.addcmul(self.shift, self.gain, u))
 
     def from_env(self, actions: th.Tensor) -> th.Tensor:
         """Map the environment's actions to normalised ones."""
         actions = self.select(actions).float()
         if self.is_identity:
             return actions
-        centre, scale, low, high = self.table.unbind()
-        u = (actions - centre) / scale
+        u = (actions - self.shift) / self.gain
         if not self.bounded:
             return u
         # (bound - centre) / scale need not be 1 in float32, so a bound is recognised in the environment's units.
-        return th.where(actions >= high, 1.0, th.where(actions <= low, -1.0, u.clamp(-_INSIDE, _INSIDE)))
+        return th.where(actions >= self.high, 1.0, th.where(actions <= self.low, -1.0, u.clamp(-_INSIDE, _INSIDE)))
 
 
 class ScaledDistribution(Distribution):

@@ -57,12 +57,14 @@ class InwardClamp(th.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: th.Tensor, low: th.Tensor, high: th.Tensor) -> th.Tensor:
         clamped = x.clamp(low, high)
-        ctx.excess = (x - clamped).sign_()
+        ctx.excess = (x - clamped).sign()
         ctx.second_order = False
         return clamped
 
     @staticmethod
     def backward(ctx: Any, grad: th.Tensor) -> tuple[th.Tensor, None, None]:
+        if th.compiler.is_compiling():  # a compiled step takes first derivatives only
+            return grad * (ctx.excess * grad >= 0), None, None
         plain, ctx.second_order = ctx.second_order or grad.requires_grad, False
         grad = grad * (ctx.excess == 0 if plain else ctx.excess * grad >= 0)
         if grad.requires_grad:
@@ -74,34 +76,29 @@ class InwardClamp(th.autograd.Function):
 class BoundedStd(nn.Module):
     """Maps a raw output to ``factor * base * to_ratio(raw)``, within the bounds."""
 
-    base: th.Tensor  # std_init, until set_std changes it
-    factor: th.Tensor  # the schedule's
-    table: th.Tensor  # all that forward needs
-
     def __init__(self, options: StdOptions) -> None:
         super().__init__()
         self.options = options
-        self.register_buffer("base", th.tensor(options.init, dtype=th.float32))
-        self.register_buffer("factor", th.ones(()))
-        # Not saved, so that a model can be loaded with other bounds.
-        table = np.stack([options.low, options.high, *[options.init] * 4])
-        self.register_buffer("table", th.tensor(table, dtype=th.float32), persistent=False)
+        self.base = nn.Buffer(th.tensor(options.init, dtype=th.float32))  # std_init, until set_std changes it
+        self.factor = nn.Buffer(th.ones(()))  # the schedule's
+        # The rest is not saved, so that a model can be loaded with other bounds.
+        self.low = nn.Buffer(th.tensor(options.low, dtype=th.float32), persistent=False)
+        self.high = nn.Buffer(th.tensor(options.high, dtype=th.float32), persistent=False)
+        self.start, self.raw_low, self.raw_high = (nn.Buffer(self.base.clone(), persistent=False) for _ in range(3))
+        self.register_load_state_dict_post_hook(BoundedStd.refresh)
         self.refresh()
 
-    def refresh(self) -> None:
-        """Recompute the table after a change of ``base`` or ``factor``."""
-        start = self.base * self.factor
-        raw_bounds = PARAMETERIZATIONS[self.options.parameterization].to_raw(self.table[:2] / start, self.base)
-        self.table[2:] = th.stack([*raw_bounds, start, self.base])
+    def refresh(self, *_: Any) -> None:
+        """Recompute the std at a raw 0, and the raw outputs at its bounds, after ``base`` or ``factor`` has changed."""
+        for positive in (self.base, self.factor):  # an evolution strategy adds noise to every entry of the state
+            positive.abs_().clamp_(min=1e-15)
+        self.start.copy_(self.base * self.factor)
+        self.raw_low.copy_(self.to_raw(self.low))
+        self.raw_high.copy_(self.to_raw(self.high))
 
-    @property
-    def raw_bounds(self) -> th.Tensor:
-        """The raw outputs at which the std meets its bounds, ``[2, D]``."""
-        return self.table[2:4]
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        super()._load_from_state_dict(*args, **kwargs)
-        self.refresh()
+    def to_raw(self, std: th.Tensor) -> th.Tensor:
+        """Return the raw output that gives ``std``."""
+        return PARAMETERIZATIONS[self.options.parameterization].to_raw(std / self.start, self.base)
 
     def advance(self, steps: int) -> None:
         """Set the schedule's factor to its value after ``steps`` environment steps."""
@@ -116,11 +113,10 @@ class BoundedStd(nn.Module):
         self.refresh()
 
     def forward(self, raw: th.Tensor) -> th.Tensor:
-        low, high, raw_low, raw_high, start, base = self.table.unbind()
-        # TorchScript cannot save a custom Function.
-        training = raw.requires_grad and th.is_grad_enabled() and not th.jit.is_tracing()
-        raw = InwardClamp.apply(raw, raw_low, raw_high) if training else raw.clamp(raw_low, raw_high)
-        std = PARAMETERIZATIONS[self.options.parameterization].to_ratio(raw, base) * start
-        # Rounding can leave the std one float outside a bound. Mend the value and keep the gradient.
-        (std.detach() if training else std).clamp_(low, high)
-        return std
+        to_ratio = PARAMETERIZATIONS[self.options.parameterization].to_ratio
+        if not (raw.requires_grad and th.is_grad_enabled()) or th.jit.is_tracing():  # which cannot save a Function
+            return (to_ratio(raw, self.base) * self.start).clamp(self.low, self.high)
+        std = to_ratio(InwardClamp.apply(raw, self.raw_low, self.raw_high), self.base) * self.start
+        # Rounding can leave the std one float outside a bound. Correct the value, and keep the gradient.
+        value = std.detach()
+        return value.clamp(self.low, self.high) + (std - value)

@@ -1,6 +1,8 @@
-"""What all our policies share: options that survive saving, checked observations, and access to the std."""
+"""What all our policies share: options that survive saving, observation statistics, and access to the std."""
 
 import copy
+import inspect
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
 
@@ -8,21 +10,30 @@ import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
 
 from sb3_gauss.checks import check_finite, check_keys, per_dimension
+from sb3_gauss.keys import split_keys
 from sb3_gauss.networks.head import ActionHead
+from sb3_gauss.networks.normalizer import can_compensate, compensate
 from sb3_gauss.networks.scaling import ActionScaling
+from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.policies.head_options import check_std
+from sb3_gauss.policies.presets import with_preset
+from sb3_gauss.storage.migrations import FORMAT_VERSION, migrate_format_1
+from sb3_gauss.storage.records import check_version
 
-FORMAT_VERSION = 1
 _REFUSED = {
     "use_sde": "For a state-dependent std, use std_source='head'; in a Zoo config, set use_sde: False.",
     "squash_output": "Use distribution='squashed'.",
     "full_std": "It belongs to gSDE. For a state-dependent std, use std_source='head'.",
     "use_expln": "It belongs to gSDE. To limit the std's growth, use parameterization='softplus' or std_bounds.",
 }
+_CANNOT_COMPENSATE = (
+    "The policy has been trained, and its features extractor or first layers cannot be adjusted to new observation "
+    "statistics. Call policy.fit_normalizer before any training or loading of weights"
+)
 
 
 def as_numpy(observation: PyTorchObs) -> Any:
@@ -35,65 +46,70 @@ def as_numpy(observation: PyTorchObs) -> Any:
 class ConfiguredPolicy(BasePolicy):
     """A policy that is built from the user's options over its class's ``defaults``.
 
-    An SB3 archive holds only the options that the user gave. So the state dict's metadata records the defaults too,
-    and a policy that is loaded from other defaults builds itself again from those.
+    An SB3 archive holds only the options that the user gave. So the state dict's metadata records what all others
+    were resolved to, and a policy that loads a state with other values builds itself again from those.
     """
 
     defaults: ClassVar[dict[str, Any]]
     #: Each option that release 0.1 lacks, with the value that reproduces the releases before it.
     added_options: ClassVar[dict[str, Any]] = {}
     option_keys: ClassVar[Collection[str]]
+    #: The algorithms that this policy is for, in words.
+    serves: ClassVar[str]
     scaling: ActionScaling
+    statistics: ObservationStatistics
 
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule, **options: Any
     ) -> None:
+        self._check_algorithm()
         for name, cure in _REFUSED.items():
             if options.pop(name, False):
                 cure = cure if "distribution" in self.option_keys else "Remove it."
                 raise ValueError(f"{name}=True is not supported by {type(self).__name__}. {cure}")
-        self._defaults = self._complete(options.pop("_defaults", self.defaults))
+        defaults = options.pop("_defaults", self.defaults)  # a job that began under another release passes its own
         check_keys("policy_kwargs", options, self.option_keys)
         self._options = options
-        self._construct(observation_space, action_space, lr_schedule)
+        self._set_up(observation_space, action_space, lr_schedule, self._resolve(defaults))
 
-    def _complete(self, recorded: Mapping[str, Any]) -> dict[str, Any]:
-        """Add to recorded defaults the options that came later, at the values that change nothing."""
-        return {**self.added_options, **recorded}
+    def _resolve(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the value of each option that the user has left open. A resolved preset is not applied again."""
+        preset = self._options.get("preset")
+        resolved = {**self.added_options, **defaults}
+        return resolved if resolved.get("preset") == preset else with_preset(resolved, preset)
+
+    def _set_up(self, observation_space: Any, action_space: Any, lr_schedule: Schedule, defaults: dict) -> None:
+        self._defaults = defaults
+        self._construct(observation_space, action_space, lr_schedule)
+        self.initial_weight_sum = nn.Buffer(self._weight_sum())
+        self.register_state_dict_post_hook(_record_options)
+        self.register_load_state_dict_pre_hook(_restore_options)
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
         """Parse ``_options`` over ``_defaults``, call the SB3 constructor and build the networks."""
         raise NotImplementedError
 
+    def _replaces(self, policy: type) -> bool:
+        """Tell whether this policy can stand where an algorithm expects ``policy``."""
+        raise NotImplementedError
+
+    def _check_algorithm(self) -> None:
+        """Refuse an algorithm that needs another kind of policy. SB3 does not tell a policy who builds it."""
+        frame = inspect.currentframe()
+        while frame is not None and frame.f_code.co_name != "_setup_model":
+            frame = frame.f_back
+        model = frame and frame.f_locals.get("self")
+        expected = getattr(model, "policy_aliases", None)
+        if expected and model.policy_class is type(self) and not any(map(self._replaces, expected.values())):  # type: ignore[union-attr]
+            raise ValueError(
+                f"{type(model).__name__} cannot use {type(self).__name__}, which is for {self.serves}. Use "
+                f"{next(iter(expected))!r} here. For off-policy learning with the features of sb3-gauss, use one of "
+                "its own classes, as in sb3_gauss.MPO('MlpPolicy', env)."
+            )
+
     def _get_constructor_parameters(self) -> dict[str, Any]:
         spaces_ = dict(observation_space=self.observation_space, action_space=self.action_space)
-        return dict(**spaces_, lr_schedule=self._dummy_schedule, **self._options)
-
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
-        state = super().state_dict(*args, **kwargs)
-        if hasattr(state, "_metadata"):
-            record = dict(format_version=FORMAT_VERSION, defaults=copy.deepcopy(self._defaults))
-            state._metadata[kwargs.get("prefix", "")[:-1]]["sb3_gauss"] = record
-        return state
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], *args: Any, **kwargs: Any) -> Any:
-        record = getattr(state_dict, "_metadata", {}).get("", {}).get("sb3_gauss")
-        if record is not None:
-            if record["format_version"] > FORMAT_VERSION:
-                raise ValueError(
-                    f"This policy was saved in format {record['format_version']}, and this sb3-gauss reads up to "
-                    f"format {FORMAT_VERSION}. Upgrade sb3-gauss."
-                )
-            defaults = {**self._defaults, **record["defaults"]}
-            if defaults != self._defaults:
-                device, self._defaults = self.device, defaults
-                self._construct(self.observation_space, self.action_space, self._dummy_schedule)
-                self.to(device)
-        return super().load_state_dict(state_dict, *args, **kwargs)
-
-    def set_training_mode(self, mode: bool) -> None:
-        if mode != self.training:  # predict calls this at every step, and train() visits every module
-            self.train(mode)
+        return dict(**spaces_, lr_schedule=self._dummy_schedule, _defaults=self._defaults, **self._options)
 
     def obs_to_tensor(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[PyTorchObs, bool]:
         tensor, vectorized = super().obs_to_tensor(observation)
@@ -101,7 +117,67 @@ class ConfiguredPolicy(BasePolicy):
         check_finite("observation", as_numpy(tensor), first_env=0 if vectorized else None)
         return tensor, vectorized
 
-    def _action_head(self) -> th.nn.Module:
+    # Observation statistics
+
+    def _normalized_networks(self) -> list[Any]:
+        """Return the modules that have a ``normalizer``, a ``features_extractor`` and ``input_layers``."""
+        raise NotImplementedError
+
+    def _weight_sum(self) -> th.Tensor:
+        return th.tensor(sum(p.detach().abs().sum(dtype=th.float64).item() for p in self.parameters() if p.dim() > 1))
+
+    def _is_trained(self) -> bool:
+        """Tell whether the weights have changed since the policy was built, by whatever means."""
+        if self.initial_weight_sum >= 0 and self._weight_sum().item() != self.initial_weight_sum.item():
+            self.initial_weight_sum.fill_(-1)  # so that the weights are not summed again
+        return bool(self.initial_weight_sum < 0)
+
+    def _use_statistics(self, preserve: bool) -> None:
+        moments = {key: part.moments() for key, part in self.statistics.by_key.items()}
+        for network in self._normalized_networks() if preserve else ():
+            compensate(network, moments)
+        for network in self._normalized_networks():
+            network.normalizer.use(moments)
+        for key, part in self.statistics.by_key.items() if preserve else ():
+            part.reset(moments[key])
+
+    def observe(self, observations: Any) -> None:
+        """Count a batch of raw observations. The policy acts as before until :meth:`commit_statistics`."""
+        if not self.statistics.frozen:
+            self.statistics.observe(observations)
+
+    def commit_statistics(self) -> None:
+        """Normalise by all that has been observed. The first statistics do not change a trained policy's actions."""
+        if self.statistics.frozen or not self.statistics.count:
+            return
+        networks = self._normalized_networks()
+        preserve = not all(network.normalizer.active for network in networks) and self._is_trained()
+        if preserve and not all(map(can_compensate, networks)):
+            warnings.warn(f"{_CANNOT_COMPENSATE}. For now, its observations are left as they are.", stacklevel=2)
+            self.statistics.frozen = True
+        else:
+            self._use_statistics(preserve)
+
+    def fit_normalizer(self, observations: Any) -> None:
+        """Set the observation statistics from data. A policy that has been trained goes on acting as it did.
+
+        :param observations: a batch, as for ``predict``. Later training adds to the statistics unless they are frozen
+        """
+        if not self.statistics.by_key:
+            raise ValueError("This policy normalises no observations. Check normalize_observations and the space.")
+        batch = as_numpy(super().obs_to_tensor(observations)[0])
+        check_finite("observation", batch, rows="row")
+        if len(next(iter(split_keys(batch).values()))) < 2:
+            raise ValueError("fit_normalizer needs a batch of at least two observations, one in each row.")
+        if self._is_trained() and not all(map(can_compensate, self._normalized_networks())):
+            raise ValueError(f"{_CANNOT_COMPENSATE}.")
+        self.statistics.clear()
+        self.statistics.observe(batch)
+        self._use_statistics(preserve=self._is_trained())
+
+    # The std
+
+    def _action_head(self) -> Any:
         raise NotImplementedError
 
     def _continuous_head(self) -> ActionHead:
@@ -110,19 +186,16 @@ class ConfiguredPolicy(BasePolicy):
             raise ValueError(f"This {type(self).__name__} has no std: that needs a stochastic actor and Box actions.")
         return head
 
-    def _std(self, observation: Any, features: Any) -> np.ndarray:
-        """Return the head's std, in the action's shape, for the features that ``features(tensor)`` gives."""
-        head = self._continuous_head()
+    def _std(self, observation: Any, outputs: Any) -> np.ndarray:
+        """Return the std, in the action's shape, from the head's outputs that ``outputs(tensor)`` gives."""
+        self._continuous_head()
         self.set_training_mode(False)
         tensor, vectorized = self.obs_to_tensor(observation)
         with th.no_grad():
-            mean, std, _ = head.outputs(features(tensor))
-            std = self.scaling.fill(std.expand_as(mean), th.zeros_like(self.scaling.constants))
+            mean, std, _ = outputs(tensor)
+            std = self.scaling.fill(std.expand_as(mean), 0.0)
         result = std.reshape(-1, *self.scaling.shape).cpu().numpy().copy()
         return result if vectorized else result[0]
-
-    def _encode(self, observation: PyTorchObs, extractor: BaseFeaturesExtractor) -> th.Tensor:
-        return BasePolicy.extract_features(self, observation, extractor)
 
     def set_std(self, value: Any) -> None:
         """Make the std ``value`` in every state again, as for fine-tuning. A schedule goes on from there.
@@ -133,3 +206,18 @@ class ConfiguredPolicy(BasePolicy):
         std = per_dimension("the std", value, self.scaling.shape, positive=False)[self.scaling.varies]
         check_std(f"set_std({value!r})", std, head.std.options.low, head.std.options.high, head.family)
         head.set_std(std)
+
+
+def _record_options(policy: ConfiguredPolicy, state: dict, prefix: str, metadata: dict) -> None:
+    metadata["sb3_gauss"] = dict(format_version=FORMAT_VERSION, defaults=copy.deepcopy(policy._defaults))
+
+
+def _restore_options(policy: ConfiguredPolicy, state: dict, prefix: str, metadata: dict, *_: Any) -> None:
+    if record := metadata.get("sb3_gauss"):
+        check_version("This policy", record["format_version"], FORMAT_VERSION)
+        if (defaults := policy._resolve(record["defaults"])) != policy._defaults:
+            device = policy.device
+            policy._set_up(policy.observation_space, policy.action_space, policy._dummy_schedule, defaults)
+            policy.to(device)
+    if f"{prefix}initial_weight_sum" not in state:
+        migrate_format_1(policy, state, prefix)

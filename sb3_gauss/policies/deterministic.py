@@ -1,12 +1,14 @@
 """The policies of the smoothed TD3 family."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, ClassVar
+
+from torch import nn
 
 from sb3_gauss.checks import check_choice, check_int
 from sb3_gauss.networks.actors import NoisyActor, TanhActor
-from sb3_gauss.networks.search_actor import OPERATIONS, SearchActor
-from sb3_gauss.networks.tower import MEAN_GAIN, Tower, TowerOptions
+from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, MLPOptions
+from sb3_gauss.networks.search_actor import OPERATIONS, SearchActor, graph_layers
 from sb3_gauss.policies.head_options import Options
 from sb3_gauss.policies.off_policy import ActorCritic
 
@@ -16,11 +18,9 @@ class STD3Policy(ActorCritic):
 
     actor_class: ClassVar[type[TanhActor]] = TanhActor
 
-    def _make_actor(
-        self, encoder: Sequence[Any], arch: dict[str, list[int]], towers: TowerOptions, options: Options
-    ) -> Any:
-        tower = Tower(int(encoder[1].features_dim), arch["pi"], towers, len(self.scaling.scale), MEAN_GAIN)
-        return self.actor_class(*encoder, tower=tower)
+    def _make_actor(self, front: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
+        mu = MLP(features_dim, self.net_arch["pi"], layers, len(self.scaling.scale), MEAN_GAIN)
+        return self.actor_class(**front, mu=mu.append(nn.Tanh()))
 
 
 class D2TD3Policy(STD3Policy):
@@ -35,10 +35,8 @@ class NASTD3Policy(ActorCritic):
     defaults: ClassVar[dict[str, Any]] = dict(ActorCritic.defaults, n_cells=2, operations=list(OPERATIONS))
     option_keys: ClassVar[Collection[str]] = (*ActorCritic.option_keys, "n_cells", "operations")
 
-    def _make_actor(
-        self, encoder: Sequence[Any], arch: dict[str, list[int]], towers: TowerOptions, options: Options
-    ) -> Any:
-        operations, widths = options["operations"], arch["pi"]
+    def _make_actor(self, front: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
+        operations, widths = options["operations"], self.net_arch["pi"]
         if not isinstance(operations, list | tuple):
             raise ValueError(f"operations={operations!r} is not valid. Give a list, as ['relu', 'tanh', 'zero'].")
         for name in operations:
@@ -49,6 +47,5 @@ class NASTD3Policy(ActorCritic):
             raise ValueError("net_arch has pi=[], but the actor's nodes need a width. Give one, as pi=[256].")
         n_cells = check_int("n_cells", options.maps[0].get("n_cells", max(options["n_cells"], len(widths))))
         widths = (widths + widths[-1:] * n_cells)[:n_cells]
-        return SearchActor(
-            *encoder, widths=widths, operations=operations, towers=towers, action_dim=len(self.scaling.scale)
-        )
+        graph = graph_layers([features_dim, *widths], layers, len(self.scaling.scale))
+        return SearchActor(**front, **graph, n_cells=n_cells, operations=operations)

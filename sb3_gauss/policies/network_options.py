@@ -1,5 +1,6 @@
 """Parse and check the options of the networks, against the observation space."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,9 +12,8 @@ from torch import nn
 
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number
 from sb3_gauss.keys import split_keys
-from sb3_gauss.networks.adam import FusedAdam
+from sb3_gauss.networks.mlp import WEIGHT_INITS, MLPOptions
 from sb3_gauss.networks.normalizer import NormalizerOptions
-from sb3_gauss.networks.tower import WEIGHT_INITS, TowerOptions
 from sb3_gauss.policies.head_options import Options
 
 NETWORK_KEYS = ("net_arch", "layer_norm", "activation_fn", "weight_init", "ortho_init", "normalize_observations")
@@ -50,8 +50,8 @@ def _keywords(options: Options, name: str) -> dict[str, Any]:
     return dict(value or {})
 
 
-def parse_towers(options: Options) -> TowerOptions:
-    """Return what all towers of the policy have in common."""
+def parse_layers(options: Options) -> MLPOptions:
+    """Return what all MLPs of the policy have in common."""
     activation, weight_init = options["activation_fn"], options["weight_init"]
     if isinstance(activation, str):
         activation = find_activation(activation)
@@ -62,12 +62,14 @@ def parse_towers(options: Options) -> TowerOptions:
             raise ValueError(f"weight_init={weight_init!r} and ortho_init both set the initialisation. Keep one.")
         weight_init = "orthogonal" if check_bool("ortho_init", options["ortho_init"]) else "torch"
     check_choice("weight_init", weight_init, WEIGHT_INITS)
-    return TowerOptions(activation, check_bool("layer_norm", options["layer_norm"]), weight_init)
+    return MLPOptions(activation, check_bool("layer_norm", options["layer_norm"]), weight_init)
 
 
 def parse_arch(options: Options, default: Mapping[str, Sequence[int]], keys: Sequence[str]) -> dict[str, list[int]]:
     """Return the hidden widths of each of ``keys``, the first two being the actor's and the critic's."""
     arch = options.maps[0].get("net_arch")
+    if isinstance(arch, list | tuple) and len(arch) == 1 and isinstance(arch[0], Mapping):
+        arch = arch[0]  # how SB3 wrote it before version 1.8, and still takes it
     if arch is None:
         arch = {}
     elif isinstance(arch, list | tuple):
@@ -91,7 +93,7 @@ def parse_normalizer(options: Options, space: spaces.Space) -> NormalizerOptions
     value = options["normalize_observations"]
     if not isinstance(value, Mapping):
         if not check_bool("normalize_observations", value):
-            return NormalizerOptions()
+            return NormalizerOptions({})
         value = {}
     check_keys("normalize_observations", value, ("keys", "clip", "frozen"))
     float_images = not options.get("normalize_images", True)
@@ -111,8 +113,17 @@ def parse_normalizer(options: Options, space: spaces.Space) -> NormalizerOptions
                 f"neither images nor discrete (here: {[key for key in keys if key is not None]}), or leave it out."
             )
         keys = [key for key in keys if key in chosen]
+    extractor = options.get("features_extractor_class") or FlattenExtractor
+    is_custom = extractor.__module__.partition(".")[0] not in ("stable_baselines3", "sb3_gauss")
+    if keys and is_custom and "normalize_observations" not in options.maps[0]:
+        warnings.warn(
+            f"{extractor.__name__} will get normalised observations, so a mask, an index or a threshold in it would "
+            "not see the environment's values. Set normalize_observations in policy_kwargs: True if that is fine, "
+            "False for raw values, or dict(keys=[...]) to choose.",
+            stacklevel=2,
+        )
     return NormalizerOptions(
-        tuple(keys),
+        {key: split_keys(space)[key].shape for key in keys},
         check_number("normalize_observations['clip']", value.get("clip", NormalizerOptions.clip), 0, above=True),
         check_bool("normalize_observations['frozen']", value.get("frozen", False)),
     )
@@ -155,8 +166,6 @@ def parse_stock(options: Options, space: spaces.Space, adam_eps: float) -> dict[
         optimizer_kwargs.setdefault("eps", adam_eps)
     if optimizer_class in (th.optim.Adam, th.optim.AdamW) and not {"foreach", "differentiable"} & set(optimizer_kwargs):
         optimizer_kwargs.setdefault("fused", True)
-    if optimizer_class is th.optim.Adam and optimizer_kwargs.get("fused"):
-        optimizer_class = FusedAdam
     return dict(
         features_extractor_class=_choose_extractor(options, space, not normalize_images),
         features_extractor_kwargs=_keywords(options, "features_extractor_kwargs"),

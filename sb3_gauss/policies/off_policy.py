@@ -3,33 +3,36 @@
 import copy
 import dataclasses
 from collections import ChainMap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import nn
 
 from sb3_gauss.checks import check_bool, check_int
 from sb3_gauss.networks.critic import Critic, DiscreteCritic
+from sb3_gauss.networks.mlp import MLP, MLPOptions, initialize
+from sb3_gauss.networks.network import Network, set_mode
 from sb3_gauss.networks.normalizer import ObservationNormalizer
-from sb3_gauss.networks.scaling import centre_and_half_width
-from sb3_gauss.networks.tower import Tower, TowerOptions, initialize
+from sb3_gauss.networks.statistics import ObservationStatistics
+from sb3_gauss.networks.targets import polyak_update
 from sb3_gauss.policies.base import ConfiguredPolicy
 from sb3_gauss.policies.head_options import Options, parse_scaling
 from sb3_gauss.policies.network_options import (
     NETWORK_KEYS,
     STOCK_KEYS,
     parse_arch,
+    parse_layers,
     parse_normalizer,
     parse_stock,
-    parse_towers,
 )
 
 
 class ActorCritic(ConfiguredPolicy):
-    """An actor, a critic and their targets, all behind one observation normaliser.
+    """An actor, a critic and their targets, which all normalise observations by the same statistics.
 
     The networks see only the action dimensions that can vary, in [-1, 1].
     """
@@ -44,8 +47,10 @@ class ActorCritic(ConfiguredPolicy):
         share_features_extractor=False,
     )
     option_keys: ClassVar[Collection[str]] = (*NETWORK_KEYS, *STOCK_KEYS, "n_critics", "share_features_extractor")
+    serves: ClassVar[str] = "the off-policy algorithms of sb3-gauss"
     has_actor_target: ClassVar[bool] = True
 
+    net_arch: dict[str, list[int]]
     actor: Any
     actor_target: Any
     critic: Any
@@ -58,10 +63,11 @@ class ActorCritic(ConfiguredPolicy):
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return dict(super()._get_constructor_parameters(), precision=self.precision)
 
-    def _make_actor(
-        self, encoder: Sequence[Any], arch: dict[str, list[int]], towers: TowerOptions, options: Options
-    ) -> Any:
-        """Return the actor. ``encoder`` holds the arguments of :class:`Encoder`."""
+    def _replaces(self, policy: type) -> bool:
+        return issubclass(policy, ActorCritic)
+
+    def _make_actor(self, front: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
+        """Return the actor. ``front`` holds the arguments that every :class:`Actor` takes."""
         raise NotImplementedError
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
@@ -69,70 +75,77 @@ class ActorCritic(ConfiguredPolicy):
         stock = parse_stock(options, observation_space, adam_eps=1e-8)
         is_box = isinstance(action_space, spaces.Box)
         super(ConfiguredPolicy, self).__init__(observation_space, action_space, squash_output=is_box, **stock)
-        towers = dataclasses.replace(parse_towers(options), bfloat16=self.precision == "bfloat16", tuned=True)
+        layers = dataclasses.replace(parse_layers(options), bfloat16=self.precision == "bfloat16")
         arch_keys = ("pi", "qf", "std") if "std_source" in self.option_keys else ("pi", "qf")
-        self.net_arch = arch = parse_arch(options, self._defaults["net_arch"], arch_keys)
-        self.activation_fn = towers.activation
+        self.net_arch = parse_arch(options, self._defaults["net_arch"], arch_keys)
+        self.activation_fn = layers.activation
         self.share_features_extractor = check_bool("share_features_extractor", options["share_features_extractor"])
-        self.normalizer = ObservationNormalizer(observation_space, parse_normalizer(options, observation_space))
-        if isinstance(action_space, spaces.Box):
-            self.scaling = parse_scaling("auto", action_space, bounded=True)
-            self._centre, self._half_width = centre_and_half_width(action_space)
+        normalizer = parse_normalizer(options, observation_space)
+        self.statistics = ObservationStatistics(normalizer.shapes, normalizer.frozen)
 
-        encoder = self._make_encoder(towers)
-        self.actor = self._make_actor(encoder, arch, towers, options)
-        encoder = encoder if self.share_features_extractor else self._make_encoder(towers)
-        self.critic = self._make_critic(encoder, arch["qf"], towers, check_int("n_critics", options["n_critics"]))
+        def front(extractor: nn.Module | None = None) -> dict[str, Any]:
+            if extractor is None:
+                initialize(extractor := self.make_features_extractor(), layers.weight_init)
+            common = super(ConfiguredPolicy, self)._get_constructor_parameters()
+            return dict(common, features_extractor=extractor, normalizer=ObservationNormalizer(normalizer))
+
+        arguments = front()
+        features_dim = int(arguments["features_extractor"].features_dim)
+        if isinstance(action_space, spaces.Box):
+            arguments["scaling"] = self.scaling = parse_scaling("auto", action_space, bounded=True)
+        self.actor = self._make_actor(arguments, features_dim, layers, options)
+        arguments = front(self.actor.features_extractor if self.share_features_extractor else None)
+        self.critic = self._make_critic(arguments, features_dim, layers, options)
         self.eval()
         self.actor_target, self.critic_target = copy.deepcopy(
             (self.actor if self.has_actor_target else None, self.critic)
         )
-        networks = [net for net in (self.actor, self.critic, self.actor_target, self.critic_target) if net is not None]
-        for target in networks[2:]:
+        for target in filter(None, (self.actor_target, self.critic_target)):
             target.requires_grad_(False)
-        for network in networks:
-            network.use_normalizer(self.normalizer)
-        for network, trained in ((self.actor, self.actor), (self.critic, self.critic.owned())):
+        critic_owns = self.critic.q_networks if self.share_features_extractor else self.critic
+        for network, trained in ((self.actor, self.actor), (self.critic, critic_owns)):
             network.optimizer = self.optimizer_class(trained.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
-    def _make_encoder(self, towers: TowerOptions) -> tuple[Any, ...]:
-        extractor = self.make_features_extractor()
-        initialize(extractor, towers.weight_init)
-        return self.observation_space, extractor, self.normalize_images
-
-    def _make_critic(self, encoder: Sequence[Any], arch: list[int], towers: TowerOptions, n_critics: int) -> Critic:
-        inputs, outputs, kind = int(encoder[1].features_dim), 1, Critic
+    def _make_critic(self, front: dict[str, Any], inputs: int, layers: MLPOptions, options: Options) -> Critic:
+        outputs, kind = 1, Critic
         if isinstance(self.action_space, spaces.Discrete):
             outputs, kind = int(self.action_space.n), DiscreteCritic
         else:
             inputs += len(self.scaling.scale)
-        q_networks = [Tower(inputs, arch, towers, outputs) for _ in range(n_critics)]
-        return kind(*encoder, towers=q_networks, share_features_extractor=self.share_features_extractor)
+        n_critics = check_int("n_critics", options["n_critics"])
+        q_networks = nn.ModuleList(MLP(inputs, self.net_arch["qf"], layers, outputs) for _ in range(n_critics))
+        return kind(**front, q_networks=q_networks, share_features_extractor=self.share_features_extractor)
+
+    def _normalized_networks(self) -> list[Any]:
+        return [network for network in self.children() if isinstance(network, Network)]
 
     def advance_std(self, steps: int) -> None:
         """Move the std's schedule to ``steps`` environment steps. A deterministic actor has none."""
 
+    def update_critic_target(self, tau: float) -> None:
+        """Move the target critic towards the critic. An extractor that it shares with the target actor moves there."""
+        if self.actor_target and self.actor_target.features_extractor is self.critic_target.features_extractor:
+            polyak_update(self.critic.q_networks, self.critic_target.q_networks, tau)
+        else:
+            polyak_update(self.critic, self.critic_target, tau)
+
     def set_training_mode(self, mode: bool) -> None:
-        if mode != self.training:
-            self.training = mode
-            self.actor.set_training_mode(mode)
-            self.critic.set_training_mode(mode)
+        """Switch the actor and the critic. As in SB3, the targets stay in eval mode."""
+        vars(self)["training"] = mode
+        set_mode(self.actor, mode)
+        set_mode(self.critic, mode)
+        for target in (self.actor_target, self.critic_target):
+            if target is not None and target.training:
+                target.eval()
 
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self._predict(observation, deterministic)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        actions = self.actor(observation, deterministic)
-        if self.squash_output and self.scaling.has_constants:
-            return self.scaling.fill(actions, th.zeros_like(self.scaling.constants))
-        return actions
+        return self.actor._predict(observation, deterministic)
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
-        """Map the environment's actions to [-1, 1], and a constant dimension to 0."""
-        return ((action - self._centre) / np.where(self._half_width > 0, self._half_width, 1)).astype(np.float32)
+        return self.actor.scale_action(action)
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
-        """Map actions from [-1, 1] to ones that the action space contains."""
-        space: Any = self.action_space
-        action = (self._centre + self._half_width * scaled_action).astype(space.dtype)
-        return np.minimum(np.maximum(action, space.low), space.high)
+        return self.actor.unscale_action(scaled_action)

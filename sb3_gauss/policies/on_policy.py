@@ -1,17 +1,18 @@
-"""``GaussPolicy``, and the part that it shares with its recurrent twin."""
+"""``GaussPolicy``, and the part that it shares with ``RecurrentGaussPolicy``."""
 
+import functools
 import math
 from collections import ChainMap
 from collections.abc import Collection
-from contextlib import nullcontext
 from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.distributions import Distribution
-from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
@@ -24,29 +25,35 @@ from sb3_gauss.checks import (
     check_number,
     check_observation_space,
 )
+from sb3_gauss.keys import split_keys
 from sb3_gauss.networks.clock import RolloutClock
-from sb3_gauss.networks.head import ActionHead, Constant, DiscreteHead
+from sb3_gauss.networks.head import ActionHead, ActionNet, DiscreteHead
+from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, full_precision, initialize
 from sb3_gauss.networks.normalizer import ObservationNormalizer
 from sb3_gauss.networks.scaling import ScaledDistribution
-from sb3_gauss.networks.tower import Tower, initialize
+from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.networks.trunk import SharedTrunk
 from sb3_gauss.policies.base import ConfiguredPolicy, as_numpy
 from sb3_gauss.policies.head_options import HEAD_KEYS, parse_head, refuse_head_options
+from sb3_gauss.policies.log_std import LogStd, read_log_std, write_log_std
 from sb3_gauss.policies.network_options import (
     NETWORK_KEYS,
     STOCK_KEYS,
     parse_arch,
+    parse_layers,
     parse_normalizer,
     parse_stock,
-    parse_towers,
 )
-from sb3_gauss.policies.presets import DEFAULTS, with_preset
+from sb3_gauss.policies.presets import DEFAULTS
 
 _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+# A rollout is collected before its statistics are known. So that the first update scores it with the probabilities
+# that it was collected with, a new actor with a normaliser all but ignores its input.
+_BLIND_GAIN = 1e-6
 
 
 class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
-    """Puts our action head, towers and normaliser into an SB3 actor-critic policy, recurrent or not."""
+    """Puts our action head, MLPs and normaliser into an SB3 actor-critic policy, recurrent or not."""
 
     defaults: ClassVar[dict[str, Any]] = DEFAULTS
     option_keys: ClassVar[Collection[str]] = (
@@ -56,6 +63,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         "share_features_extractor",
         "preset",
     )
+    serves: ClassVar[str] = "PPO, A2C and TRPO; RecurrentPPO takes RecurrentGaussPolicy"
     action_net: Any
     mlp_extractor: Any
     value_net: Any
@@ -65,18 +73,18 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     ) -> None:
         check_observation_space(observation_space)
         check_action_space(action_space, _ACTION_SPACES, type(self).__name__)
-        self._merged = options = ChainMap(self._options, with_preset(self._defaults, self._options.get("preset")))
+        self._merged = options = ChainMap(self._options, self._defaults)
         stock.update(parse_stock(options, observation_space, adam_eps=1e-5))
-        default_arch = options.maps[1]["net_arch"]
-        if stock["features_extractor_class"] is NatureCNN and default_arch == self._defaults["net_arch"]:
+        default_arch = self._defaults["net_arch"]
+        if stock["features_extractor_class"] is NatureCNN and options.get("preset") in (None, "stock"):
             default_arch = dict(pi=[], vf=[])  # as in stock: the CNN ends in a wide layer of its own
-        self._towers = parse_towers(options)
+        self._layers = parse_layers(options)
         super(ConfiguredPolicy, self).__init__(
             observation_space,
             action_space,
             lr_schedule,
             net_arch=parse_arch(options, default_arch, ("pi", "vf", "shared", "std")),
-            activation_fn=self._towers.activation,
+            activation_fn=self._layers.activation,
             share_features_extractor=check_bool(
                 "share_features_extractor", options.get("share_features_extractor", True)
             ),
@@ -84,10 +92,14 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         )
         self._guard_optimizer()
 
+    def _replaces(self, policy: type) -> bool:
+        recurrent = issubclass(policy, RecurrentActorCriticPolicy)
+        return issubclass(policy, ActorCriticPolicy) and recurrent == isinstance(self, RecurrentActorCriticPolicy)
+
     def _guard_optimizer(self) -> None:
         """Check the gradient before each step. A copied optimizer, or one that the user puts in, has no hook yet."""
-        if _check_step not in self.optimizer._optimizer_step_pre_hooks.values():
-            self.optimizer.register_step_pre_hook(_check_step)
+        if not hasattr(self.optimizer, "gradient_check"):
+            vars(self.optimizer)["gradient_check"] = self.optimizer.register_step_pre_hook(_check_step)
 
     def _trunk_input_dim(self) -> int:
         return self.features_dim
@@ -95,40 +107,62 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def _build_mlp_extractor(self) -> None:
         """As in SB3, a subclass may put its own network here. It then takes the place of the hidden layers."""
         arch: Any = self.net_arch
-        self.mlp_extractor = SharedTrunk(Tower(self._trunk_input_dim(), arch["shared"], self._towers))
+        self.mlp_extractor = SharedTrunk(MLP(self._trunk_input_dim(), arch["shared"], self._layers))
 
     def _build(self, lr_schedule: Schedule) -> None:
-        options, towers = self._merged, self._towers
+        options, layers = self._merged, self._layers
         arch: Any = self.net_arch
-        self.normalizer = ObservationNormalizer(
-            self.observation_space, parse_normalizer(options, self.observation_space)
-        )
+        normalizer = parse_normalizer(options, self.observation_space)
+        self.statistics = ObservationStatistics(normalizer.shapes, normalizer.frozen)
+        self.normalizer = ObservationNormalizer(normalizer)
         for extractor in dict.fromkeys([self.pi_features_extractor, self.vf_features_extractor]):
-            initialize(extractor, towers.weight_init)
-            self.normalizer.attach(extractor)
+            initialize(extractor, layers.weight_init)
+            self._normalize_input_of(extractor)
         self.clock = RolloutClock()
+        self._pretraining = False  # whether the statistics come from batches of training, and not from rollouts
 
         self._build_mlp_extractor()
-        own_trunk = isinstance(self.mlp_extractor, SharedTrunk)
-        if not own_trunk:
-            initialize(self.mlp_extractor, towers.weight_init)
+        if not isinstance(self.mlp_extractor, SharedTrunk):
+            initialize(self.mlp_extractor, layers.weight_init)
             arch = dict(arch, pi=[], vf=[])
-        # Inference mode is faster than no_grad, but a tensor that a user's module caches in it can never be trained on.
-        known_modules = own_trunk and self.features_extractor_class in (FlattenExtractor, NatureCNN, CombinedExtractor)
-        self._rollout_mode: Any = th.inference_mode if known_modules else nullcontext
-        latent_dim = self.mlp_extractor.latent_dim_pi
+        latent_dim, gain = self.mlp_extractor.latent_dim_pi, MEAN_GAIN if self.statistics.frozen else _BLIND_GAIN
         self.sample_prob = check_number("sample_prob", options["sample_prob"], 0, 1)
         if isinstance(self.action_space, spaces.Box):
             head, self.scaling = parse_head(options, self.action_space, arch["std"])
-            self.action_net = ActionHead(latent_dim, arch["pi"], towers, head)
+            self.action_net = ActionNet(latent_dim, arch["pi"], layers, head, gain, scaling=self.scaling)
             self._trained_std = [self.action_net.std.base.clone()]
         else:
             refuse_head_options(options, self.action_space)
-            self.action_net = DiscreteHead(latent_dim, arch["pi"], towers, self.action_space)
+            self.action_net = DiscreteHead(latent_dim, arch["pi"], layers, self.action_space, gain)
         self.action_dist = self.action_net.family
         # TRPO tells the critic's parameters from the actor's by "value" in their names.
-        self.value_net = Tower(self.mlp_extractor.latent_dim_vf, arch["vf"], towers, output_dim=1)
+        self.value_net = MLP(self.mlp_extractor.latent_dim_vf, arch["vf"], layers, output_dim=1)
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
+
+    def _normalize_input_of(self, extractor: nn.Module) -> None:
+        """Normalise whatever ``extractor`` is called with. Only a hook covers all the ways that SB3 reaches it."""
+        if self.normalizer.by_key and not any(hasattr(part, "normalizes_input") for part in extractor.modules()):
+            extractor.register_forward_pre_hook(self.normalizer.before_extractor)
+            vars(extractor)["normalizes_input"] = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "log_std":
+            write_log_std(self._continuous_head(), value)
+            if isinstance(value, nn.Parameter):
+                self.log_std.requires_grad_(value.requires_grad)
+            return
+        if name.endswith("features_extractor") and isinstance(value, nn.Module) and hasattr(self, "normalizer"):
+            self._normalize_input_of(value)
+        super().__setattr__(name, value)
+
+    def _normalized_networks(self) -> list[Any]:
+        return [self]
+
+    def input_layers(self) -> list[nn.Module]:
+        """Return the layers that read the features."""
+        if not isinstance(self.mlp_extractor, SharedTrunk):
+            return [self.mlp_extractor]
+        return list(self.mlp_extractor.shared_net)[:1] or [*self.action_net.input_layers(), self.value_net[0]]
 
     def _action_head(self) -> nn.Module:
         return self.action_net
@@ -136,9 +170,9 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def _get_action_dist_from_latent(self, latent_pi: th.Tensor, guarded: bool = False) -> Distribution:
         head = self.action_net
         if isinstance(head, DiscreteHead):
-            logits = head.logits.forward(latent_pi)
+            logits = head(latent_pi)
             return head.distribution(_guard(logits) if guarded else logits)
-        mean, std, shape = head.outputs(latent_pi)
+        mean, std, shape = head(latent_pi, all_outputs=True)
         if guarded:
             _guard(mean)
         if self.training and std.requires_grad:
@@ -147,57 +181,94 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
 
     @property
     def log_std(self) -> th.Tensor:  # type: ignore[override]
-        """The log of the std per dimension, averaged over the last batch of training. SB3 logs it as ``train/std``.
+        """The log of the std per dimension, in normalised units. SB3 logs the mean std as ``train/std``.
 
-        It is a copy: :meth:`set_std` changes the std.
+        A global std can be written and frozen through it, as in SB3. One that depends on the state is the mean over
+        the last batch of training, and only :meth:`set_std` changes it.
         """
-        head = self.action_net
-        if not isinstance(head, ActionHead):
+        if not isinstance(self.action_net, ActionHead):
             raise AttributeError("log_std")
-        if isinstance(head.spread_net, Constant):
-            return head.std(head.spread_net.bias.detach()[: head.std_dim]).log()
-        return th.atleast_2d(self._trained_std[0]).mean(0).log()
+        return LogStd.of(self.action_net, functools.partial(read_log_std, self.action_net, self._trained_std))
+
+    def start_rollout(self) -> None:
+        """Move the statistics and the std's schedule. They then stay as they are until the rollout has been learned."""
+        self.clock.updated = False
+        self.commit_statistics()
+        if isinstance(self.action_net, ActionHead):
+            self.action_net.advance(self.clock.steps)
+
+    def fit_normalizer(self, observations: Any) -> None:
+        super().fit_normalizer(observations)
+        self._pretraining = False
+
+    # SB3's own algorithms tell a policy nothing. The methods below infer rollouts, updates and pretraining from how
+    # they are called.
 
     def set_training_mode(self, mode: bool) -> None:
         if mode:
-            self.clock.swap_updated(True)
+            self.clock.updated = True
             self._guard_optimizer()
+            if not (self.normalizer.active and self._is_trained()):
+                self.commit_statistics()  # those of the first rollout, for the first update
         super().set_training_mode(mode)
 
-    def _begin_step(self, obs: PyTorchObs) -> None:
-        """Count one step of a rollout.
+    def _count_rollout_step(self, obs: PyTorchObs) -> None:
+        """Count one step of a rollout. The first after an update starts a new rollout."""
+        batch, clock = as_numpy(obs), self.clock
+        steps = clock.steps
+        check_finite("observation", batch, steps)
+        if self._pretraining:
+            self._pretraining = False
+            if not self._is_trained():
+                self.statistics.clear()  # those batches were only looked at
+        if clock.updated:
+            self.start_rollout()
+        self.observe(batch)
+        clock.steps += len(next(iter(split_keys(batch).values())))
+        if clock.steps.bit_length() > steps.bit_length() and not self._is_trained():
+            self.commit_statistics()  # whenever the count doubles, so that the first values do not depend on the units
 
-        Statistics and schedule change only at the first step after an update. A rollout is then scored by the policy
-        that collected it, and PPO's ratio starts at 1 even if an evaluation runs in between.
-        """
-        batch = as_numpy(obs)
-        step = self.clock.tick(len(next(iter(batch.values())) if isinstance(batch, dict) else batch))
-        check_finite("observation", batch, step)
-        if self.clock.swap_updated(False):
-            self.normalizer.commit()
-            if isinstance(self.action_net, ActionHead):
-                self.action_net.advance(step)
-        self.normalizer.observe(batch)
+    def _count_training_batch(self, obs: PyTorchObs) -> None:
+        """Let training that comes before any statistics, such as behaviour cloning, provide them."""
+        if (self._pretraining or not self.statistics.count) and self.training and th.is_grad_enabled():
+            traced = th.jit.is_tracing() or th.compiler.is_compiling()
+            if not (self.statistics.frozen or traced or any(x.requires_grad for x in split_keys(obs).values())):
+                check_finite("observation", batch := as_numpy(obs), rows="row")
+                self._pretraining = True
+                self.observe(batch)
+                self.commit_statistics()
 
     def _rollout_forward(self, obs: PyTorchObs, *args: Any, deterministic: bool) -> Any:
         """Run SB3's ``forward``. A rollout is the only caller that samples without gradients."""
         forward: Any = super().forward  # the recurrent policy's takes its states too
         if deterministic or th.is_grad_enabled():
+            self._count_training_batch(obs)
             return forward(obs, *args, deterministic)
-        self._begin_step(obs)
-        with self._rollout_mode():
-            result = forward(obs, *args)
-        if not math.isfinite(result[2].sum().item()):
+        self._count_rollout_step(obs)
+        actions, values, log_prob, *states = forward(obs, *args)
+        if not math.isfinite(log_prob.sum().item()):
             raise NonFiniteError(
                 "The policy's action is not finite, though the observation is. "
                 "Scale down observations that are near the limit of float32, or lower the learning rate."
             )
-        return result
+        return actions, full_precision(values), log_prob, *states
+
+    def evaluate_actions(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> Any:
+        self._count_training_batch(obs)
+        return super().evaluate_actions(obs, *args, **kwargs)
+
+    def get_distribution(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> Any:
+        self._count_training_batch(obs)
+        return super().get_distribution(obs, *args, **kwargs)
 
     def predict_values(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> th.Tensor:
         if not self.training:  # the last observation of a rollout comes only this way
             check_finite("observation", as_numpy(obs))
-        return super().predict_values(obs, *args, **kwargs)
+        self._count_training_batch(obs)
+        return full_precision(super().predict_values(obs, *args, **kwargs))
+
+    def _actor_features(self, obs: PyTorchObs) -> th.Tensor:
+        return BasePolicy.extract_features(self, obs, self.pi_features_extractor)
 
 
 def _guard(output: th.Tensor) -> th.Tensor:
@@ -246,11 +317,12 @@ class GaussPolicy(OnPolicyBase):
         return self._rollout_forward(obs, deterministic=deterministic)
 
     def _actor_latent(self, obs: PyTorchObs) -> th.Tensor:
-        return self.mlp_extractor.forward_actor(self._encode(obs, self.pi_features_extractor))
+        return self.mlp_extractor.forward_actor(self._actor_features(obs))
 
     def get_distribution(self, obs: PyTorchObs) -> Distribution:
         # TRPO differentiates this and then steps without the optimizer, whose hook checks all other gradients.
         # A distribution that validates its arguments would raise in its line search, with NaN weights in place.
+        self._count_training_batch(obs)
         return self._get_action_dist_from_latent(self._actor_latent(obs), guarded=True)
 
     def std(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
@@ -258,4 +330,4 @@ class GaussPolicy(OnPolicyBase):
 
         :param observation: one observation or a batch, as for ``predict``
         """
-        return self._std(observation, self._actor_latent)
+        return self._std(observation, lambda obs: self.action_net(self._actor_latent(obs), all_outputs=True))

@@ -54,4 +54,4 @@ PRESETS: dict[str, dict[str, Any]] = {
 def with_preset(defaults: Mapping[str, Any], preset: str | None) -> dict[str, Any]:
     """Return the defaults as the preset changes them."""
     check_choice("preset", preset, [None, *PRESETS])
-    return {**defaults, **(PRESETS[preset] if preset else {})}
+    return {**defaults, **PRESETS[preset], "preset": preset} if preset else dict(defaults)

@@ -32,7 +32,7 @@ _MAX_PADDED_LOG_PROB = 40.0
 
 
 class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
-    """The policy for ``RecurrentPPO``. It takes every option of :class:`GaussPolicy`; the towers follow the LSTM.
+    """The policy for ``RecurrentPPO``. It takes every option of :class:`GaussPolicy`; the MLPs follow the LSTM.
 
     :param lstm_hidden_size: the width of each LSTM layer
     :param n_lstm_layers: how many there are
@@ -42,6 +42,7 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
     """
 
     option_keys: ClassVar[Collection[str]] = (*OnPolicyBase.option_keys, *_LSTM_CHECKS)
+    serves: ClassVar[str] = "RecurrentPPO; PPO, A2C and TRPO take GaussPolicy"
 
     def _construct(
         self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule, **stock: Any
@@ -57,6 +58,9 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
     def _build(self, lr_schedule: Schedule) -> None:
         self.features_dim = int(self.features_dim)  # a NumPy integer for discrete observations, which nn.LSTM refuses
         super()._build(lr_schedule)
+
+    def input_layers(self) -> list[th.nn.Module]:
+        return [layer for layer in (self.lstm_actor, self.lstm_critic, self.critic) if layer is not None]
 
     def _trunk_input_dim(self) -> int:
         return self.lstm_output_dim
@@ -91,12 +95,12 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
         :param episode_start: for each environment, whether to reset that state
         """
 
-        def latent(obs: PyTorchObs) -> th.Tensor:
-            features = self._encode(obs, self.pi_features_extractor)
+        def outputs(obs: PyTorchObs) -> Any:
+            features = self._actor_features(obs)
             zeros = np.zeros((self.lstm_actor.num_layers, len(features), self.lstm_actor.hidden_size))
             hidden, cell = (features.new_tensor(part) for part in ((zeros, zeros) if state is None else state))
             starts = features.new_tensor(np.zeros(len(features)) if episode_start is None else episode_start)
             output, _ = self._process_sequence(features, (hidden, cell), starts, self.lstm_actor)
-            return self.mlp_extractor.forward_actor(output)
+            return self.action_net(self.mlp_extractor.forward_actor(output), all_outputs=True)
 
-        return self._std(observation, latent)
+        return self._std(observation, outputs)

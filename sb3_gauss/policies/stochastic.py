@@ -1,7 +1,7 @@
 """The policies of MPO and VIREL, whose actors are the action head."""
 
 from collections import ChainMap
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import nn
 from sb3_gauss.networks.actors import CategoricalActor, HeadActor
 from sb3_gauss.networks.duals import Duals
 from sb3_gauss.networks.head import ActionHead
-from sb3_gauss.networks.tower import MEAN_GAIN, Tower, TowerOptions
+from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, MLPOptions
 from sb3_gauss.policies.head_options import STD_KEYS, Options, parse_head, refuse_head_options
 from sb3_gauss.policies.off_policy import ActorCritic
 
@@ -33,19 +33,17 @@ class StochasticPolicy(ActorCritic):
     )
     option_keys: ClassVar[Collection[str]] = (*ActorCritic.option_keys, *STD_KEYS)
 
-    def _make_actor(
-        self, encoder: Sequence[Any], arch: dict[str, list[int]], towers: TowerOptions, options: Options
-    ) -> Any:
+    def _make_actor(self, front: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
         space: Any = self.action_space
-        features_dim = int(encoder[1].features_dim)
+        arch = self.net_arch
         if isinstance(space, spaces.Discrete):
             refuse_head_options(options, space)
-            return CategoricalActor(*encoder, tower=Tower(features_dim, arch["pi"], towers, int(space.n), MEAN_GAIN))
+            return CategoricalActor(**front, logits=MLP(features_dim, arch["pi"], layers, int(space.n), MEAN_GAIN))
         fixed = dict(
             distribution=self.distribution, distribution_kwargs=None, action_scale="auto", mean_activation=None
         )
         head, _ = parse_head(ChainMap(*options.maps, fixed), space, arch["std"])
-        return HeadActor(*encoder, head=ActionHead(features_dim, arch["pi"], towers, head))
+        return HeadActor(**front, head=ActionHead(features_dim, arch["pi"], layers, head))
 
     def _action_head(self) -> Any:
         return getattr(self.actor, "head", None)
@@ -63,7 +61,7 @@ class StochasticPolicy(ActorCritic):
 
         :param observation: one observation or a batch, as for ``predict``
         """
-        return self._std(observation, self.actor.features)
+        return self._std(observation, lambda obs: self.actor.outputs(obs))
 
     def set_std(self, value: Any) -> None:
         super().set_std(value)

@@ -1,9 +1,42 @@
 """Read the archives that ``model.save`` writes. They hold pickles."""
 
+import json
+import zipfile
 from pathlib import Path
 from typing import Any
 
 from stable_baselines3.common.save_util import load_from_zip_file
+
+from sb3_gauss.storage.files import existing
+from sb3_gauss.storage.migrations import FORMAT_VERSION
+from sb3_gauss.storage.records import check_version
+
+STAMP = "_sb3_gauss"  # the attribute of a model, and so the key in its archive's JSON, that holds class and version
+
+
+def stamp(name: str, cls: type) -> dict[str, Any]:
+    """Return what an archive says of its origin: the algorithm's name, and the class, which may be a user's."""
+    return {"class": name, "path": f"{cls.__module__}:{cls.__qualname__}", "format_version": FORMAT_VERSION}
+
+
+def inspect_archive(path: Any) -> tuple[Any, dict[str, Any]]:
+    """Check an archive without unpickling anything. Return its real path, and its attributes as they are in JSON."""
+    path = existing(path, "zip")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+            data = json.loads(archive.read("data")) if "data" in archive.namelist() else {}
+    except (zipfile.BadZipFile, EOFError, json.JSONDecodeError) as error:
+        raise ValueError(
+            f"{path} is truncated, damaged or not a model archive ({error}). Copy it again, or use an earlier save."
+        ) from error
+    if STAMP not in data:
+        raise ValueError(
+            f"{path} was not saved by an algorithm of sb3-gauss. Load it with the class that saved it, as in PPO.load."
+        )
+    check_version(path, data[STAMP]["format_version"], FORMAT_VERSION)
+    return path, data
 
 
 def read_archive(path: Path) -> tuple[dict[str, Any], Any]:

@@ -69,7 +69,7 @@ class Checkpoint:
                 with unit.open("replay_buffer.pkl") as file:
                     model.load_replay_buffer(io.BufferedReader(file), truncate_last_traj=False)
                 assert model.replay_buffer is not None
-                end_episodes(model.replay_buffer)  # the environments start again
+                end_episodes(model.replay_buffer, model.n_steps)  # the environments start again
         return model
 
     @contextmanager

@@ -116,7 +116,7 @@ def _has_meaning(name: str, task: Task) -> bool:
     config = task.hyperparams
     buffer = config.get("replay_buffer_class"), config.get("optimize_memory_usage", False)
     conditions = {
-        "n_steps": not one_step_only(task.observation_space, *buffer),
+        "n_steps": not one_step_only(*buffer),
         "target_kl_std": isinstance(task.action_space, spaces.Box),
         "residual_scale": config.get("temperature", "residual") == "residual",
         "exploration_std": config.get("action_noise") is None,

@@ -20,7 +20,10 @@ def make(algorithm, env=None, policy="MlpPolicy", policy_kwargs=None, **kwargs):
 
 
 def snapshot(module):
-    return {name: tensor.clone() for name, tensor in module.state_dict().items()}
+    state = module.state_dict()
+    if isinstance(module, th.optim.Optimizer):
+        state = {(index, name): tensor for index, own in state["state"].items() for name, tensor in own.items()}
+    return {name: tensor.clone() for name, tensor in state.items()}
 
 
 def same(first, second):

@@ -15,15 +15,15 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_gauss import D2TD3, MPO, NASTD3, STD3, VIREL, load
-from sb3_gauss.algorithms import archive
+from sb3_gauss.algorithms import base
 from tests.algorithms.support import each_algorithm, make, same, snapshot
 from tests.envs import SpacesEnv, box
 
 LEARNED = {
-    MPO: ["duals.raw", "actor.head.spread_net.layers.0.weight"],
-    VIREL: ["residual", "actor.head.spread_net.layers.0.weight"],
+    MPO: ["duals.raw", "actor.head.spread_net.0.weight"],
+    VIREL: ["residual", "actor.head.spread_net.0.weight"],
     D2TD3: ["actor.log_weight_std", "actor_target.log_weight_std"],
-    STD3: ["actor.tower.layers.0.weight"],
+    STD3: ["actor.mu.0.weight"],
     NASTD3: ["actor.logits", "actor_target.logits"],
 }
 
@@ -46,7 +46,7 @@ def test_everything_comes_back_and_goes_on_changing(algorithm, tmp_path):
 
     loaded.load_replay_buffer(tmp_path / "buffer")
     later = snapshot(loaded.learn(4, reset_num_timesteps=False).policy)
-    for name in [*LEARNED[algorithm], "normalizer.parts.0.table", "critic_target.q_networks.0.layers.0.weight"]:
+    for name in [*LEARNED[algorithm], "actor.normalizer.parts.0.mean", "critic_target.q_networks.0.0.weight"]:
         assert not th.equal(saved[name], later[name]), name
 
 
@@ -106,7 +106,7 @@ def test_without_its_buffer_a_loaded_model_waits_for_one(tmp_path):
 
 @pytest.mark.parametrize(
     ("method", "name", "writer"),
-    [("save", "a.zip", (th, "save")), ("save_replay_buffer", "a.pkl", (archive, "write_replay_buffer"))],
+    [("save", "a.zip", (th, "save")), ("save_replay_buffer", "a.pkl", (base, "write_replay_buffer"))],
 )
 def test_a_failed_save_leaves_the_last_good_file(method, name, writer, tmp_path, monkeypatch):
     model = make(STD3).learn(20)
@@ -133,8 +133,8 @@ def test_archives_that_cannot_be_opened_are_explained(tmp_path):
     TD3("MlpPolicy", SpacesEnv(), buffer_size=1).save(tmp_path / "foreign")
     with zipfile.ZipFile(tmp_path / "good.zip") as good, zipfile.ZipFile(tmp_path / "newer.zip", "w") as newer:
         data = json.loads(good.read("data"))
-        assert data["_sb3_gauss"] == {"class": "VIREL", "format_version": 1}
-        newer.writestr("data", json.dumps(data | {"_sb3_gauss": {"class": "VIREL", "format_version": 2}}))
+        assert data["_sb3_gauss"] == {"class": "VIREL", "path": "sb3_gauss.algorithms.virel:VIREL", "format_version": 2}
+        newer.writestr("data", json.dumps(data | {"_sb3_gauss": {"class": "VIREL", "format_version": 3}}))
 
     for name, message in dict(
         truncated="truncated", damaged="checksum", foreign="not saved by", newer="Upgrade"

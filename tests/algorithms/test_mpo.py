@@ -68,7 +68,7 @@ def test_the_logged_kls_are_the_two_parts_of_the_gaussian_kl(covariance):
         30
     )
     observations = model._sample(16).obs
-    _, logged = model._actor_loss(observations)
+    _, logged = model.actor_loss(observations)
 
     def moments(actor):
         normal = actor.head.distribution(*actor.outputs(observations)).distribution
@@ -87,9 +87,9 @@ def test_the_logged_kls_are_the_two_parts_of_the_gaussian_kl(covariance):
 
 def test_the_target_actor_is_a_periodic_copy():
     model = make(MPO, actor_target_interval=5)
-    first = snapshot(model.actor)
-    assert same(first, snapshot(model.learn(20).actor_target))
-    assert not same(first, snapshot(model.actor))
+    first = snapshot(model.actor.head)
+    assert same(first, snapshot(model.learn(20).actor_target.head))
+    assert not same(first, snapshot(model.actor.head))
     assert same(snapshot(model.learn(1, reset_num_timesteps=False).actor), snapshot(model.actor_target))
 
 

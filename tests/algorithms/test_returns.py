@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 from stable_baselines3 import TD3
+from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_gauss import MPO, STD3, load
 from tests.algorithms.support import Doubling, make
-from tests.envs import SpacesEnv
+from tests.envs import SpacesEnv, box
 
 
 def transitions(model):
@@ -97,15 +100,35 @@ def test_the_critic_finds_the_scaled_return(algorithm):
     np.testing.assert_allclose(values.detach().ravel(), 0.5 * np.array([3, 4, 4]), atol=0.1)
 
 
+def keyed(env):
+    """Return the task with each number of its observation under a key of its own."""
+    space = env.observation_space
+    keys = {f"x{i}": box(space.low[i : i + 1], space.high[i : i + 1]) for i in range(space.shape[0])}
+    return TransformObservation(env, lambda obs: dict(zip(keys, obs[:, None], strict=True)), spaces.Dict(keys))
+
+
+@pytest.mark.parametrize("normalize", [False, True])
 @pytest.mark.parametrize("n_envs", [1, 3])
-@pytest.mark.parametrize("observation_space", [spaces.Discrete(4), spaces.Box(0, 1, (2, 3))])
-def test_the_lean_sample_is_the_one_that_sb3_draws(n_envs, observation_space):
-    model = make(
-        STD3, make_vec_env(lambda: SpacesEnv(observation_space), n_envs), learning_starts=100, n_steps=1
-    ).learn(30)
-    np.random.seed(0)
-    batch = model._sample(40)
-    np.random.seed(0)
-    data = model.replay_buffer.sample(40)
-    expected = data.observations, data.actions, data.rewards, 0.99 * (1 - data.dones), data.next_observations
-    th.testing.assert_close(tuple(batch), expected)
+@pytest.mark.parametrize("buffer_class", [None, NStepReplayBuffer, DictReplayBuffer])
+def test_dict_observations_give_the_returns_of_the_flattened_task(buffer_class, n_envs, normalize):
+    def batch(policy, wrapper=None, **options):
+        env = make_vec_env(SpacesEnv, n_envs, seed=0, wrapper_class=wrapper)
+        env = VecNormalize(env) if normalize else env
+        model = make(STD3, env, policy, learning_starts=100, buffer_size=24, **options).learn(21).learn(12)
+        np.random.seed(0)
+        return model._sample(200)
+
+    flat, parts = batch("MlpPolicy"), batch("MultiInputPolicy", keyed, replay_buffer_class=buffer_class)
+    assert len(flat.discounts.unique()) == 3
+    th.testing.assert_close([th.cat(list(x.values()), 1) if isinstance(x, dict) else x for x in parts], list(flat))
+
+
+def test_a_dict_buffer_with_n_step_returns_stays_sb3s(tmp_path):
+    make(MPO, keyed(SpacesEnv()), "MultiInputPolicy", n_steps=4).learn(20).save_replay_buffer(tmp_path / "buffer")
+    stock = TD3("MultiInputPolicy", keyed(SpacesEnv()), buffer_size=10)
+    stock.load_replay_buffer(tmp_path / "buffer")
+    assert (type(stock.replay_buffer), stock.replay_buffer.size()) == (DictReplayBuffer, 20)
+
+
+def test_an_explicit_none_keeps_its_meaning_for_dict_observations():
+    assert make(MPO, keyed(SpacesEnv()), "MultiInputPolicy", n_steps=None).n_steps == 1

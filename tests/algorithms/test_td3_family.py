@@ -41,21 +41,21 @@ def linear_actor(algorithm, **kwargs):
     """Return a model whose action is tanh(0.8 * observation + 0.3), and whose Q_1 is twice the action."""
     env = SpacesEnv(box([-1], [1]), box([-1], [1]))
     model = make(algorithm, env, policy_kwargs=dict(PLAIN, net_arch=[]), **kwargs)
-    for tower, values in ((model.actor.tower, ([[0.8]], [0.3])), (model.critic.q_networks[0], ([[0.0, 2.0]], [0.0]))):
-        for weight, value in zip(tower.weights(), values, strict=True):
+    for tower, values in ((model.actor.mu, ([[0.8]], [0.3])), (model.critic.q_networks[0], ([[0.0, 2.0]], [0.0]))):
+        for weight, value in zip(list(tower.parameters()), values, strict=True):
             weight.data.copy_(th.tensor(value))
     return model
 
 
 def test_std3s_gradient_approaches_that_of_the_smoothed_objective():
     model = linear_actor(STD3, weight_std=0.7, n_weight_samples=4000, batch_size=4000)
-    model._actor_loss(th.ones(4000, 1))[0].backward()
+    model.actor_loss(th.ones(4000, 1))[0].backward()
 
     def objective(bias):  # the noise of weight and bias add up in the tanh's argument
         return integrate.quad(lambda z: 2 * np.tanh(z) * stats.norm.pdf(z, 0.8 + bias, 0.7 * 2**0.5), -10, 10)[0]
 
     slope = (objective(0.301) - objective(0.299)) / 0.002
-    assert -model.actor.tower.weights()[1].grad.item() == pytest.approx(slope, abs=0.035)
+    assert -list(model.actor.mu.parameters())[1].grad.item() == pytest.approx(slope, abs=0.035)
     assert abs(slope - 2 / np.cosh(1.1) ** 2) > 0.1  # far from the gradient without smoothing
 
 
@@ -65,20 +65,20 @@ def test_d2td3s_gradients_have_their_closed_form():
     th.manual_seed(0)
     noise = th.randn(2).numpy()
     th.manual_seed(0)
-    model._actor_loss(observations)[0].backward()
+    model.actor_loss(observations)[0].backward()
 
     weight, bias = np.array([0.8, 0.3]) + 0.2 * noise
     x = observations.numpy().ravel()
     slope = -2 / np.cosh(weight * x + bias) ** 2
     g = np.array([(slope * x).mean(), slope.mean()])
-    np.testing.assert_allclose([w.grad.item() for w in model.actor.tower.weights()], g, rtol=1e-4)
+    np.testing.assert_allclose([w.grad.item() for w in list(model.actor.mu.parameters())], g, rtol=1e-4)
     np.testing.assert_allclose(model.actor.log_weight_std.grad, g * noise * 0.2, rtol=1e-4)
 
 
 @pytest.mark.parametrize("smooth_target", [True, False])
 def test_d2td3_draws_the_targets_weights_if_asked(smooth_target):
     model = make(D2TD3, smooth_target=smooth_target)
-    assert th.equal(*(model._next_value(th.ones(16, 3)) for _ in range(2))) != smooth_target
+    assert th.equal(*(model.next_actions(th.ones(16, 3)) for _ in range(2))) != smooth_target
 
 
 def test_d2td3s_stds_stay_within_their_bounds():
@@ -108,7 +108,7 @@ def test_nastd3_picks_the_operation_that_the_task_needs(needed):
     model = make(NASTD3, env, policy_kwargs=options, learning_starts=300, batch_size=64, **rates)
     # Hold the one unit's weights, so that it cannot bend another operation into the right shape.
     for weight, value in zip(
-        model.actor.edges[0].weights() + model.actor.output.weights(), [1, 0, 0.4, 0], strict=True
+        list(model.actor.edges[0].parameters()) + list(model.actor.output.parameters()), [1, 0, 0.4, 0], strict=True
     ):
         weight.requires_grad_(False).fill_(value)
     model.learn(800, log_interval=None)

@@ -16,18 +16,19 @@ def seeded(function, *args):
 
 def test_the_target_has_no_entropy_term():
     model = make(VIREL, temperature=5.0).learn(20)
-    observations = model._sample(16).obs
+    batch = model._sample(16)
     with th.no_grad():
-        mean, std, _ = model.actor.outputs(observations)
+        mean, std, _ = model.actor.outputs(batch.next_obs)
         actions = (mean + std * seeded(th.randn, 16, 3)).tanh()
-        expected = th.minimum(*model.critic_target(observations, actions))
-        th.testing.assert_close(seeded(model._next_value, observations), expected)
+        targets = batch.returns + batch.discounts * th.minimum(*model.critic_target(batch.next_obs, actions))
+        expected = sum(th.nn.functional.mse_loss(q, targets) for q in model.critic(batch.obs, batch.actions))
+        th.testing.assert_close(seeded(model._critic_objective, batch)[0], expected)
 
 
 def test_the_actors_loss_and_gradient_equal_those_built_from_torch_distributions():
     model = make(VIREL, temperature=0.3).learn(20)
     observations = model._sample(16).obs
-    loss, _ = seeded(model._actor_loss, observations)
+    loss, _ = seeded(model.actor_loss, observations)
     mean, std, _ = model.actor.outputs(observations)
     policy = TransformedDistribution(Normal(mean, std), TanhTransform(cache_size=1))
     actions = seeded(policy.rsample)

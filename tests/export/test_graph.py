@@ -112,7 +112,7 @@ def test_action_spaces(space, suffix, tmp_path):
 
 def test_actions_are_clipped(tmp_path):
     model = make_model()
-    model.policy.action_net.mean_net.weights()[1].data = th.tensor([50.0, -50.0, 50.0])
+    list(model.policy.action_net.mean_net.parameters())[1].data = th.tensor([50.0, -50.0, 50.0])
     export_policy(model, tmp_path / "policy.pt2")
     (actions,) = open_file(tmp_path / "policy.pt2")(raw_batch(model.observation_space, 1))
     np.testing.assert_array_equal(actions, np.float32([[2000, 0, 0.1]]))

@@ -1,65 +1,82 @@
 import numpy as np
+import pytest
 import torch as th
 from gymnasium import spaces
 from scipy import stats
+from stable_baselines3.common.preprocessing import preprocess_obs
 
-from sb3_gauss.networks.normalizer import NormalizerOptions, ObservationNormalizer, Standardizer
+from sb3_gauss.networks.network import Preprocessor
+from sb3_gauss.networks.normalizer import Standardizer
+from sb3_gauss.networks.statistics import RunningMoments
 
 DATA = np.random.default_rng(0).normal([1000, 0], [50, 0.02], (600, 2)).astype(np.float32)
 
 
-def normalizer(data=(), **options):
-    module = ObservationNormalizer(spaces.Box(-np.inf, np.inf, (2,)), NormalizerOptions((None,), **options))
+def counted(data):
+    moments = RunningMoments((2,))
     for row in data:
-        module.observe(row[None])
+        moments.observe(row[None])
+    return moments
+
+
+def standardizer(moments, clip=10.0):
+    module = Standardizer((2,), clip)
+    module.use(moments.moments())
     return module
 
 
-def test_nothing_changes_or_is_clipped_before_a_commit():
-    assert th.equal(normalizer(DATA)(th.tensor(DATA)), th.tensor(DATA))
+def test_without_statistics_nothing_changes_or_is_clipped():
+    assert th.equal(Standardizer((2,), 10.0)(th.tensor(DATA)), th.tensor(DATA))
 
 
-def test_a_commit_standardises_and_clips():
-    module = normalizer(DATA, clip=2.0)
-    module.commit()
-    np.testing.assert_allclose(module(th.tensor(DATA)), stats.zscore(DATA.astype(float)).clip(-2, 2), atol=1e-4)
+@pytest.mark.parametrize("unit", [1e-20, 1e-6, 1, 1e15])
+def test_it_standardises_and_clips_in_any_units(unit):
+    found = standardizer(counted(unit * DATA), clip=2.0)(th.tensor(unit * DATA))
+    np.testing.assert_allclose(found, stats.zscore(DATA.astype(float)).clip(-2, 2), atol=1e-4)
 
 
-def test_a_constant_input_gives_zero():
-    module = normalizer(np.full((3, 2), 7.0))
-    module.commit()
-    assert th.equal(module(th.full((1, 2), 7.0)), th.zeros(1, 2))
+def test_an_input_that_has_never_varied_gives_zero():
+    assert not standardizer(counted(np.full((300, 2), [0.7, 0])))(th.tensor([[0.7, 0], [5, 5]])).any()
 
 
-def test_uncommitted_observations_are_saved():
-    whole, resumed = normalizer(DATA), normalizer()
-    resumed.load_state_dict(normalizer(DATA[:100]).state_dict())
+@pytest.mark.parametrize("at", [0, 5, 255, 256, 599])
+def test_one_spike_does_not_blind_a_dimension(at):
+    data = DATA.copy()
+    data[at, 1] = 1e6
+    assert standardizer(counted(data))(th.tensor(DATA)).std(0).min() > 0.5
+
+
+def test_a_lasting_change_of_scale_is_followed():
+    data = np.concatenate([DATA, DATA * [1, 1e5]])
+    np.testing.assert_allclose(counted(data).moments().var, data.var(0), rtol=1e-6)
+
+
+def test_counting_goes_on_after_loading():
+    resumed = RunningMoments((2,))
+    resumed.load_state_dict(counted(DATA[:100]).state_dict())
     resumed.observe(DATA[100:])
-    whole.commit()
-    resumed.commit()
-    th.testing.assert_close(resumed(th.tensor(DATA)), whole(th.tensor(DATA)))
-
-
-def test_frozen_statistics_stay_as_they_were_loaded():
-    trained, frozen = normalizer(DATA), normalizer(frozen=True)
-    trained.commit()
-    frozen.load_state_dict(trained.state_dict())
-    frozen.observe(DATA + 100)
-    frozen.commit()
-    assert th.equal(frozen(th.tensor(DATA)), trained(th.tensor(DATA)))
+    np.testing.assert_allclose(resumed.moments().var, DATA.astype(float).var(0))
 
 
 def test_saved_statistics_can_be_loaded_with_another_clip():
-    trained, loaded = normalizer(DATA), normalizer(clip=0.5, frozen=True)
-    loaded.load_state_dict(trained.state_dict())
-    assert th.equal(loaded(th.tensor(DATA)), th.tensor(DATA))
-    trained.commit()
+    trained, loaded = standardizer(counted(DATA)), Standardizer((2,), 0.5)
     loaded.load_state_dict(trained.state_dict())
     assert th.equal(loaded(th.tensor(DATA)), trained(th.tensor(DATA)).clamp(-0.5, 0.5))
 
 
 def test_large_observations_do_not_pile_up():
-    part = Standardizer((10, 64, 80), clip=10.0)
+    moments = RunningMoments((10, 64, 80))
     for _ in range(11):
-        part.observe(np.ones((16, 10, 64, 80), np.float32))
-    assert part.running.count == 11 * 16
+        moments.observe(np.ones((16, 10, 64, 80), np.float32))
+    assert moments.count == 11 * 16 and not moments._pending
+
+
+@pytest.mark.parametrize("normalize_images", [False, True])
+def test_preprocessing_is_sb3s(normalize_images):
+    parts = dict(image=spaces.Box(0, 255, (1, 4, 4), np.uint8), box=spaces.Box(0, 9, (2, 2), np.float64))
+    parts |= dict(one=spaces.Discrete(3), many=spaces.MultiDiscrete([2, 4]), bits=spaces.MultiBinary(3))
+    space = spaces.Dict(parts, seed=0)
+    batch = {key: th.tensor(np.array([part.sample() for _ in range(5)])) for key, part in space.items()}
+    th.testing.assert_close(
+        Preprocessor(space, normalize_images)(batch), preprocess_obs(batch, space, normalize_images)
+    )

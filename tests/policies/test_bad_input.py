@@ -195,6 +195,6 @@ def test_predict_refuses_a_non_finite_observation(algorithm):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_non_finite_action_does_not_reach_the_environment(name):
     policy = make_policy(distribution=name)
-    policy.action_net.mean_net.layers[0].bias.data[0] = np.nan  # as after an overflow in a hidden layer
+    policy.action_net.mean_net[0].bias.data[0] = np.nan  # as after an overflow in a hidden layer
     with pytest.raises(NonFiniteError, match="action is not finite"), th.no_grad():
         policy(th.tensor(observations(policy)))

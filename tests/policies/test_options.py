@@ -112,7 +112,7 @@ def test_the_recurrent_std_follows_the_lstm_state():
 )
 def test_action_scale(action_scale, centre, scale):
     policy = make_policy(box([0, 10], [4, 30]), action_scale=action_scale, std_init=0.5)
-    policy.action_net.mean_net.layers[0].weight.data.zero_()
+    policy.action_net.mean_net[0].weight.data.zero_()
     actions, _, log_prob = (x.detach() for x in policy(th.tensor(observations(policy))))
     np.testing.assert_allclose(log_prob, stats.norm(centre, 0.5 * np.array(scale)).logpdf(actions).sum(1), atol=1e-5)
 
@@ -120,7 +120,7 @@ def test_action_scale(action_scale, centre, scale):
 @pytest.mark.parametrize("action_scale", ["auto", None, 7])
 def test_a_tanh_mean_spans_the_bounds_whatever_the_scale(action_scale):
     policy = make_policy(box([0, 10, -1], [4, 30, 1]), mean_activation="tanh", action_scale=action_scale)
-    layer = policy.action_net.mean_net.layers[0]
+    layer = policy.action_net.mean_net[0]
     layer.weight.data.zero_()
     layer.bias.data = th.tensor([-50, 50, 0.5])
     mean = policy.get_distribution(th.tensor(observations(policy, 1))).mode()
@@ -180,8 +180,8 @@ def test_actor_and_critic_both_train_the_shared_trunk():
 def test_layer_norm_and_activation(activation, kind, layer_norm):
     policy = make_policy(net_arch=[4], activation_fn=activation, layer_norm=layer_norm)
     expected = [nn.Linear, nn.LayerNorm, kind] if layer_norm else [nn.Linear, kind]
-    assert [type(layer) for layer in policy.action_net.trunk.layers] == expected
-    assert [type(layer) for layer in policy.value_net.layers] == [*expected, nn.Linear]
+    assert [type(layer) for layer in policy.action_net.trunk] == expected
+    assert [type(layer) for layer in policy.value_net] == [*expected, nn.Linear]
 
 
 @pytest.mark.parametrize(
@@ -196,7 +196,7 @@ def test_layer_norm_and_activation(activation, kind, layer_norm):
     ids=label,
 )
 def test_weight_init(options, hidden_std, output_std):
-    head = make_policy(net_arch=[128, 128], std_source="head", **options).action_net
+    head = make_policy(net_arch=[128, 128], std_source="head", normalize_observations=False, **options).action_net
     _, hidden, mean, spread = linears(head)
     assert hidden.weight.std().item() == pytest.approx(hidden_std, rel=0.03)
     assert mean.weight.std().item() == pytest.approx(output_std / 100, rel=0.15)

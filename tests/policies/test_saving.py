@@ -44,7 +44,7 @@ def test_everything_comes_back_and_goes_on_changing(algorithm, tmp_path):
     loaded.set_env(SpacesEnv())
     after = loaded.learn(2 * ROLLOUT).policy.state_dict()
     unchanged = [name for name, tensor in model.policy.state_dict().items() if tensor.equal(after[name])]
-    assert unchanged == ["action_net.std.base"]
+    assert unchanged == ["initial_weight_sum", "normalizer.parts.0._extra_state", "action_net.std.base"]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_a_policy_saved_under_other_defaults_reloads_exactly(algorithm, tmp_path
     th.testing.assert_close(loaded.policy.optimizer.state_dict()["state"], model.policy.optimizer.state_dict()["state"])
     loaded.set_env(SpacesEnv())
     loaded.learn(ROLLOUT)
-    assert not th.equal(loaded.policy.value_net.weights()[0], model.policy.value_net.weights()[0])
+    assert not th.equal(loaded.policy.value_net[0].weight, model.policy.value_net[0].weight)
     assert_round_trips(loaded, tmp_path)
     loaded.set_env(Fault(SpacesEnv(), "reward", np.nan, at=1))
     with pytest.raises(ValueError, match="gradient is not finite"):
@@ -90,10 +90,10 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
 
 def test_a_deep_copy_has_weights_and_statistics_of_its_own():
     model = make_model(std_source="head").learn(2 * ROLLOUT)
-    snapshot, twin = copy.deepcopy(model.policy), make_model(std_source="head").policy
-    twin.load_state_dict(model.policy.state_dict())
+    snapshot, other = copy.deepcopy(model.policy), make_model(std_source="head").policy
+    other.load_state_dict(model.policy.state_dict())
     model.learn(2 * ROLLOUT)
-    assert_same_actions(snapshot, twin)
+    assert_same_actions(snapshot, other)
 
 
 @pytest.mark.parametrize("covariance", ["diagonal", "isotropic", "full"])

@@ -133,7 +133,7 @@ def test_recurrent_padding_cannot_spoil_the_gradient(space, options):
 def test_a_real_action_of_zeros_is_not_taken_for_padding():
     env = SpacesEnv(action_space=box([0] * 8, [1e-3] * 8))  # small ranges make every log-probability large
     model = make_model(RecurrentPPO, env, distribution="clipped", hyperparams=dict(learning_rate=0.0))
-    model.policy.action_net.mean_net.layers[0].bias.data.fill_(-5)
+    model.policy.action_net.mean_net[0].bias.data.fill_(-5)
     model.learn(ROLLOUT)
     assert not np.any(env.actions)
     assert model.logger.name_to_value["train/approx_kl"] < 1e-6
@@ -143,6 +143,7 @@ def test_a_real_action_of_zeros_is_not_taken_for_padding():
 def test_recurrent_rollouts_and_predict_agree_on_the_units(name):
     env = SpacesEnv()
     model = make_model(RecurrentPPO, env, distribution=name, sample_prob=0.0, hyperparams=dict(learning_rate=0.0))
+    model.policy.action_net.mean_net[0].bias.data.fill_(0.3)
     model.learn(ROLLOUT)
     first = model.rollout_buffer.observations.reshape(ROLLOUT, -1)[0]
     assert not model.policy.squash_output

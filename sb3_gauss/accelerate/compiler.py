@@ -1,0 +1,64 @@
+"""Hand a function of tensors to ``torch.compile`` as one graph, without touching torch's global settings."""
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch as th
+from torch._dynamo import config, exc
+from torch._inductor import exc as inductor_exc
+from torch._inductor.compile_fx import compile_fx
+from torch._inductor.cpp_builder import get_cpp_compiler
+
+from sb3_gauss.accelerate.hardware import prefers_onednn
+from sb3_gauss.accelerate.rewrites import CpuRewrites
+
+FAILURES = (exc.TorchDynamoException, exc.FailOnRecompileLimitHit)
+_TRACING = dict(
+    trace_autograd_ops=True,  # the backward pass belongs to the same graph
+    skip_nnmodule_hook_guards=False,  # notice a hook that is added later
+    recompile_limit=4,
+)
+
+
+def obstacle(device: th.device) -> str | None:
+    """Return why nothing can be compiled for ``device`` here, if that is so."""
+    if not hasattr(config, "trace_autograd_ops"):
+        return f"torch {th.__version__} cannot trace a backward pass (upgrade torch)"
+    if device.type not in ("cpu", "cuda"):
+        return f"the device {device.type!r} is not supported"
+    try:
+        get_cpp_compiler()
+    except (inductor_exc.InvalidCxxCompiler, RuntimeError):
+        return "there is no C++ compiler (install one, such as g++, or name it in the variable CXX)"
+    return None
+
+
+def explain(error: Exception) -> str:
+    """Return one line on why a compile has failed."""
+    if isinstance(error, exc.FailOnRecompileLimitHit):
+        return "a Python value that the step reads, such as an argument or a counter in a hook, keeps changing"
+    frames = getattr(error, "real_stack", None)
+    where = f", at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    return f"torch cannot compile the step ({str(error).strip().splitlines()[0].rstrip('.')}{where})"
+
+
+def compile_step(function: Any, device: th.device, announce: Callable[[], None]) -> Callable[..., Any]:
+    """Return ``function`` compiled. It compiles at its first call, and again when what it read has changed."""
+    options: dict[str, Any] = {
+        "fallback_random": True,  # torch's own random numbers, as without the compiler
+        "size_asserts": False,  # the guards have checked the shapes already
+    }
+    if device.type == "cuda":
+        options["triton.cudagraphs"] = True
+    else:
+        options["post_grad_custom_post_pass"] = CpuRewrites(prefers_onednn() and bool(th.backends.mkldnn.enabled))
+
+    def backend(graph: th.fx.GraphModule, inputs: list[Any]) -> Any:
+        announce()
+        return compile_fx(graph, inputs, config_patches=options)
+
+    # torch counts recompilations by code object. With a copy, the models of one process do not use up each other's.
+    private = types.FunctionType(function.__code__.replace(), function.__globals__)
+    compiled = config.patch(_TRACING)(th.compile(private, backend=backend, fullgraph=True, dynamic=False))
+    return compiled

@@ -1,0 +1,71 @@
+"""An optimizer's step as tensor operations, which the compiler fuses with the rest of the training step."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch as th
+from torch.optim import optimizer as torch_optimizer
+
+
+class AdamGroup(NamedTuple):
+    """One parameter group of a torch Adam. The tensors are the optimizer's own, so its state dict stays torch's."""
+
+    parameters: list[th.Tensor]
+    states: list[dict[str, th.Tensor]]
+    learning_rate: th.Tensor  # a Python number would be compiled in
+    options: dict[str, Any]
+
+
+def is_plain_adam(optimizer: th.optim.Optimizer) -> bool:
+    """Tell whether ``optimizer.step()`` would run torch's fused Adam and nothing else, such as a hook or a wrapper."""
+    hooks = (
+        optimizer._optimizer_step_pre_hooks,
+        optimizer._optimizer_step_post_hooks,
+        torch_optimizer._global_optimizer_pre_hooks,
+        torch_optimizer._global_optimizer_post_hooks,
+    )
+    if type(optimizer) not in (th.optim.Adam, th.optim.AdamW) or "step" in vars(optimizer) or any(hooks):
+        return False
+    return all(group["fused"] and not (group["amsgrad"] or group["maximize"]) for group in optimizer.param_groups)
+
+
+def adam_groups(optimizer: th.optim.Optimizer, device: th.device) -> list[AdamGroup]:
+    """Return the trainable parameters of a plain Adam with their state, which starts as in its own first step."""
+    groups = []
+    for group in optimizer.param_groups:
+        parameters = [parameter for parameter in group["params"] if parameter.requires_grad]
+        states = [optimizer.state[parameter] for parameter in parameters]
+        for parameter, state in zip(parameters, states, strict=True):
+            if not state:
+                moments = {name: th.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
+                state.update(step=th.zeros((), device=device), **moments)
+        options = {name: group[name] for name in ("weight_decay", "decoupled_weight_decay", "eps", "betas")}
+        groups.append(AdamGroup(parameters, states, th.full((), group["lr"], device=device), options))
+    return groups
+
+
+@th.no_grad()
+def adam_step(group: AdamGroup, gradients: Sequence[Any], finite: th.Tensor) -> None:
+    """Take Adam's step if ``finite``, and otherwise change nothing. A compiled graph cannot branch on it.
+
+    torch's own functional Adam would be compiled with two powers for every weight, and gives NaN at a rate of 0.
+    """
+    rate, (beta1, beta2), decay = group.learning_rate, group.options["betas"], group.options["weight_decay"]
+    found = [entry for entry in zip(group.parameters, group.states, gradients, strict=True) if entry[2] is not None]
+    if not found:
+        return
+    steps = th.stack([state["step"] for _, state, _ in found]) + 1
+    # Stacked, these are computed once and stored, and not again inside each loop over weights.
+    scalars = th.stack([rate / (1 - beta1**steps), (1 - beta2**steps).rsqrt(), finite.expand_as(steps).float()], dim=1)
+    for (parameter, state, gradient), (step_size, correction, applied) in zip(found, scalars, strict=True):
+        weight = parameter
+        if decay and group.options["decoupled_weight_decay"]:
+            weight = parameter * (1 - rate * decay)
+        elif decay:
+            gradient = gradient + decay * parameter
+        mean = state["exp_avg"].lerp(gradient, 1 - beta1)
+        square = beta2 * state["exp_avg_sq"] + (1 - beta2) * gradient * gradient
+        weight = weight - step_size * mean / (square.sqrt() * correction + group.options["eps"])
+        for old, new in ((parameter, weight), (state["exp_avg"], mean), (state["exp_avg_sq"], square)):
+            old.copy_(th.where(applied > 0, new, old))
+        state["step"].add_(applied)

@@ -1,0 +1,171 @@
+"""The arguments that all off-policy algorithms take, and their checks."""
+
+from dataclasses import KW_ONLY, InitVar, fields
+from itertools import zip_longest
+from typing import Any, ClassVar
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer, sac, td3
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+
+from sb3_gauss.accelerate.step import check_compile
+from sb3_gauss.algorithms import replay
+from sb3_gauss.arguments import accepted_arguments, fields_as_arguments
+from sb3_gauss.checks import check_action_space, check_choice, check_int, check_number, check_observation_space
+from sb3_gauss.networks.scaling import has_bounds
+from sb3_gauss.policies.deterministic import STD3Policy
+
+#: SB3's three names for a policy differ in the default features extractor.
+EXTRACTORS = {"MlpPolicy": FlattenExtractor, "CnnPolicy": NatureCNN, "MultiInputPolicy": CombinedExtractor}
+_STOCK_POLICIES = {getattr(package, name): name for package in (td3, sac) for name in EXTRACTORS}
+_DEFAULT_N_STEPS = 3
+
+
+@fields_as_arguments
+class OffPolicyArguments(OffPolicyAlgorithm):
+    """The fields are the constructor's arguments; :class:`OffPolicyActorCritic` describes them."""
+
+    name: ClassVar[str]
+    policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, STD3Policy)
+    action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
+    #: Each argument that release 0.1 lacks, with the value that reproduces the releases before it.
+    added_arguments: ClassVar[dict[str, Any]] = {}
+
+    policy: Any
+    env: GymEnv | str | None  # type: ignore[assignment]
+    learning_rate: float | Schedule = 1e-3
+    buffer_size: int = 1_000_000
+    learning_starts: int = 100
+    batch_size: int = 256
+    tau: float = 0.005
+    gamma: float = 0.99
+    train_freq: int | tuple[int, str] = 1
+    gradient_steps: int = 1
+    action_noise: ActionNoise | None = None
+    replay_buffer_class: type[ReplayBuffer] | None = None
+    replay_buffer_kwargs: dict[str, Any] | None = None  # type: ignore[assignment]
+    optimize_memory_usage: bool = False
+    n_steps: int | str | None = "auto"  # type: ignore[assignment]
+    _: KW_ONLY
+    critic_learning_rate: float | Schedule | None = None
+    reward_scale: float = 1.0
+    precision: str = "float32"
+    compile: bool | str = "auto"
+    stats_window_size: int = 100
+    tensorboard_log: str | None = None
+    policy_kwargs: dict[str, Any] | None = None  # type: ignore[assignment]
+    verbose: int = 0
+    seed: int | None = None
+    device: th.device | str = "auto"  # type: ignore[assignment]
+    _init_setup_model: InitVar[bool] = True
+
+    def __post_init__(self, _init_setup_model: bool) -> None:
+        self.policy = _STOCK_POLICIES.get(self.policy, self.policy)
+        if not (isinstance(self.policy, type) and issubclass(self.policy, self.policy_aliases["MlpPolicy"])):
+            check_choice("policy", self.policy, self.policy_aliases)
+        self._policy_name = self.policy if isinstance(self.policy, str) else None
+        if self.env is not None:
+            self.env = maybe_make_env(self.env, self.verbose)
+            self._check_action_space(self.env.action_space)  # before SB3 asserts
+        self.policy_kwargs = dict(self.policy_kwargs or {})
+        self.replay_buffer_kwargs = dict(self.replay_buffer_kwargs or {})
+        names = accepted_arguments(OffPolicyAlgorithm).keys() & {field.name for field in fields(OffPolicyArguments)}
+        super().__init__(**{name: vars(self).pop(name) for name in names}, support_multi_env=True, sde_support=False)
+        if _init_setup_model:
+            self._setup_model()
+
+    # `load` sets attributes and skips the constructor's arguments, so the checks run when the model is set up.
+
+    def _check_action_space(self, space: spaces.Space) -> None:
+        check_action_space(space, self.action_spaces, self.name)
+        if isinstance(space, spaces.Box) and not has_bounds(space).all():
+            raise ValueError(
+                f"{self.name} needs real bounds, and those of {space} are infinite or huge. Narrow the Box."
+            )
+
+    def _check_arguments(self) -> None:
+        """Refuse what is out of range, and settle the arguments whose default depends on others."""
+        self._check_action_space(self.action_space)
+        check_observation_space(self.observation_space)
+        for name in ("learning_rate", "critic_learning_rate"):
+            rate = getattr(self, name)
+            if rate is not None or name == "learning_rate":
+                check_number(name, rate(1.0) if callable(rate) else rate, 0)  # the Zoo's enjoy passes 0
+        for name, lowest in (("buffer_size", 1), ("learning_starts", 0), ("batch_size", 1), ("gradient_steps", -1)):
+            setattr(self, name, check_int(name, getattr(self, name), lowest))
+        self.tau = check_number("tau", self.tau, 0, 1)
+        self.gamma = check_number("gamma", self.gamma, 0, 1)
+        self.reward_scale = check_number("reward_scale", self.reward_scale, 0, above=True)
+        check_choice("precision", self.precision, ("float32", "bfloat16", "auto"))
+        check_compile(self.compile)
+        if "precision" in (self.policy_kwargs or {}):
+            raise ValueError(f"policy_kwargs has precision. Pass it to the algorithm: {self.name}(..., precision=...).")
+        self._check_collection()
+        self._check_replay()
+
+    def _check_collection(self) -> None:
+        if isinstance(self.train_freq, list):  # as YAML gives it
+            self.train_freq = tuple(self.train_freq)
+        self._convert_train_freq()
+        frequency, unit = self.train_freq  # type: ignore[misc]
+        check_int("train_freq", frequency)
+        if unit.value == "episode" and self.n_envs > 1:  # type: ignore[union-attr]
+            raise ValueError(
+                f"train_freq counts episodes, which needs one environment, not {self.n_envs}. Count steps."
+            )
+        self._check_action_noise()
+
+    def _check_action_noise(self) -> None:
+        noise = self.action_noise
+        if noise is None:
+            return
+        if not isinstance(self.action_space, spaces.Box):
+            raise ValueError(f"action_noise needs a Box action space, not {self.action_space}. Remove it.")
+        if not (callable(noise) and hasattr(noise, "reset")):
+            raise ValueError(f"action_noise={noise!r} is not valid. Give one of SB3's ActionNoise objects.")
+        if isinstance(noise, VectorizedActionNoise):
+            if noise.n_envs != self.n_envs:  # saved with other environments; learn() vectorises it again
+                self.action_noise = noise.base_noise
+            noise = noise.base_noise
+        # The shapes in SB3's classes are read, because a trial draw would move the random numbers.
+        shape = self.action_space.shape
+        for given in (np.shape(getattr(noise, name, 0)) for name in ("_mu", "_sigma")):
+            if any(size not in (1, own) for size, own in zip_longest(given[::-1], shape[::-1], fillvalue=1)):
+                raise ValueError(f"action_noise has shape {given}. Give it the actions' shape, {shape}.")
+
+    def _check_replay(self) -> None:
+        kind, kwargs = self.replay_buffer_class, self.replay_buffer_kwargs or {}
+        has_keys = isinstance(self.observation_space, spaces.Dict)
+        if kind is not None and not (isinstance(kind, type) and issubclass(kind, ReplayBuffer)):
+            raise ValueError(f"replay_buffer_class={kind!r} is not valid. Give a subclass of SB3's ReplayBuffer.")
+        if kind is not None and issubclass(kind, HerReplayBuffer) and not has_keys:
+            raise ValueError(
+                "HerReplayBuffer needs Dict observations with goals. Use a goal environment, or remove it."
+            )
+        if kind is NStepReplayBuffer and self.optimize_memory_usage:
+            raise ValueError("NStepReplayBuffer does not work with optimize_memory_usage. Leave it out.")
+        if self.optimize_memory_usage and has_keys:
+            raise ValueError("optimize_memory_usage=True does not work with Dict observations. Remove it.")
+        if self.optimize_memory_usage and kwargs.get("handle_timeout_termination", True):
+            raise ValueError(
+                "optimize_memory_usage=True needs replay_buffer_kwargs=dict(handle_timeout_termination=False)."
+            )
+        obstacle = replay.one_step_only(kind, self.optimize_memory_usage)
+        if self.n_steps in ("auto", None):
+            one = obstacle or (has_keys and self.n_steps is None)  # None was the default when Dicts could do no more
+            self.n_steps = kwargs.get("n_steps", 1 if one else _DEFAULT_N_STEPS)
+        self.n_steps = check_int("n_steps", self.n_steps)
+        if obstacle and self.n_steps > 1:
+            raise ValueError(f"n_steps={self.n_steps} does not work with {obstacle}. Use n_steps=1.")
+        for name in ("n_steps", "gamma"):
+            if kwargs.get(name, getattr(self, name)) != getattr(self, name):
+                raise ValueError(
+                    f"replay_buffer_kwargs has {name}={kwargs[name]!r}. Pass {name} to {self.name} instead."
+                )

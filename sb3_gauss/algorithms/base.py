@@ -1,0 +1,384 @@
+"""The base class of the off-policy algorithms: collecting experience, the shared update, saving and loading."""
+
+import math
+import warnings
+from abc import abstractmethod
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.base_class import maybe_make_env
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorchObs
+from stable_baselines3.common.utils import configure_logger, obs_as_tensor, update_learning_rate
+from typing_extensions import Self
+
+from sb3_gauss.accelerate.hardware import resolve_precision
+from sb3_gauss.accelerate.step import Stats, Trainer
+from sb3_gauss.algorithms import replay
+from sb3_gauss.algorithms.arguments import EXTRACTORS, OffPolicyArguments
+from sb3_gauss.arguments import accepted_arguments
+from sb3_gauss.checks import NonFiniteError, check_int, check_keys, check_transition
+from sb3_gauss.networks.critic import Batch, NextActions
+from sb3_gauss.networks.targets import polyak_update
+from sb3_gauss.policies.base import as_numpy
+from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
+from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
+from sb3_gauss.storage.files import writing
+
+
+class OffPolicyActorCritic(OffPolicyArguments):
+    """An off-policy actor-critic. A subclass writes :meth:`next_actions` and :meth:`actor_loss`.
+
+    Each update fits the critic to ``reward_scale * returns + discounts * Q'(next_obs, next_actions)``, then improves
+    the actor and moves the targets. The default policy has a tanh actor and two critics. The positional arguments
+    are those of SB3's TD3, and all that are not listed here mean what they do in SB3's ``OffPolicyAlgorithm``.
+
+    :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
+    :param learning_rate: a number, or a function of the remaining progress; the critic's too, unless it has its own
+    :param n_steps: rewards in each return; "auto" is 3, or 1 where the buffer cannot do more
+    :param critic_learning_rate: the critic's own, in the same forms as ``learning_rate``
+    :param reward_scale: multiplies the rewards in the critic's target
+    :param precision: "float32"; "bfloat16" for the products of the hidden layers; or "auto", which is bfloat16 where
+        the device has it natively
+    :param compile: "auto" compiles the update when a compiler works and the planned steps repay it; True compiles or
+        raises; False never does
+    :param policy_kwargs: the options of the networks, which ``docs/off_policy.md`` lists
+    """
+
+    # What these arguments have become once the model is set up
+    env: Any
+    device: th.device
+    n_steps: int
+    train_freq: Any
+    policy_kwargs: dict[str, Any]
+    replay_buffer: Any
+    action_space: Any
+    _last_obs: Any
+
+    policy_delay = 1  # critic updates for each update of the actor and the targets
+    _earlier_timesteps = 0  # those that learn() has dropped from num_timesteps
+    _under_vec_normalize: bool | None = None  # whether it normalised the observations of the last learn()
+    _counted_until = 0  # the buffer's first row that the observation statistics lack
+    _learning = False
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.name = getattr(cls, "name", cls.__name__)
+
+    @abstractmethod
+    def next_actions(self, next_obs: PyTorchObs) -> th.Tensor | NextActions:
+        """Return the normalised actions, ``[B, D]``, at which the target critic is read. It runs without gradients."""
+
+    @abstractmethod
+    def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
+        """Return what the actor minimises, and a dict of tensors whose means go to the log."""
+
+    @property
+    def actor(self) -> Any:  # type: ignore[override]
+        """The online actor."""
+        return self.policy.actor
+
+    @property
+    def actor_target(self) -> Any:
+        """The target actor; None if the algorithm has none."""
+        return self.policy.actor_target
+
+    @property
+    def critic(self) -> Any:
+        """The online critic. Calling it gives a tuple of estimates, as in SB3."""
+        return self.policy.critic
+
+    @property
+    def critic_target(self) -> Any:
+        """The target critic."""
+        return self.policy.critic_target
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the last update ran compiled."""
+        return self._trainer.compiled
+
+    # Setting up
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        check_int("policy_delay", self.policy_delay)
+
+    def _setup_model(self) -> None:
+        if not hasattr(self, "action_space"):
+            raise ValueError(f"{self.name} needs an environment. Pass env, or use {self.name}.load.")
+        replaced = vars(self).pop("_replaced_at_load", None)
+        try:
+            self._check_arguments()
+        except ValueError as error:
+            if replaced is None or any(name in str(error) for name in replaced):
+                raise
+            warnings.warn(f"The model was saved with an argument out of range. {error}", stacklevel=4)
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        self._precision = resolve_precision(self.precision, self.device)
+        options = {**self.policy_kwargs, "precision": self._precision}
+        if self._policy_name:
+            options.setdefault("features_extractor_class", EXTRACTORS[self._policy_name])
+        self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options)
+        self.policy.to(self.device)
+        self._trainer = Trainer(type(self).__name__, self.device)
+        setattr(self, STAMP, stamp(self.name, type(self)))
+        if self.replay_buffer is None:
+            self.replay_buffer = replay.make_buffer(self)
+        else:  # from an archive that was saved with include=["replay_buffer"]
+            self._use_replay_buffer(self.replay_buffer)
+
+    def _use_replay_buffer(self, buffer: ReplayBuffer) -> None:
+        """Take over a buffer that was filled earlier."""
+        replay.check_fits(buffer, self.observation_space, self.action_space, self.n_envs)
+        replay.set_horizon(buffer, self.n_steps, self.gamma)
+        if isinstance(buffer, HerReplayBuffer):
+            buffer.env = self.env
+        buffer.device = self.device
+        self.replay_buffer, self._counted_until = buffer, buffer.pos
+
+    def _setup_learn(
+        self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any
+    ) -> Any:
+        if self.env is None:
+            raise ValueError(f"{self.name} has no environment to learn in. Pass env to load, or call set_env.")
+        self._check_action_noise()  # users set it on the model
+        warm_up = max(self.learning_starts - (0 if reset_num_timesteps else self.num_timesteps), 0)
+        self._plan_updates(self._updates_in(max(total_timesteps - warm_up, 0)), self.batch_size)
+        if self.replay_buffer is None:
+            self.replay_buffer = replay.make_buffer(self)
+        replay.set_horizon(self.replay_buffer, self.n_steps, self.gamma)
+        if isinstance(self.replay_buffer, HerReplayBuffer):
+            self.replay_buffer.env = self.env  # after set_env, the old one may be closed
+        if reset_num_timesteps or self._last_obs is None:
+            replay.end_episodes(self.replay_buffer, self.n_steps)
+        if reset_num_timesteps:
+            self._earlier_timesteps += self.num_timesteps
+        self._under_vec_normalize = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
+        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
+        self._check_transition(self._last_obs, np.zeros(0), [])
+        return result
+
+    def _updates_in(self, steps: int) -> float:
+        """Return how many updates ``steps`` bring. An episode is taken to last 1,000 steps."""
+        frequency, unit = self.train_freq
+        steps_per_call = frequency * (self.n_envs if unit.value == "step" else 1000)
+        return steps if self.gradient_steps < 0 else steps / steps_per_call * self.gradient_steps
+
+    def _plan_updates(self, updates: float, batch_size: int) -> None:
+        weights = sum(p.numel() for network in (self.actor, self.critic) for p in network.parameters())
+        self._trainer.plan(self.compile, updates, batch_size * weights)
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 4,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train for ``total_timesteps`` environment steps, and return self. The arguments are SB3's."""
+        name, self._learning = tb_log_name or self.name, True
+        try:
+            return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+        finally:
+            self._learning = False
+
+    # Collecting: nothing that is not finite is stored, and no episode runs across a reset
+
+    def collect_rollouts(self, *args: Any, **kwargs: Any) -> Any:
+        rollout = super().collect_rollouts(*args, **kwargs)
+        if not rollout.continue_training:
+            self._last_obs = None  # SB3 drops the step on which a callback stops, so the episode cannot go on
+        return rollout
+
+    def _default_noise(self, shape: tuple[int, ...]) -> np.ndarray | float:
+        """Return what is added to normalised actions when the user has given no ``action_noise``."""
+        return 0.0
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if self.num_timesteps >= learning_starts and not self.policy.statistics.count:
+            self._count_new_observations()  # the policy's first action comes before its first update
+        if self.num_timesteps < learning_starts or not self.policy.squash_output:
+            return super()._sample_action(learning_starts, action_noise, n_envs)
+        # Not through predict: the observation is batched and checked, and the noise is added in normalised units.
+        if self.actor.training:
+            self.policy.set_training_mode(False)
+        with th.no_grad():
+            scaled = self.policy(obs_as_tensor(self._last_obs, self.device)).cpu().numpy()
+        scaled = scaled.reshape(n_envs, *self.action_space.shape)
+        noise = self._default_noise(scaled.shape) if action_noise is None else action_noise()
+        scaled = np.minimum(np.maximum(scaled + noise, -1), 1)
+        if math.isnan(scaled.sum()):
+            raise NonFiniteError(
+                f"The action at step {self.num_timesteps} is NaN, though the observation is finite. "
+                "Lower the learning rate, and check the action noise."
+            )
+        return self.policy.unscale_action(scaled), scaled
+
+    def _check_transition(self, observation: Any, reward: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        try:
+            check_transition(observation, reward, infos, self.num_timesteps, self._vec_normalize_env)
+        except NonFiniteError:
+            self._last_obs = None  # the next learn() starts from a reset
+            raise
+
+    def _store_transition(
+        self, replay_buffer: ReplayBuffer, buffer_action: np.ndarray, new_obs: Any, reward: np.ndarray, *rest: Any
+    ) -> None:
+        self._check_transition(new_obs, reward, infos=rest[1])
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, *rest)
+
+    def _count_new_observations(self) -> None:
+        """Add the buffer's new rows to the observation statistics, once there are enough of them to matter."""
+        buffer, statistics, outer = self.replay_buffer, self.policy.statistics, self._vec_normalize_env
+        new = (buffer.pos - self._counted_until) % buffer.buffer_size if statistics.count else buffer.size()
+        if statistics.frozen or new <= min(statistics.count / buffer.n_envs // 100, buffer.buffer_size // 4, 256):
+            return
+        for obs in replay.newest_observations(buffer, min(new, buffer.size())):
+            self.policy.observe(obs if outer is None else outer.normalize_obs(obs))
+        self.policy.commit_statistics()
+        self._counted_until = buffer.pos
+
+    # Training. The two losses and what follows their steps are functions of tensors, which may be compiled.
+
+    def _critic_objective(self, batch: Batch) -> tuple[th.Tensor, Stats]:
+        with th.no_grad():
+            following = self.next_actions(batch.next_obs)
+        following = NextActions(following) if isinstance(following, th.Tensor) else NextActions(*following)
+        loss, td_errors = self.critic.loss(batch, following, self.critic_target)
+        return loss, {"critic_loss": loss, "td_error": td_errors.square().mean().sqrt()}
+
+    def _after_critic_step(self, stats: Stats) -> None:
+        """Do what follows each step of the critic."""
+
+    def _actor_objective(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
+        loss, stats = self.actor_loss(obs)
+        return loss, {"actor_loss": loss, **stats}
+
+    def _actor_optimizers(self) -> list[th.optim.Optimizer]:
+        return [self.actor.optimizer]
+
+    def _after_actor_step(self, stats: Stats) -> None:
+        """Move the targets."""
+        self.policy.update_critic_target(self.tau)
+        if self.actor_target is not None:
+            polyak_update(self.actor, self.actor_target, self.tau)
+
+    def _update(self, batch: Batch) -> Stats:
+        step = self._trainer.step
+        stats = step(self._critic_objective, batch, [self.critic.optimizer], self._after_critic_step)
+        if self._n_updates % self.policy_delay == 0:
+            stats |= step(self._actor_objective, batch.obs, self._actor_optimizers(), self._after_actor_step)
+        return stats
+
+    def _sample(self, batch_size: int) -> Batch:
+        batch = replay.sample(self.replay_buffer, batch_size, self.n_steps, self.gamma, self._vec_normalize_env)
+        if self.policy.squash_output and self.policy.scaling.has_constants:
+            batch = batch._replace(actions=self.policy.scaling.select(batch.actions))
+        return batch if self.reward_scale == 1 else batch._replace(returns=self.reward_scale * batch.returns)
+
+    def _before_updates(self) -> None:
+        """Move the learning rates and other schedules, once per call of ``train``."""
+        self.policy.advance_std(self._earlier_timesteps + self.num_timesteps)
+        self._update_learning_rate(self.actor.optimizer)
+        rate = self.lr_schedule if self.critic_learning_rate is None else self.critic_learning_rate
+        update_learning_rate(self.critic.optimizer, rate(self._current_progress_remaining) if callable(rate) else rate)
+
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        """Make ``gradient_steps`` updates, and log the mean of their statistics."""
+        # After `load` without a buffer, num_timesteps is past learning_starts while the buffer is empty.
+        wanted = min(max(self.learning_starts, self.batch_size), self.num_timesteps)
+        if gradient_steps < 1 or self.replay_buffer is None or not replay.can_sample(self.replay_buffer, wanted):
+            return
+        batch_size = batch_size or self.batch_size
+        if not self._learning:
+            self._plan_updates(gradient_steps, batch_size)
+            self._logger = getattr(self, "_logger", None) or configure_logger(self.verbose)
+        self.policy.set_training_mode(True)
+        self._count_new_observations()
+        self._before_updates()
+
+        history = defaultdict(list)
+        self._trainer.finite.fill_(True)
+        for _ in range(gradient_steps):
+            self._n_updates += 1
+            batch = self._sample(batch_size)
+            if not self._learning:  # pretraining counts its batches, so that the first steps after it change little
+                self.policy.observe(as_numpy(batch.obs))
+            for name, value in self._update(batch).items():
+                history[name].append(value)
+
+        means = [values[0] if len(values) == 1 else th.stack(values).mean() for values in history.values()]
+        finite, *values = th.stack([self._trainer.finite, *means]).tolist()
+        if not finite:
+            raise NonFiniteError(
+                f"The gradient is not finite at step {self.num_timesteps}. That update was not applied, so the model "
+                "is fit to save. Lower the learning rate or reward_scale, and look for huge rewards or observations."
+            )
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, value in zip(history, values, strict=True):
+            self.logger.record_mean(f"train/{name}", value)
+
+    # Saving and loading
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_trainer", "_learning", "_counted_until"]
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        return ["policy", "actor.optimizer", "critic.optimizer"], []
+
+    def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        """Save the model as SB3 does. The old file is replaced only once the new one is complete."""
+        with writing(path, "zip") as file:
+            super().save(file, *args, **kwargs)
+
+    @classmethod
+    def load(
+        cls,
+        path: Any,
+        env: GymEnv | None = None,
+        device: th.device | str = "auto",
+        custom_objects: dict[str, Any] | None = None,
+        print_system_info: bool = False,
+        force_reset: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        """Load as SB3 does; keywords replace saved arguments. An archive is a pickle: open only trusted ones."""
+        path, saved = inspect_archive(path)
+        if (name := saved[STAMP]["class"]) != cls.name:
+            raise ValueError(f"{path} was saved by {name}, not {cls.name}. Use {name}.load or sb3_gauss.load.")
+        check_keys(f"{cls.name}.load(...)", kwargs, [*accepted_arguments(cls), *sorted(saved)])
+        if isinstance(env, str):
+            env = maybe_make_env(env, verbose=0)
+        absent = {name: value for name, value in cls.added_arguments.items() if name not in saved}
+        kwargs = {**absent, **kwargs, "_replaced_at_load": [*kwargs, *(custom_objects or ()), "n_envs", "environment"]}
+        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
+
+    def save_replay_buffer(self, path: Any) -> None:
+        """Save the replay buffer as SB3 does. The old file is replaced only once the new one is complete."""
+        with writing(path, "pkl") as file:
+            write_replay_buffer(self.replay_buffer, file)
+
+    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
+        """Load a replay buffer, ours or SB3's. It takes this model's ``n_steps`` and ``gamma``.
+
+        :param path: the file
+        :param truncate_last_traj: end the episodes that were running when it was saved
+        """
+        buffer = read_replay_buffer(path)
+        if isinstance(buffer, HerReplayBuffer) and self.env is None:
+            raise ValueError("A HerReplayBuffer needs the environment. Pass env to load, or call set_env first.")
+        self._use_replay_buffer(buffer)
+        if truncate_last_traj:
+            replay.end_episodes(buffer, self.n_steps)
+        if self.num_timesteps == 0:  # the statistics of its own first steps would clip most of the buffer
+            self._count_new_observations()

@@ -1,0 +1,88 @@
+"""The multilayer perceptron behind every mean, std and value, and its initialisation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch as th
+from torch import nn
+from torch.nn import functional as F
+
+WEIGHT_INITS = ("orthogonal", "normal", "torch")
+HIDDEN_GAIN = math.sqrt(2)
+MEAN_GAIN = 0.01  # the first actions are centred in every state
+_CONSTANT_INPUT = 3.0
+
+
+@dataclass(frozen=True)
+class MLPOptions:
+    """What all MLPs of a policy have in common."""
+
+    activation: type[nn.Module] = nn.ReLU
+    layer_norm: bool = False
+    weight_init: str = "orthogonal"
+    bfloat16: bool = False  # for the products of the hidden layers
+
+
+class BFloat16Linear(nn.Linear):
+    """A linear layer that multiplies in bfloat16. Its weights, its bias and its output stay float32."""
+
+    def forward(self, input: th.Tensor) -> th.Tensor:
+        return F.linear(input.bfloat16(), self.weight.bfloat16()).float() + self.bias
+
+
+@th.no_grad()
+def initialize(module: nn.Module, weight_init: str, gain: float = HIDDEN_GAIN) -> None:
+    """Initialise the new linear and convolutional layers in ``module``. A gain under 1 shrinks under any scheme."""
+    if isinstance(module, nn.Linear | nn.Conv2d):
+        if weight_init == "orthogonal":
+            nn.init.orthogonal_(module.weight, gain)
+        elif weight_init == "normal":
+            nn.init.normal_(module.weight, std=0.02 * min(gain, 1))
+        else:
+            module.weight.mul_(min(gain, 1))
+        if module.bias is not None:
+            module.bias.mul_(min(gain, 1) if weight_init == "torch" else 0)
+    for child in module.children():
+        if not isinstance(child, MLP):  # an MLP has initialised itself
+            initialize(child, weight_init, gain)
+
+
+class MLP(nn.Sequential):
+    """Hidden layers (Linear, LayerNorm if asked, activation), then a linear output layer if ``output_dim`` is given."""
+
+    def __init__(
+        self,
+        input_dim: int,
+        hidden: Sequence[int],
+        options: MLPOptions,
+        output_dim: int | None = None,
+        output_gain: float = 1.0,
+    ) -> None:
+        super().__init__()
+        for width in hidden:
+            self.append((BFloat16Linear if options.bfloat16 else nn.Linear)(input_dim, width))
+            if options.layer_norm:
+                self.append(nn.LayerNorm(width))
+            self.append(options.activation())
+            input_dim = width
+        initialize(self, options.weight_init)
+        if hidden and options.layer_norm and options.weight_init != "torch":
+            # With a bias of 0, a LayerNorm sees only the input's direction, and jumps at the mean observation: just
+            # where a controller comes to rest. So start the bias as the weights of one more input, a constant.
+            weight, bias = self[0].parameters()
+            nn.init.normal_(bias, std=_CONSTANT_INPUT * weight.square().mean().sqrt().item())
+        if output_dim is not None:
+            self.append(nn.Linear(input_dim, output_dim))
+            initialize(self[-1], options.weight_init, output_gain)
+        self.output_dim = input_dim if output_dim is None else output_dim
+
+    def __getitem__(self, index: int | slice) -> Any:
+        # For a slice, nn.Sequential would call this class's constructor with the layers.
+        return nn.Sequential(*list(self)[index]) if isinstance(index, slice) else super().__getitem__(index)
+
+
+def full_precision(x: th.Tensor) -> th.Tensor:
+    """Return a network's output as float32 if ``torch.autocast`` has made it coarser."""
+    return x if x.dtype == th.float64 else x.float()

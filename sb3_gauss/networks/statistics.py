@@ -1,0 +1,97 @@
+"""The running mean and variance of observations. They live in the policy, so they are saved and loaded with it."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.running_mean_std import RunningMeanStd
+from torch import nn
+
+_BATCH = 256  # rows that are merged together: in fewer, an outlier cannot be told from the rest
+_MAX_PENDING = 2**23  # numbers: 256 float images could take gigabytes
+_OUTLIER = 30.0  # standard deviations
+
+
+def is_constant(moments: RunningMeanStd) -> np.ndarray:
+    """Return which dimensions have not varied by more than rounding, whatever their units."""
+    return np.sqrt(moments.var) <= 1e-12 * np.abs(moments.mean) + 1e-30
+
+
+def _limit_outliers(rows: np.ndarray, earlier: RunningMeanStd) -> np.ndarray:
+    """Clip values that are far from all others. One spike would otherwise inflate the variance for the whole run."""
+    usual, trim = earlier.copy(), math.ceil(len(rows) / 100)
+    if len(rows) > 2 * trim:
+        usual.update(np.sort(rows, axis=0)[trim:-trim])
+    if usual.count < 10:
+        return rows
+    reach = np.where(is_constant(usual), np.inf, _OUTLIER * np.sqrt(usual.var))
+    return rows.clip(usual.mean - reach, usual.mean + reach)
+
+
+class RunningMoments(nn.Module):
+    """The mean and variance of one Box, in float64."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.reset(RunningMeanStd(epsilon=0, shape=shape))  # no prior, which would swamp a small variance
+
+    def reset(self, moments: RunningMeanStd) -> None:
+        """Forget all observations, and start from ``moments``."""
+        self._merged = moments
+        self._pending: list[np.ndarray] = []  # single rows
+
+    @property
+    def count(self) -> float:
+        """How many observations have been counted."""
+        return self._merged.count + len(self._pending)
+
+    def observe(self, batch: np.ndarray) -> None:
+        """Count a batch of observations."""
+        rows = len(self._pending) + len(batch)
+        if rows < _BATCH and rows * self._merged.mean.size <= _MAX_PENDING:
+            self._pending.extend(batch.copy())
+        else:
+            self.reset(self.moments(batch))
+
+    def moments(self, *more: np.ndarray) -> RunningMeanStd:
+        """Return the moments of all that has been observed, and of ``more`` batches."""
+        moments = self._merged.copy()
+        if batches := [np.array(self._pending), *more] if self._pending else more:
+            moments.update(_limit_outliers(np.concatenate(batches, dtype=np.float64), self._merged))
+        return moments
+
+    def get_extra_state(self) -> th.Tensor:
+        moments = self.moments()
+        return th.tensor(np.stack([moments.mean, moments.var, np.full_like(moments.mean, moments.count)]))
+
+    def set_extra_state(self, state: th.Tensor) -> None:
+        mean, var, count = state.double().numpy(force=True).copy()
+        moments = RunningMeanStd(epsilon=abs(float(count.flat[0])), shape=mean.shape)
+        moments.mean, moments.var = mean, np.abs(var)  # an evolution strategy adds noise to every entry of the state
+        self.reset(moments)
+
+
+class ObservationStatistics(nn.Module):
+    """The moments of each normalised key. The key None stands for an observation that is not a Dict."""
+
+    def __init__(self, shapes: dict[str | None, tuple[int, ...]], frozen: bool) -> None:
+        super().__init__()
+        self.frozen = frozen or not shapes
+        self.by_key = {key: RunningMoments(shape) for key, shape in shapes.items()}
+        self.parts = nn.ModuleList(self.by_key.values())  # a key need not be a valid module name
+
+    @property
+    def count(self) -> float:
+        """How many observations have been counted."""
+        return next((part.count for part in self.by_key.values()), 0)
+
+    def observe(self, observations: Any) -> None:
+        """Count a batch of raw observations: an array, or a dict of them."""
+        for key, part in self.by_key.items():
+            part.observe(observations if key is None else observations[key])
+
+    def clear(self) -> None:
+        """Forget all observations."""
+        for part in self.by_key.values():
+            part.reset(RunningMeanStd(epsilon=0, shape=part.moments().mean.shape))

@@ -1,0 +1,90 @@
+"""``policy.log_std``, which SB3 users read and write as a parameter, over a std with bounds and a schedule."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch as th
+
+from sb3_gauss.networks.head import ActionHead, Constant
+
+
+class LogStd(th.Tensor):
+    """Stands for the log of a head's std. Each operation on it sees the present value, and a write reaches the head.
+
+    The head's own parameter is a raw value, whose meaning depends on the options, so it cannot be handed out itself.
+    """
+
+    head: ActionHead
+    read: Callable[[], th.Tensor]  # returns the whole log std, as a new tensor
+    select: Callable[[th.Tensor], th.Tensor]  # leads from there to the part that this object stands for
+
+    @staticmethod
+    def of(head: ActionHead, read: Callable[[], th.Tensor], select: Callable[..., th.Tensor] = lambda x: x) -> "LogStd":
+        """Return a stand-in for ``select(read())``."""
+        proxy = select(read()).detach().as_subclass(LogStd)
+        proxy.head, proxy.read, proxy.select = head, read, select
+        return proxy
+
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        args = args or [kwargs.pop(next(iter(kwargs)))]  # torch.nn.init passes even the tensor by name
+        rest, kwargs = [_plain(arg) for arg in args[1:]], {key: _plain(arg) for key, arg in kwargs.items()}
+        if not isinstance(proxy := args[0], LogStd):
+            return func(*map(_plain, args), **kwargs)
+        if func in (th.Tensor.requires_grad.__set__, th.Tensor.requires_grad_):  # type: ignore[attr-defined]
+            _parameter(proxy.head).requires_grad_(*rest, **kwargs)
+            return proxy
+        if func in (th.Tensor.requires_grad.__get__, th.Tensor.grad.__get__):  # type: ignore[attr-defined, union-attr]
+            return func(_parameter(proxy.head) if proxy.head.source == "global" else proxy.read())
+
+        whole = proxy.read()
+        before, part = whole.detach().clone(), proxy.select(whole)
+        result = func(part.detach() if func in _COPIES else part, *rest, **kwargs)
+        in_place = result is part and func.__name__.endswith("_")
+        if not th.equal(whole, before) or (in_place and proxy.head.source != "global"):
+            write_log_std(proxy.head, whole)
+        if isinstance(result, np.ndarray):
+            result.flags.writeable = False  # a write to it could not be noticed
+        if isinstance(result, th.Tensor) and result.untyped_storage().data_ptr() == whole.untyped_storage().data_ptr():
+            select = proxy.select
+            return proxy if in_place else LogStd.of(proxy.head, proxy.read, lambda x: func(select(x), *rest, **kwargs))
+        return result
+
+
+_COPIES = (th.Tensor.numpy, th.Tensor.__array__, th.Tensor.__deepcopy__, th.Tensor.__reduce_ex__)
+
+
+def _plain(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_plain, value))
+    return value.select(value.read()) if isinstance(value, LogStd) else value
+
+
+def _parameter(head: ActionHead) -> th.Tensor:
+    if head.source != "global":
+        raise ValueError(
+            f"log_std cannot be changed with std_source={head.source!r}, where it is not a parameter. "
+            "Use policy.set_std(...) to set the std, and std_bounds to limit it."
+        )
+    return head.spread_net.bias
+
+
+def read_log_std(head: ActionHead, last_batch: list[th.Tensor]) -> th.Tensor:
+    """Return the log std per dimension. One that depends on the state is averaged over ``last_batch[0]``."""
+    if isinstance(head.spread_net, Constant):
+        return head.std(head.spread_net.bias[: head.std_dim]).log()
+    return th.atleast_2d(last_batch[0]).mean(0).log()
+
+
+@th.no_grad()
+def write_log_std(head: ActionHead, log_std: th.Tensor) -> None:
+    """Make a global std ``exp(log_std)``, as far as its bounds allow."""
+    raw, std = _parameter(head), head.std
+    if log_std.numel() not in (1, len(std.base)) or log_std.isnan().any():
+        raise ValueError(f"log_std={log_std.tolist()} is not valid. Give {len(std.base)} numbers: one per dimension.")
+    wanted = std.to_raw(log_std.to(raw).flatten().exp().clamp(std.low, std.high))
+    if head.std_dim == 1 and not th.allclose(wanted, wanted[0]):
+        raise ValueError("log_std differs between dimensions. Use covariance='diagonal' for that.")
+    raw[: head.std_dim] = wanted[: head.std_dim]

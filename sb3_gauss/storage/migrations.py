@@ -1,0 +1,42 @@
+"""Bring a policy's state dict from the format of an earlier release to today's.
+
+The order of the parameters has never changed, so the state of an optimizer needs no migration.
+"""
+
+import re
+from typing import Any
+
+import torch as th
+from torch import nn
+
+from sb3_gauss.networks.normalizer import ObservationNormalizer
+
+FORMAT_VERSION = 2  # of a model archive, and of the policy's state dict in it
+_EPSILON_1 = 1e-8  # format 1 added this to every variance
+
+
+def migrate_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> None:
+    """Rewrite, in place, the entries of ``state`` that are in format 1. ``prefix`` is the policy's own."""
+    own = policy.state_dict(prefix=prefix)
+    old_keys = [key for key in state if key.startswith(prefix) and key not in own]
+    for key in old_keys:
+        if match := re.fullmatch(rf"{re.escape(prefix)}normalizer\.(parts\.\d+)\.table", key):
+            _split_table(policy, state, prefix, match[1])
+        elif match := re.fullmatch(r"(.+?)(\.tower)?\.layers\.(\d+\.\w+)", key):
+            owners = [f"{match[1]}.{name}" for name in ("mu", "logits", "shared_net")] if match[2] else [match[1]]
+            if new := next((name for owner in owners if (name := f"{owner}.{match[3]}") in own), None):
+                state[new] = state.pop(key)
+    if any(key not in state for key in old_keys):
+        state[f"{prefix}initial_weight_sum"] = th.tensor(-1.0)  # not recorded, so the weights count as trained
+
+
+def _split_table(policy: nn.Module, state: dict[str, Any], prefix: str, part: str) -> None:
+    """Format 1 had one normaliser for all networks, and packed its numbers into one tensor."""
+    mean, inverse_std, offset, _, clip = state.pop(f"{prefix}normalizer.{part}.table")
+    *moments, count = state.pop(f"{prefix}normalizer.{part}._extra_state")
+    state[f"{prefix}statistics.{part}._extra_state"] = th.stack([moments[0], moments[1] + _EPSILON_1, count])
+    active = (clip < th.finfo(clip.dtype).max).all().float()
+    for name, module in policy.named_modules():
+        if isinstance(module, ObservationNormalizer):
+            keys = module.get_submodule(part).state_dict(prefix=f"{prefix}{name}.{part}.")
+            state.update(zip(keys, (mean, inverse_std, offset, active), strict=True))
