@@ -1,0 +1,79 @@
+"""A new algorithm can be written outside the package, on the public base class alone."""
+
+import inspect
+
+import numpy as np
+import pytest
+import torch as th
+from stable_baselines3.common.noise import NormalActionNoise
+
+from sb3_gauss import STD3, OffPolicyActorCritic, export_policy, load
+from tests.algorithms.support import make, same, snapshot
+from tests.envs import TargetEnv
+
+
+class SmoothDDPG(OffPolicyActorCritic):
+    """DDPG whose action changes little when the observation does."""
+
+    def __init__(self, *args, smoothness=0.1, **kwargs):
+        self.smoothness = smoothness
+        super().__init__(*args, **kwargs)
+
+    def next_actions(self, next_obs):
+        return self.actor_target(next_obs)
+
+    def actor_loss(self, obs):
+        actions = self.actor(obs)
+        roughness = (self.actor(obs + 0.1 * th.randn_like(obs)) - actions).square().mean()
+        value = self.critic.q1_forward(obs, actions).mean()
+        return self.smoothness * roughness - value, {"roughness": roughness}
+
+
+def test_ddpg_with_a_smoothness_loss_trains_compiled_saves_loads_and_exports(compiler, tmp_path):
+    env, observations = TargetEnv(), np.linspace(-1, 1, 21, dtype=np.float32)[:, None]
+    options = dict(learning_starts=200, batch_size=64, learning_rate=3e-3, smoothness=0.2, compile=True)
+    noise = NormalActionNoise(np.zeros(3), np.full(3, 0.2))
+    model = make(
+        SmoothDDPG,
+        env,
+        policy_kwargs=dict(net_arch=dict(pi=[32], qf=[32, 32]), n_critics=1),
+        action_noise=noise,
+        **options,
+    )
+    actions = model.learn(900, log_interval=None).predict(observations)[0]
+    assert model.compiled and model.logger.name_to_value["train/roughness"] > 0
+    assert np.abs(env.normalize(actions) - env.target(observations)).mean() < 0.12  # the untrained policy's is 0.4
+
+    model.save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert (type(loaded), loaded.smoothness) == (SmoothDDPG, 0.2)
+    assert same(snapshot(loaded.policy), snapshot(model.policy))
+    export_policy(loaded, tmp_path / "policy.pt2")
+    exported = th.export.load(tmp_path / "policy.pt2").module()(th.tensor(observations))
+    np.testing.assert_allclose(env.normalize(exported.numpy()), env.normalize(actions), atol=1e-5)
+    assert len(inspect.getsourcelines(SmoothDDPG)[0]) < 30
+
+
+def test_a_subclass_that_leaves_out_a_method_is_told_which():
+    class Half(OffPolicyActorCritic):
+        def next_actions(self, next_obs):
+            return self.actor(next_obs)
+
+    with pytest.raises(TypeError, match="actor_loss"):
+        make(Half)
+
+
+class Tweaked(STD3):
+    pass
+
+
+def test_load_gives_the_subclass_or_says_that_it_cannot(tmp_path):
+    class Local(STD3):
+        pass
+
+    make(Tweaked).save(tmp_path / "tweaked")
+    make(Local).save(tmp_path / "local")
+    assert type(load(tmp_path / "tweaked")) is Tweaked
+    with pytest.raises(ValueError, match=r"Local, which cannot be imported.*its own load"):
+        load(tmp_path / "local")
+    assert type(Local.load(tmp_path / "local")) is Local
