@@ -1,7 +1,7 @@
-"""Off-policy training speed beside SB3 and SBX: environment, replay and update, on one core.
+"""The speed of whole training beside SB3 and SBX: environment, replay or rollout, and update, on one core.
 
     pip install sbx-rl    # for this benchmark only; without it SBX's rows are left out
-    python benchmarks/speed.py --out benchmarks/results/speed.json
+    python benchmarks/speed.py off_policy --cold --out benchmarks/results/speed_off_policy.json
 
 Each contender has a process of its own, for its peak memory, and all are pinned to the same core. They take turns in
 short rounds, so that a slow spell of the machine falls on all alike. A ratio is the median of the rounds' ratios.
@@ -16,7 +16,10 @@ import multiprocessing
 import os
 import resource
 import statistics
+import sys
+import tempfile
 import time
+import timeit
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -25,10 +28,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-ENV, OBSERVATIONS, ACTIONS, WIDTH = "HalfCheetah-v5", 17, 6, 256
-BATCH, BUFFER, RANDOM_STEPS = 256, 100_000, 1000
-PLAIN = dict(layer_norm=False, normalize_observations=False)
-AS_TD3 = dict(n_steps=1, weight_std=0, target_policy_noise=0.2, policy_kwargs=PLAIN)
+BUFFER, RANDOM_STEPS, ROLLOUT = 100_000, 1000, 2048
+OURS = ("MPO", "VIREL", "STD3", "D2TD3", "NASTD3")
 
 
 @dataclass(frozen=True)
@@ -36,125 +37,125 @@ class Contender:
     package: str
     algorithm: str
     options: dict[str, Any] = field(default_factory=dict)
+    n_envs: int = 1
+    released: bool = False  # from the source tree that --release names
 
 
-CONTENDERS = {
-    "SB3 TD3": Contender("stable_baselines3", "TD3"),
-    "SBX TD3": Contender("sbx", "TD3"),
-    "STD3 as TD3": Contender("sb3_gauss", "STD3", AS_TD3),
-    "SB3 SAC": Contender("stable_baselines3", "SAC"),
-    "SBX SAC": Contender("sbx", "SAC"),
-    "VIREL as SAC": Contender("sb3_gauss", "VIREL", dict(n_steps=1, policy_delay=1, policy_kwargs=PLAIN)),
-    **{name: Contender("sb3_gauss", name) for name in ("MPO", "VIREL", "STD3", "D2TD3", "NASTD3")},
-    "STD3 as TD3, bfloat16": Contender("sb3_gauss", "STD3", dict(AS_TD3, precision="bfloat16")),
-    "STD3 as TD3, 10 x batch": Contender("sb3_gauss", "STD3", dict(AS_TD3, batch_size=10 * BATCH)),
-    "STD3 as TD3, 10 x buffer": Contender("sb3_gauss", "STD3", dict(AS_TD3, buffer_size=10 * BUFFER)),
+def ours(algorithm: str, compile: bool = True, n_envs: int = 1, **options: Any) -> Contender:
+    return Contender("sb3_gauss", algorithm, dict(options, compile=compile), n_envs)
+
+
+WIDE = dict(net_arch=[256, 256])
+AS_TD3 = dict(n_steps=1, weight_std=0, target_policy_noise=0.2, batch_size=256)
+AS_TD3["policy_kwargs"] = dict(WIDE, layer_norm=False, normalize_observations=False)
+#: By suite: the contenders, and the pairs whose ratio is reported.
+SUITES: dict[str, tuple[dict[str, Contender], list[tuple[str, str]]]] = {
+    "off_policy": (
+        {
+            "SB3 TD3": Contender("stable_baselines3", "TD3", dict(policy_kwargs=WIDE)),
+            "SBX TD3": Contender("sbx", "TD3", dict(policy_kwargs=WIDE)),
+            "STD3 as TD3": ours("STD3", **AS_TD3),
+            "STD3 as TD3, uncompiled": ours("STD3", False, **AS_TD3),
+            "STD3 as TD3, bfloat16": ours("STD3", **AS_TD3, precision="bfloat16"),
+            **{name: ours(name) for name in OURS},
+            **{f"{name} 0.1": Contender("sb3_gauss", name, released=True) for name in OURS},
+        },
+        [
+            ("STD3 as TD3", "SB3 TD3"),
+            ("STD3 as TD3", "SBX TD3"),
+            ("STD3 as TD3, uncompiled", "SB3 TD3"),
+            ("STD3 as TD3, bfloat16", "SB3 TD3"),
+            *((name, f"{name} 0.1") for name in OURS),
+        ],
+    ),
+    "on_policy": (
+        {
+            "SB3 PPO": Contender("stable_baselines3", "PPO"),
+            "SB3 PPO with GaussPolicy": Contender("stable_baselines3", "PPO", dict(policy="GaussPolicy")),
+        },
+        [("SB3 PPO with GaussPolicy", "SB3 PPO")],
+    ),
 }
-RATIOS = [
-    ("STD3 as TD3", "SB3 TD3"),
-    ("STD3 as TD3", "SBX TD3"),
-    ("VIREL as SAC", "SB3 SAC"),
-    ("VIREL as SAC", "SBX SAC"),
-    ("STD3 as TD3, bfloat16", "STD3 as TD3"),
-]
 
 
-def update_flops() -> dict[str, float]:
-    """Return the operations in the matrix products of one update, counting none that can be left out."""
-    hidden = WIDTH * WIDTH  # all counts are multiply-adds per row of the batch
-    critic, critic_input = (OBSERVATIONS + ACTIONS + 1) * WIDTH + hidden, (OBSERVATIONS + ACTIONS) * WIDTH
-    actor, actor_input = (OBSERVATIONS + ACTIONS) * WIDTH + hidden, OBSERVATIONS * WIDTH
-
-    def trained(network: int, first_layer: int) -> int:
-        return 3 * network - first_layer  # forward, and backward to weights and to all inputs but the observation
-
-    def sampled(n: int) -> int:
-        return OBSERVATIONS * WIDTH + n * (critic - OBSERVATIONS * WIDTH)
-
-    delayed = trained(actor, actor_input) + 2 * critic - OBSERVATIONS * WIDTH
-    td3 = actor + 2 * critic + 2 * trained(critic, critic_input) + delayed / 2
-    gaussian = actor + ACTIONS * WIDTH
-    mpo = 2 * gaussian + sampled(2) + sampled(10) + trained(critic, critic_input) + trained(gaussian, actor_input)
-    return {"STD3 as TD3": 2 * BATCH * td3, "MPO": 2 * BATCH * mpo}
-
-
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def fill(buffer: Any) -> None:
-    """Repeat the stored transitions until the buffer is full, as it is for most of a long run."""
-    stored = buffer.pos
-    for name in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts"):
-        array = getattr(buffer, name)
-        for start in range(stored, len(array), stored):
-            array[start : start + stored] = array[:stored]
-    buffer.full = True
-
-
-def train(contender: Contender, pipe: Connection) -> None:
-    """Warm up, then train for each number of seconds that comes down the pipe."""
+def build(contender: Contender, args: argparse.Namespace) -> Any:
+    """Return the contender's model, ready for its first update."""
+    if contender.released:
+        sys.path.insert(0, str(args.release))
     import mujoco
     import numpy as np
     import torch
+    from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.noise import NormalActionNoise
 
     mujoco.set_mju_user_warning(lambda message: None)
     torch.set_num_threads(1)
-    options = dict(batch_size=BATCH, buffer_size=BUFFER, learning_starts=RANDOM_STEPS, seed=0, device="cpu")
-    options |= contender.options
-    options["policy_kwargs"] = dict(options.get("policy_kwargs", {}), net_arch=[WIDTH, WIDTH])
+    algorithm = getattr(importlib.import_module(contender.package), contender.algorithm)
+    env = make_vec_env(args.env, contender.n_envs, seed=0)
+    options = {"policy": "MlpPolicy", "env": env, "seed": 0, "device": args.device, **contender.options}
+    if options["policy"] == "GaussPolicy":
+        options["policy"] = importlib.import_module("sb3_gauss").GaussPolicy
+    if contender.algorithm == "PPO":
+        return algorithm(**options, n_steps=ROLLOUT // contender.n_envs)
     if contender.algorithm == "TD3":  # ours explores by default
-        options["action_noise"] = NormalActionNoise(np.zeros(ACTIONS), np.full(ACTIONS, 0.1))
-    model = getattr(importlib.import_module(contender.package), contender.algorithm)("MlpPolicy", ENV, **options)
-    fill(model.learn(RANDOM_STEPS).replay_buffer)
+        options["action_noise"] = NormalActionNoise(np.zeros(env.action_space.shape), np.array(0.1))
+    model = algorithm(**options, buffer_size=BUFFER, learning_starts=RANDOM_STEPS).learn(RANDOM_STEPS)
+    buffer = model.replay_buffer  # repeat its transitions until it is full, as it is for most of a long run
+    for name in ("observations", "next_observations", "actions", "rewards", "dones", "timeouts"):
+        array = getattr(buffer, name)
+        array[:] = np.resize(array[:RANDOM_STEPS], array.shape)
+    buffer.full = True
+    return model
+
+
+def train(contender: Contender, args: argparse.Namespace, pipe: Connection) -> None:
+    """Warm up, then train for each number of seconds that comes down the pipe."""
+    model = build(contender, args)
+    unit = ROLLOUT if contender.algorithm == "PPO" else 2  # an actor may learn only every second step
 
     def rate(steps: int) -> float:
         start = time.perf_counter()
         model.learn(steps, reset_num_timesteps=False)
-        model.predict(model.observation_space.sample())  # JAX works asynchronously: wait for its last update
+        model.predict(model.observation_space.sample())  # JAX and CUDA work asynchronously: wait for the last update
         return steps / (time.perf_counter() - start)
 
-    warm_up = 40 / rate(40)
-    speed = rate(10)
-    pipe.send({"warm_up_seconds": warm_up, "megabytes_after_warm_up": peak_megabytes()})
+    first = max(unit, 40)
+    warm_up, speed = first / rate(first), rate(first)
+    pipe.send({"warm_up_seconds": round(warm_up - first / speed, 1)})
     while seconds := pipe.recv():
-        speed = rate(2 * max(round(seconds * speed / 2), 2))  # even, because the actor learns every second step
+        speed = rate(unit * max(round(seconds * speed / unit), 1))
         pipe.send(speed)
-    pipe.send({"megabytes": peak_megabytes(), "updates": model._n_updates})
+    assert getattr(model, "compiled", False) == contender.options.get("compile", False)
+    pipe.send({"megabytes": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)})
 
 
-def multiply(pipe: Connection) -> None:
-    """Answer each request with the best float32 rate of a 256^3 product, in operations a second."""
-    import timeit
-
-    import torch
-
-    torch.set_num_threads(1)
-    x, weight, out = (torch.randn(WIDTH, WIDTH) for _ in range(3))
-    ways = [lambda: torch.mm(x, weight, out=out), lambda: torch.nn.functional.linear(x, weight)]
-    if torch.backends.mkldnn.is_available():
-        ways.append(lambda: torch.ops.mkldnn._linear_pointwise(x, weight, None, "none", [], ""))
-    pipe.send({})
-    while pipe.recv():
-        pipe.send(max(2 * WIDTH**3 * 20 / min(timeit.repeat(way, number=20, repeat=3)) for way in ways))
-    pipe.send({})
-
-
-def measure(names: list[str], rounds: int, seconds: float) -> dict[str, dict[str, Any]]:
+def start(contender: Contender, args: argparse.Namespace) -> tuple[Connection, dict[str, Any]]:
     context = multiprocessing.get_context("spawn")
-    jobs = {name: (train, (CONTENDERS[name],)) for name in names} | {"product": (multiply, ())}
+    pipe, theirs = context.Pipe()
+    context.Process(target=train, args=(contender, args, theirs)).start()
+    theirs.close()
+    return pipe, pipe.recv()
+
+
+def measure(contenders: dict[str, Contender], args: argparse.Namespace, scratch: str) -> dict[str, dict[str, Any]]:
     pipes, results = {}, {}
-    for name, (target, arguments) in jobs.items():
+    for index, (name, contender) in enumerate(contenders.items()):
         print(f"warming up: {name}", flush=True)
-        pipes[name], theirs = context.Pipe()
-        context.Process(target=target, args=(*arguments, theirs), daemon=True).start()
-        theirs.close()
-        results[name] = {**pipes[name].recv(), "rates": []}
-    for index in range(rounds):
-        print(f"round {index + 1} of {rounds}", flush=True)
+        results[name] = {"rates": []}
+        if args.cold and contender.options.get("compile"):
+            cache = Path(scratch, str(index))
+            cache.mkdir()
+            os.environ.update(TMPDIR=str(cache), TORCHINDUCTOR_CACHE_DIR=str(cache))  # torch caches in both
+            pipe, first = start(contender, args)
+            results[name]["cold_seconds"] = first["warm_up_seconds"]
+            pipe.send(0)
+            results[name]["cold_megabytes"] = pipe.recv()["megabytes"]
+        pipes[name], first = start(contender, args)
+        results[name] |= first
+    for index in range(args.rounds):
+        print(f"round {index + 1} of {args.rounds}", flush=True)
         for name, pipe in pipes.items():
-            pipe.send(seconds)
+            pipe.send(args.seconds)
             results[name]["rates"].append(round(pipe.recv(), 2))
     for name, pipe in pipes.items():
         pipe.send(0)
@@ -162,52 +163,77 @@ def measure(names: list[str], rounds: int, seconds: float) -> dict[str, dict[str
     return results
 
 
-def report(results: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    table = Table("contender", "steps/s", "warm-up s", "peak MB", "growth MB", "updates")
+def floors(env_id: str) -> dict[str, float]:
+    """Return the microseconds of what no library can save: a step of the simulator, and a 256^3 product in torch."""
+    import gymnasium as gym
+    import torch
+
+    env, x = gym.make(env_id).unwrapped, torch.randn(256, 256)
+    env.reset(seed=0)
+    actions = iter([env.action_space.sample() for _ in range(5000)])
+    work = {"simulator_step": lambda: env.step(next(actions)), "product": lambda: x @ x}
+    return {name: round(min(timeit.repeat(job, number=1000, repeat=5)) * 1e3, 1) for name, job in work.items()}
+
+
+def report(results: dict[str, dict[str, Any]], pairs: list[tuple[str, str]]) -> dict[str, list[float]]:
+    table = Table("contender", "steps/s", "warm-up s", "cold s", "peak MB")
     for name, result in results.items():
-        if name != "product":
-            growth = result["megabytes"] - result["megabytes_after_warm_up"]
-            figures = statistics.median(result["rates"]), result["warm_up_seconds"], result["megabytes"], growth
-            table.add_row(name, *(f"{figure:.1f}" for figure in figures), str(result["updates"]))
-
-    best = max(results["product"]["rates"])
-    floors = {name: flops / best for name, flops in update_flops().items() if name in results}
-    ratios = {
-        f"{ours} / {theirs}": [a / b for a, b in zip(results[ours]["rates"], results[theirs]["rates"], strict=True)]
-        for ours, theirs in RATIOS
-        if ours in results and theirs in results
-    } | {f"{name} / floor": [rate * floor for rate in results[name]["rates"]] for name, floor in floors.items()}
-    quartiles = {name: [round(q, 3) for q in statistics.quantiles(values)] for name, values in ratios.items()}
-    comparison = Table("ratio", "median", "quartiles")
-    for name, (low, median, high) in quartiles.items():
-        comparison.add_row(name, f"{median:.2f}", f"{low:.2f} to {high:.2f}")
-
-    Console().print(table, comparison, f"Best matrix product: {best / 1e9:.0f} GFLOP/s.")
-    for name, floor in floors.items():
-        print(f"Floor of {name}: {floor * 1e3:.2f} ms an update.")
-    return {"floor_seconds": floors, "ratio_quartiles": quartiles}
+        figures = result["warm_up_seconds"], result.get("cold_seconds", ""), result["megabytes"]
+        table.add_row(name, f"{statistics.median(result['rates']):.0f}", *map(str, figures))
+    quartiles, comparison = {}, Table("ratio", "median", "quartiles")
+    for first, second in pairs:
+        if first in results and second in results:
+            ratios = [a / b for a, b in zip(results[first]["rates"], results[second]["rates"], strict=True)]
+            low, median, high = quartiles[f"{first} / {second}"] = [round(q, 3) for q in statistics.quantiles(ratios)]
+            comparison.add_row(f"{first} / {second}", f"{median:.2f}", f"{low:.2f} to {high:.2f}")
+    Console().print(table, comparison)
+    return quartiles
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suite", choices=SUITES)
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=0.8, help="of each contender's turn")
-    parser.add_argument("--only", nargs="+", choices=list(CONTENDERS), metavar="NAME", help="run these contenders")
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="run these contenders")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="NAME", help="leave these contenders out")
+    parser.add_argument("--cold", action="store_true", help="also time each compile with an empty cache")
+    parser.add_argument("--release", type=Path, metavar="DIR", help="a checkout of release 0.1, to compare with")
+    parser.add_argument("--env", default="HalfCheetah-v5")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, help="write all measurements to this JSON file")
     args = parser.parse_args()
+    contenders, pairs = SUITES[args.suite]
     if args.rounds < 2 or args.seconds <= 0:
         parser.error("Use at least 2 rounds, of more than 0 seconds.")
+    if unknown := {*(args.only or ()), *args.skip} - set(contenders):
+        parser.error(f"There is no contender {unknown.pop()!r}. Use some of: {list(contenders)}.")
 
-    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", JAX_PLATFORMS="cpu")
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    names = [name for name in args.only or CONTENDERS if importlib.util.find_spec(CONTENDERS[name].package)]
-    results = measure(names, args.rounds, args.seconds)
-    summary = report(results)
+    os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1", JAX_PLATFORMS=args.device)
+    if args.device == "cpu":
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    contenders = {
+        name: contender
+        for name, contender in contenders.items()
+        if name in (args.only or contenders) and name not in args.skip
+        if importlib.util.find_spec(contender.package) and (args.release or not contender.released)
+    }
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            results = measure(contenders, args, scratch)
+    finally:
+        for process in multiprocessing.active_children():  # after a failure, the others would wait for ever
+            process.kill()
+    record = {"ratio_quartiles": report(results, pairs), "microseconds": floors(args.env)}
+    print("Microseconds:", record["microseconds"])
     if args.out:
+        import torch
+
         from sb3_gauss.compare.machine import machine
 
-        record = machine() | summary | {"contenders": results}
-        if importlib.util.find_spec("sbx"):
+        device = "cpu" if args.device == "cpu" else torch.cuda.get_device_name()
+        record = machine() | {"env": args.env, "device": device} | record | {"contenders": results}
+        if any(contender.package == "sbx" for contender in contenders.values()):
             record["versions"] |= {name: importlib.metadata.version(name) for name in ("sbx-rl", "jax")}
         args.out.write_text(json.dumps(record) + "\n")
 
