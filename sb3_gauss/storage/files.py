@@ -1,26 +1,69 @@
 """Find files as SB3 names them, and replace them so that a kill or a full disk leaves the old one whole."""
 
 import os
+import re
+import stat
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+from filelock import FileLock
+
+# Another process has the lock, or the filesystem has no locks. Neither may keep a file from being saved.
+_NO_LOCK = (OSError, NotImplementedError)
 
 
 @contextmanager
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a hidden path beside ``path``. What the block writes there replaces ``path`` if the block succeeds."""
+    """Yield a hidden path beside ``path``. What the block writes there replaces ``path`` if the block succeeds.
+
+    The file keeps its permissions, and what killed writers of ``path`` have left behind is removed first.
+    """
     target = Path(os.path.realpath(path))  # write through a symbolic link, as open() would
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
-    try:
+    _remove_leftovers(target)
+    mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else None
+    with _claimed(target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")) as temporary:
+        if mode is not None:
+            temporary.touch(mode | stat.S_IRUSR | stat.S_IWUSR)  # a private file is private while it is written, too
         yield temporary
         with temporary.open("r+b") as file:
             os.fsync(file.fileno())
+        if mode is not None:
+            with suppress(OSError):  # some filesystems have no permissions
+                temporary.chmod(mode)
         temporary.replace(target)
+
+
+@contextmanager
+def _claimed(temporary: Path) -> Iterator[Path]:
+    """Mark a temporary file as in use, by a lock that the system frees however this process ends. Then remove both."""
+    lock = FileLock(temporary.with_suffix(".lock"))
+    with suppress(*_NO_LOCK):
+        lock.acquire()
+    try:
+        yield temporary
     finally:
-        temporary.unlink(missing_ok=True)
+        lock.release()
+        _remove(temporary)
+
+
+def _remove_leftovers(target: Path) -> None:
+    """Remove the temporary files of ``target`` whose lock nobody holds."""
+    names = re.compile(rf"\.{re.escape(target.name)}\.[0-9a-f]{{8}}\.(tmp|lock)")
+    for temporary in {path.with_suffix(".tmp") for path in target.parent.glob(".*") if names.fullmatch(path.name)}:
+        with suppress(*_NO_LOCK):
+            with FileLock(temporary.with_suffix(".lock"), timeout=0):
+                pass  # its writer has ended, and no other takes the same name
+            _remove(temporary)
+
+
+def _remove(temporary: Path) -> None:
+    for path in (temporary, temporary.with_suffix(".lock")):
+        with suppress(OSError):  # gone already, or on Windows open in another process; the next save tries again
+            path.unlink()
 
 
 @contextmanager
