@@ -63,7 +63,7 @@ def _report(args: argparse.Namespace) -> int:
 def _export(args: argparse.Namespace) -> int:
     from sb3_gauss.export.api import export_archive
 
-    export_archive(args.model, args.out, args.vec_normalize)
+    export_archive(args.model, args.out, args.vec_normalize, opset=args.opset, float32=args.float32)
     print(f"Wrote {args.out}")
     return 0
 
@@ -111,9 +111,11 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("folder", type=Path, metavar="DIR", help="the --out of compare")
     report.add_argument("--baseline", metavar="ARM", help="the arm to compare with (default: the study's)")
 
-    export = commands.add_parser("export", help="write a trained policy as ONNX or as a torch.export program")
+    export = commands.add_parser("export", help="write a trained policy as ONNX, a torch.export program or TorchScript")
     export.set_defaults(command=_export)
     export.add_argument("model", type=Path, metavar="MODEL.zip", help="an archive that you trust")
-    export.add_argument("--out", type=Path, required=True, metavar="FILE", help="ends in .onnx or .pt2")
+    export.add_argument("--out", type=Path, required=True, metavar="FILE", help="ends in .onnx, .pt2 or .pt")
     export.add_argument("--vec-normalize", type=Path, metavar="FILE", help="statistics (default: the Zoo run's own)")
+    export.add_argument("--opset", type=int, metavar="N", help="the ONNX opset, from 11 to 23 (default: 18)")
+    export.add_argument("--float32", action="store_true", help="use no float64, for runtimes that lack it")
     return parser

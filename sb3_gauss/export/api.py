@@ -8,7 +8,9 @@ from typing import Literal
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_gauss.checks import check_bool
 from sb3_gauss.export.check import check_file, probe_inputs
+from sb3_gauss.export.float32 import to_float32
 from sb3_gauss.export.formats import Format, format_for
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.export.source import Source, from_archive, from_model
@@ -20,37 +22,49 @@ def export_policy(
     path: str | os.PathLike[str],
     *,
     vec_normalize: VecNormalize | str | os.PathLike[str] | Literal[False] | None = None,
+    opset: int | None = None,
+    float32: bool = False,
 ) -> None:
     """Write a graph from a batch of raw observations to the actions of ``predict(deterministic=True)``.
 
     Normalisation is inside it; frame stacking and action wrappers are not, and cause a warning. The file is run
     against ``predict`` first, and ``path`` is left as it was if they differ by more than 1e-5 of an action's range.
+    It holds the spaces and the packages' versions as JSON, under the name ``sb3_gauss.json``.
 
     :param model: a model of this package, of SB3, or ``RecurrentPPO``
-    :param path: ends in ``.onnx``, which needs the extra ``export``, or in ``.pt2``, for ``torch.export``
+    :param path: ends in ``.onnx``, which needs the extra ``export``; in ``.pt2``, for ``torch.export``; or in
+        ``.pt``, for TorchScript
     :param vec_normalize: the run's ``VecNormalize``, or its file; by default the one around the model's environment.
         False says that the observations were not normalised
+    :param opset: the ONNX opset, from 11 to 23; by default 18
+    :param float32: whether all that would be float64 is float32, observations and actions included
     """
-    file_format = format_for(Path(path))
-    _export(from_model(model, vec_normalize), Path(path), file_format)
+    file_format, float32 = format_for(Path(path), opset), check_bool("float32", float32)
+    _export(from_model(model, vec_normalize), Path(path), file_format, float32)
 
 
-def export_archive(model_path: Path, out: Path, vec_normalize: Path | None = None) -> None:
+def export_archive(
+    model_path: Path, out: Path, vec_normalize: Path | None = None, *, opset: int | None = None, float32: bool = False
+) -> None:
     """Do as :func:`export_policy` for a saved model of any algorithm. This is ``sb3-gauss export``.
 
     :param model_path: the archive. It is a pickle: open only one that you trust
-    :param out: ends in ``.onnx`` or ``.pt2``
+    :param out: ends in ``.onnx``, ``.pt2`` or ``.pt``
     :param vec_normalize: the file of the run's statistics; by default that of the Zoo run which holds the archive
+    :param opset: the ONNX opset
+    :param float32: whether all that would be float64 is float32
     """
-    file_format = format_for(Path(out))
-    _export(from_archive(model_path, vec_normalize), Path(out), file_format)
+    file_format = format_for(Path(out), opset)
+    _export(from_archive(model_path, vec_normalize), Path(out), file_format, float32)
 
 
-def _export(source: Source, path: Path, file_format: Format) -> None:
+def _export(source: Source, path: Path, file_format: Format, float32: bool) -> None:
     for caveat in source.caveats:
         warnings.warn(caveat, stacklevel=3)
-    graph = PolicyGraph(source)
+    graph = PolicyGraph(source, float32)
     inputs = probe_inputs(source, graph)
+    if float32:
+        inputs = [to_float32(array) for array in inputs]
     with atomic_path(path) as temporary:
         temporary.write_bytes(file_format.serialize(graph, inputs))
         check_file(file_format.open(temporary, graph), source, inputs)

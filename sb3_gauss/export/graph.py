@@ -1,5 +1,8 @@
 """All of ``predict(deterministic=True)``, with what comes before it, as one module that can be traced."""
 
+import copy
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +11,7 @@ from gymnasium import spaces
 from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 
+from sb3_gauss.export.float32 import Float32Mode
 from sb3_gauss.export.source import Source
 from sb3_gauss.keys import join_keys, split_keys
 from sb3_gauss.networks.scaling import centre_and_half_width, unscale
@@ -17,11 +21,14 @@ class PolicyGraph(nn.Module):
     """``(observation) -> action``, or for a recurrent policy ``(observation, hidden, cell) -> (action, hidden, cell)``.
 
     The policy is no submodule, so only the tensors that the action depends on go into the file, and no critic.
+    With ``float32``, all that would be float64 is float32, the inputs and the action included.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, float32: bool = False) -> None:
         super().__init__()
-        self.source = source
+        # The copy keeps the policy that the file is checked against as it is.
+        self.source = replace(source, policy=copy.deepcopy(source.policy).float()) if float32 else source
+        self.float32 = float32
         self.keys = list(split_keys(source.policy.observation_space))
         lstm = getattr(source.policy, "lstm_actor", None)
         self.state_shape = None if lstm is None else (lstm.num_layers, lstm.hidden_size)
@@ -32,6 +39,10 @@ class PolicyGraph(nn.Module):
         self.output_names = [_unlike(name, inputs) for name in ["action", *(f"next_{name}" for name in state)]]
 
     def forward(self, observation: Any, hidden: th.Tensor | None = None, cell: th.Tensor | None = None) -> Any:
+        with Float32Mode() if self.float32 else nullcontext():
+            return self._act(observation, hidden, cell)
+
+    def _act(self, observation: Any, hidden: th.Tensor | None, cell: th.Tensor | None) -> Any:
         policy: Any = self.source.policy
         observation = join_keys({key: self._prepare(key, x) for key, x in split_keys(observation).items()})
         if hidden is None or cell is None:
@@ -48,7 +59,10 @@ class PolicyGraph(nn.Module):
         if key in source.channels_last:
             x = x.permute(0, 3, 1, 2)
         if (moments := source.moments.get(key)) is not None:
-            x = (x.double() - th.tensor(moments.mean)) / th.tensor(np.sqrt(moments.var + source.epsilon))
+            x = x.double() - th.tensor(moments.mean)
+            if self.float32:  # what rounding took from the mean can be much of a small std
+                x = x - th.tensor(moments.mean - moments.mean.astype(np.float32))
+            x = x / th.tensor(np.sqrt(moments.var + source.epsilon))
             x = x.float().clamp(-source.clip, source.clip)
         return x
 

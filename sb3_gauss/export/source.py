@@ -142,7 +142,7 @@ def _rebuild(attributes: Mapping[str, Any], state: Mapping[str, Any]) -> BasePol
         options["use_sde"] = True
     if attributes.get("_policy_name") == "MlpPolicy":  # off-policy, the name chooses, so even an image is flattened
         options.setdefault("features_extractor_class", FlattenExtractor)
-    with th.random.fork_rng(devices=[]):
+    with th.random.fork_rng(devices=[]), th.no_grad():  # with gradients, gSDE's noise could not be copied
         try:
             policy = policy_class(attributes["observation_space"], attributes["action_space"], lambda _: 0.0, **options)
             policy.load_state_dict(state)

@@ -40,7 +40,7 @@ def open_file(path):
             return session.run(None, feed | dict(zip(["lstm_hidden", "lstm_cell"], state, strict=False)))
 
         return run
-    module = th.export.load(path).module()
+    module = th.jit.load(path) if path.suffix == ".pt" else th.export.load(path).module()
 
     def run(observation, *state):
         is_dict = isinstance(observation, dict)

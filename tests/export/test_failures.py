@@ -24,11 +24,12 @@ class Branching(FlattenExtractor):
 
 
 @pytest.mark.parametrize(("extractor", "message"), [(Noisy, "differs from predict's"), (Branching, "cannot export")])
-def test_the_old_file_survives(extractor, message, tmp_path):
-    (tmp_path / "policy.pt2").write_text("old")
+@pytest.mark.parametrize("name", ["policy.pt2", "policy.pt"])
+def test_the_old_file_survives(extractor, message, name, tmp_path):
+    (tmp_path / name).write_text("old")
     with pytest.raises(ValueError, match=message):
-        export_policy(trained(make_model(features_extractor_class=extractor)), tmp_path / "policy.pt2")
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"policy.pt2": "old"}
+        export_policy(trained(make_model(features_extractor_class=extractor)), tmp_path / name)
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {name: "old"}
 
 
 def test_weights_that_are_not_finite_are_refused(tmp_path):
@@ -42,14 +43,21 @@ def test_weights_that_are_not_finite_are_refused(tmp_path):
 @pytest.mark.parametrize("package", ["onnx", "onnxscript", "onnxruntime"])
 def test_a_missing_extra_is_named(package, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(ImportError, match=rf"needs {package}\..*sb3-gauss\[export\]"):
+    with pytest.raises(ImportError, match=rf"needs {package}\..*pip install '\.\[export\]'"):
         export_policy(make_model(), tmp_path / "policy.onnx")
 
 
 def test_bad_arguments(tmp_path):
     model, out = make_model(), tmp_path / "policy.pt2"
-    with pytest.raises(ValueError, match=r"Use \.onnx, or \.pt2"):
-        export_policy(model, tmp_path / "policy.pt")
+    with pytest.raises(ValueError, match=r"Use \.onnx, \.pt2"):
+        export_policy(model, tmp_path / "policy.pth")
+    for opset in (10, 24, 15.5, "15", True):
+        with pytest.raises(ValueError, match="from 11 to 23"):
+            export_policy(model, tmp_path / "policy.onnx", opset=opset)
+    with pytest.raises(ValueError, match="opset belongs to ONNX"):
+        export_policy(model, out, opset=18)
+    with pytest.raises(ValueError, match="True or False"):
+        export_policy(model, out, float32="false")
     with pytest.raises(ValueError, match="takes a model"):
         export_policy(model.policy, out)
     with pytest.raises(FileNotFoundError, match="There is no file"):
