@@ -63,6 +63,8 @@ def _report(args: argparse.Namespace) -> int:
 def _export(args: argparse.Namespace) -> int:
     from sb3_gauss.export.api import export_archive
 
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # an archive may name a module there, which train would find too
     export_archive(args.model, args.out, args.vec_normalize, opset=args.opset, float32=args.float32)
     print(f"Wrote {args.out}")
     return 0

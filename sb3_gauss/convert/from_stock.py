@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import warnings
 from typing import Any
 
 from gymnasium import spaces
@@ -12,11 +13,12 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
 
+from sb3_gauss.checks import check_keys
 from sb3_gauss.convert.stock_options import check_same_network, matching_options
 from sb3_gauss.convert.stock_weights import copy_statistics, copy_weights, warn_of_differences
 from sb3_gauss.keys import split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
-from sb3_gauss.storage.archives import read_archive
+from sb3_gauss.storage.archives import read_archive, stored_names
 from sb3_gauss.storage.files import existing
 from sb3_gauss.storage.vec_normalize import (
     check_takes_statistics,
@@ -26,6 +28,7 @@ from sb3_gauss.storage.vec_normalize import (
 )
 
 _NOT_HYPERPARAMETERS = ("policy", "env", "policy_kwargs", "stats_window_size", "_init_setup_model")
+_HYPERPARAMETERS = [name for name in inspect.signature(PPO).parameters if name not in _NOT_HYPERPARAMETERS]
 _PROGRESS = ("num_timesteps", "_n_updates", "_total_timesteps", "_current_progress_remaining")
 
 
@@ -34,6 +37,7 @@ def from_stock(
     env: GymEnv | str,
     *,
     vec_normalize: VecNormalize | str | os.PathLike[str] | None = None,
+    custom_objects: dict[str, Any] | None = None,
     **policy_kwargs: Any,
 ) -> PPO:
     """Return a stock PPO checkpoint as a PPO with ``GaussPolicy``: the same actions, std and values.
@@ -44,10 +48,12 @@ def from_stock(
     :param path: the archive. It is a pickle: open only one that you trust
     :param env: the environment to go on with. A ``VecNormalize`` around it is left as it is, and is not used further
     :param vec_normalize: the run's ``VecNormalize``, or its file; by default the one around ``env``
+    :param custom_objects: values to use in place of the archive's, as in ``PPO.load``. A hyperparameter that cannot
+        be unpickled and is not given here takes PPO's default, and a warning names it
     :param policy_kwargs: options of ``GaussPolicy`` to fine-tune with, as ``std_bounds``, ``std_schedule`` or
         ``std_source``. One that would change the actions is refused
     """
-    stock = _load_stock(path)
+    stock = _load_stock(path, custom_objects)
     raw_env, around_env = _peel(env)
     source = around_env if vec_normalize is None else vec_normalize
     if source is None and trained_under_vec_normalize(vars(stock)):
@@ -61,7 +67,7 @@ def from_stock(
     check_for_correct_spaces(PPO._wrap_env(raw_env), stock.observation_space, stock.action_space)
 
     options = matching_options(stock.policy, normalizer, policy_kwargs)
-    arguments = {name: getattr(stock, name) for name in inspect.signature(PPO).parameters.keys() - _NOT_HYPERPARAMETERS}
+    arguments = {name: getattr(stock, name) for name in _HYPERPARAMETERS}
     new_env = _normalize_rewards(raw_env, normalizer)
     try:
         model = PPO(
@@ -79,9 +85,13 @@ def from_stock(
     return model
 
 
-def _load_stock(path: str | os.PathLike[str]) -> PPO:
+def _load_stock(path: str | os.PathLike[str], custom_objects: dict[str, Any] | None) -> PPO:
+    if not isinstance(custom_objects, dict | None):
+        raise ValueError(f"custom_objects={custom_objects!r} is not valid. Give a dict, as dict(clip_range=0.1).")
     file = existing(path, "zip")
-    data, _ = read_archive(file)
+    data, _ = read_archive(file, custom_objects)
+    stored = stored_names(file)
+    check_keys("custom_objects", custom_objects or (), sorted(stored))  # SB3 would ignore a misspelt name
     if data["policy_class"] not in PPO.policy_aliases.values() or "n_epochs" not in data:
         raise ValueError(
             f"{path} is not a stock PPO: its algorithm is another, or its policy ({data['policy_class'].__name__}) is. "
@@ -92,7 +102,15 @@ def _load_stock(path: str | os.PathLike[str]) -> PPO:
             f"{path} was trained with gSDE (use_sde=True), whose noise GaussPolicy cannot reproduce. "
             "Go on with the stock policy, or train anew with std_source='head'."
         )
-    return PPO.load(file)
+    stock = PPO.load(file, custom_objects=custom_objects)
+    if lost := [name for name in _HYPERPARAMETERS if name in stored and name not in data]:
+        defaults = ", ".join(f"{name}={inspect.signature(PPO).parameters[name].default!r}" for name in lost)
+        warnings.warn(
+            f"{path} has hyperparameters that cannot be unpickled here, so PPO's defaults replace them: {defaults}. "
+            f"Pass the run's own values as custom_objects=dict({', '.join(f'{name}=...' for name in lost)}).",
+            stacklevel=3,
+        )
+    return stock
 
 
 def _peel(env: GymEnv | str) -> tuple[VecEnv, VecNormalize | None]:

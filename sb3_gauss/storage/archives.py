@@ -5,7 +5,11 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
+from gymnasium import spaces
 from stable_baselines3.common.save_util import load_from_zip_file
+from stable_baselines3.common.vec_env.patch_gym import _convert_space
+
+_NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
 
 from sb3_gauss.storage.files import existing
 from sb3_gauss.storage.migrations import FORMAT_VERSION
@@ -39,16 +43,41 @@ def inspect_archive(path: Any) -> tuple[Any, dict[str, Any]]:
     return path, data
 
 
-def read_archive(path: Path) -> tuple[dict[str, Any], Any]:
-    """Return a model's attributes and its policy's state dict."""
+def read_archive(path: Path, custom_objects: dict[str, Any] | None = None) -> tuple[dict[str, Any], Any]:
+    """Return a model's attributes and its policy's state dict. ``custom_objects`` replace attributes, as in SB3."""
     try:
-        data, params, _ = load_from_zip_file(path, device="cpu")
+        data, params, _ = load_from_zip_file(path, custom_objects=custom_objects, device="cpu")
     except ValueError as error:
         raise ValueError(f"{path} is cut short, or is no zip file. Give the file that model.save wrote.") from error
     except ImportError as error:
-        raise ImportError(f"{path} needs code that is missing here ({error}). Put it on the PYTHONPATH.") from error
+        cure = "Run: pip install gym shimmy" if error.name == "gym" else "Put it on the PYTHONPATH."
+        raise ImportError(f"{path} needs code that is missing here ({error}). {cure}") from error
     if not data and path.name == "checkpoint.zip":
         raise ValueError(f"{path} is a checkpoint of a run. Unzip it: it holds model.zip, and any vecnormalize.pkl.")
-    if not data or "policy" not in params or not {"policy_class", "policy_kwargs"} <= data.keys():
+    if not data or "policy" not in params or not stored_names(path) >= set(_NEEDED):
         raise ValueError(f"{path} holds no SB3 model that can be rebuilt here. Give the file that model.save wrote.")
+    if lost := [name for name in _NEEDED if name not in data]:
+        raise ValueError(
+            f"{path} has attributes that cannot be unpickled here: {', '.join(lost)}. "
+            "Load it with its algorithm's load and custom_objects for them, and save it again."
+        )
+    if not isinstance(data["observation_space"], spaces.Space):
+        _upgrade_from_gym(data, params["policy"])
     return data, params["policy"]
+
+
+def stored_names(path: Path) -> set[str]:
+    """Return the names of all attributes in an archive. SB3's loader leaves out those that it cannot unpickle."""
+    with zipfile.ZipFile(path) as archive:
+        return set(json.loads(archive.read("data")))
+
+
+def _upgrade_from_gym(data: dict[str, Any], state: Any) -> None:
+    """Do for an archive of SB3 1.x what ``load`` does."""
+    for name in ("observation_space", "action_space"):
+        data[name] = _convert_space(data[name])
+    data["policy_kwargs"].pop("device", None)
+    # Before SB3 1.7, an on-policy state dict had the shared extractor under one name. It now has three.
+    for name in [name for name in state if name.startswith("features_extractor.")]:
+        state.setdefault(f"pi_{name}", state[name])
+        state.setdefault(f"vf_{name}", state[name])
