@@ -199,7 +199,7 @@ def test_twenty_kills_lose_at_most_one_interval_each(run, tmp_path):
         else:
             hook = partial(hooks.kill_soon, at, rng.uniform(0, 0.03))
         assert in_process(argv, hook) == -signal.SIGKILL
-        assert life % 3 != 2 or len(list(folder.glob(".checkpoint*"))) == 1
+        assert life % 3 != 2 or len(list(folder.glob(".checkpoint*.tmp"))) == 1
 
         model = load(tmp_path, "sac")
         assert model.num_timesteps == model.replay_buffer.pos >= saved
