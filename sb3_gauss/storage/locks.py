@@ -1,29 +1,27 @@
 """One writer at a time in a folder."""
 
-import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Keep other processes out of ``folder``. The system frees the lock however this process ends."""
     folder.mkdir(parents=True, exist_ok=True)
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
+    lock = FileLock(folder / ".lock", timeout=0)  # NFS shares the lock of a regular file, but not that of a folder
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise OSError(f"Another process is writing to {folder}. Wait for it, or use another folder.") from None
-        except OSError:
-            pass  # some network filesystems have no locks, which must not keep a cluster job from running
+        lock.acquire()
+    except Timeout:
+        raise OSError(
+            f"Another process is writing to {folder}. Wait for it, or use another folder. "
+            f"If you are sure that none is, delete {lock.lock_file}."
+        ) from None
+    except (OSError, NotImplementedError):
+        pass  # some network filesystems have no locks, which must not keep a cluster job from running
+    try:
         yield
     finally:
-        os.close(descriptor)
+        lock.release()

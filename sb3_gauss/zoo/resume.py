@@ -64,8 +64,6 @@ class ResumingManager(Manager):
         self.folder = found or self._claim_folder()
         self.save_path, self.params_path = str(self.folder), str(self.folder / self.env_name)
         self.cleanup.enter_context(locked(self.folder))
-        for leftover in self.folder.glob(".checkpoint.zip.*.tmp"):  # from a kill during a write
-            leftover.unlink()
         if (self.folder / "checkpoint.zip").exists():
             self._adopt(Checkpoint(self.folder / "checkpoint.zip"))
             if changes := changed_defaults(self.defaults, today, env, hyperparams):  # the archive restores its own

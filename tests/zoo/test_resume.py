@@ -1,3 +1,4 @@
+import errno
 import random
 import signal
 import subprocess
@@ -7,6 +8,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch as th
+from filelock import FileLock
 from rl_zoo3 import ALGOS
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import load_results
@@ -304,6 +306,18 @@ def test_a_busy_damaged_or_newer_run_is_refused(run, tmp_path, capsys):
     assert run(argv) == (2, 0)
     busy, damaged, newer = capsys.readouterr().err.splitlines()[-3:]
     assert "Another process" in busy and "is damaged" in damaged and "Upgrade sb3-gauss" in newer
+
+
+def test_the_lock_is_on_a_regular_file_and_a_run_goes_on_where_there_are_no_locks(run, tmp_path, monkeypatch):
+    def unsupported(*_, **__):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    argv = train_args("ppo", tmp_path, "--resume")
+    run(argv, stop_at=3)
+    with FileLock(run_folder(tmp_path, "ppo") / ".lock"):
+        assert run(argv) == (2, 0)
+    monkeypatch.setattr(FileLock, "acquire", unsupported)
+    assert run(argv) == (0, 16)
 
 
 @pytest.mark.parametrize(
