@@ -7,6 +7,7 @@ import sys
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
+from inspect import isfunction
 from pathlib import Path
 from pprint import pprint
 from types import SimpleNamespace
@@ -32,7 +33,7 @@ from sb3_gauss.zoo.checkpoint import Checkpoint
 from sb3_gauss.zoo.config import load_entry, merge
 from sb3_gauss.zoo.defaults import Defaults, under_defaults
 from sb3_gauss.zoo.gauss_ppo import GaussPPO, RecurrentGaussPPO
-from sb3_gauss.zoo.hyperparams import clean
+from sb3_gauss.zoo.hyperparams import ZOO_KEYS, clean
 from sb3_gauss.zoo.trained_agent import check_trained_agent
 
 ON_POLICY: dict[str, type[BaseAlgorithm]] = {"gauss_ppo": GaussPPO, "gauss_ppo_lstm": RecurrentGaussPPO}
@@ -100,10 +101,17 @@ class Manager(ExperimentManager):
         self.eval_env_kwargs = self.eval_env_kwargs or hyperparams.get("env_kwargs", {})
 
         saved = OrderedDict(sorted(hyperparams.items()))
+        # enjoy reads these back, and could not import a schedule that a Python config has defined.
+        saved |= {key: value.__name__ for key, value in saved.items() if isfunction(value) and key not in ZOO_KEYS}
         if isinstance(given.get("policy_kwargs"), str):
             saved["policy_kwargs"] = given["policy_kwargs"]  # its value may hold a lambda, which YAML cannot store
         pprint(dict(saved))
         return copy.deepcopy(hyperparams), saved  # the Zoo and SB3 write into nested dicts
+
+    @staticmethod
+    def _preprocess_schedules(hyperparams: dict[str, Any]) -> dict[str, Any]:
+        others = {key: value for key, value in hyperparams.items() if not callable(value)}  # the Zoo refuses functions
+        return hyperparams | ExperimentManager._preprocess_schedules(others)
 
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
         try:

@@ -10,7 +10,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.zoo import register
 from sb3_gauss.zoo.config import OUR_FOLDER, ZOO_FOLDER, load_entry, merge
-from sb3_gauss.zoo.fingerprint import fingerprint
+from sb3_gauss.zoo.fingerprint import differences, fingerprint
 from sb3_gauss.zoo.hyperparams import clean
 from sb3_gauss.zoo.yaml_file import read_yaml
 from tests.zoo.helpers import OURS
@@ -162,3 +162,48 @@ def test_policy_kwargs_merge_and_the_base_is_untouched():
 )
 def test_a_fingerprint_follows_an_objects_values_not_its_address(make):
     assert fingerprint(make(0.1)) == fingerprint(make(0.1)) != fingerprint(make(0.2))
+
+
+SCHEDULES = """\
+import math
+LR, OTHER = 0.01, 1
+def named(left):
+    return LR * left
+hyperparams = {"default": dict(policy="MlpPolicy", learning_rate=SCHEDULE)}
+"""
+
+
+@pytest.mark.parametrize(
+    ("schedule", "old", "new"),
+    [
+        ("lambda left: LR * left", "0.01", "0.02"),
+        ("named", "0.01", "0.02"),
+        ("lambda left: named(left)", "0.01", "0.02"),
+        ("lambda left, rate=LR: rate * left", "0.01", "0.02"),
+        ("lambda left: sum(LR for _ in [left])", "0.01", "0.02"),
+        ("lambda left: LR * left", ": LR * left", ": LR"),
+        ("lambda left: math.sin(left)", "sin", "cos"),
+    ],
+)
+def test_a_fingerprint_follows_what_a_function_computes(read, schedule, old, new):
+    def of(text):
+        return fingerprint(read(text, "conf.py"))
+
+    text = SCHEDULES.replace("SCHEDULE", schedule)
+    assert differences((of(text), of(text.replace(old, new)))).startswith("learning_rate.")
+    assert of(text) == of("# a comment\n" + text.replace("0.01, 1", "0.01, 2"))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "stored", "other"),
+    [
+        ("lambda left: LR * left * 0.5", {"<run_path>.<lambda>": [None, 0.5]}, "lambda left: LR * left * 0.7"),
+        ("named", "<run_path>.named", "lambda left: left"),
+    ],
+)
+def test_a_fingerprint_of_release_0_1_matches_the_unchanged_config(read, schedule, stored, other):
+    def of(text):
+        return fingerprint(read(SCHEDULES.replace("SCHEDULE", text), "conf.py")["learning_rate"])
+
+    assert not differences((stored, of(schedule)), (of(schedule), stored), ([stored], [of(schedule)]))
+    assert differences((stored, of(other))) and differences(([stored], [of(other)]))

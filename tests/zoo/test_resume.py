@@ -20,7 +20,7 @@ from sb3_gauss.wrappers import GuidedAction
 from sb3_gauss.zoo import checkpointer, register
 from sb3_gauss.zoo.checkpoint import Checkpoint
 from tests.zoo import envs, hooks
-from tests.zoo.helpers import COMMAND, ENVIRON, OURS, PATIENCE, in_process, run_folder, train_args, wait_for
+from tests.zoo.helpers import COMMAND, ENVIRON, OURS, PATIENCE, in_process, run_folder, toy_flags, train_args, wait_for
 
 
 @pytest.fixture
@@ -349,3 +349,15 @@ def test_a_dropped_rollout_leaves_nothing_in_the_logs(run, tmp_path):
     assert run(argv)[0] == 0
     assert np.load(run_folder(tmp_path, "ppo") / "evaluations.npz")["timesteps"].tolist() == [10, 20, 30, 40]
     assert logged_steps(tmp_path, "ppo") == 48
+
+
+def test_a_python_schedule_trains_and_a_change_of_its_global_is_refused(run, tmp_path, capsys):
+    conf = tmp_path / "conf.py"
+    conf.write_text("LR = 0.01\nhyperparams = {'default': dict(learning_rate=lambda left: LR * left)}")
+    argv = train_args("ppo", tmp_path, "--resume", "-conf", conf)
+    assert [run(argv, stop_at=3), run(argv)] == [(143, 16), (0, 16)]
+    assert load(tmp_path, "ppo").lr_schedule(0.5) == 0.005
+    assert main(["enjoy", *toy_flags("ppo", tmp_path), "-n", "1", "--no-render"]) == 0
+    conf.write_text(conf.read_text().replace("0.01", "0.02"))
+    assert run(argv) == (2, 0)
+    assert "LR was 0.01, and is now 0.02" in capsys.readouterr().err
