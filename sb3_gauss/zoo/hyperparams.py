@@ -1,14 +1,17 @@
 """Check hyperparameters against the constructor that they are for, and give each value the type that it needs."""
 
 import inspect
+import math
 import typing
 from collections.abc import Mapping
 from typing import Any
 
 from rl_zoo3 import linear_schedule
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import Schedule
+from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number, resolve
@@ -26,6 +29,22 @@ NOISE_KEYS: dict[str, Any] = {"noise_type": Any, "noise_std": float}
 # The Zoo passes these to the constructor, from its own flags.
 FLAGS = {"env": "--env", "seed": "--seed", "device": "--device", "verbose": "--verbose", "tensorboard_log": "-tb"}
 ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
+
+# The ranges that these names have throughout SB3, whose own classes check almost none of them.
+_COUNTS = """n_timesteps n_envs frame_stack n_steps n_epochs batch_size buffer_size train_freq policy_delay
+    target_update_interval stats_window_size cg_max_steps line_search_max_iter sub_sampling_factor n_delta n_top
+    n_eval_episodes n_critics n_quantiles lstm_hidden_size n_lstm_layers"""
+_FRACTIONS = """gamma gae_lambda tau exploration_initial_eps exploration_final_eps exploration_fraction
+    line_search_shrinking_factor"""
+_MAGNITUDES = """learning_rate critic_learning_rate learning_starts clip_range clip_range_vf vf_coef max_grad_norm
+    target_kl noise_std delta_std target_policy_noise target_noise_clip cg_damping rms_prop_eps n_critic_updates
+    top_quantiles_to_drop_per_net n_sampled_goal clip_obs clip_reward epsilon"""
+RANGES: dict[str, tuple[float, float]] = {
+    **dict.fromkeys(_COUNTS.split(), (1, math.inf)),
+    **dict.fromkeys(_FRACTIONS.split(), (0, 1)),
+    **dict.fromkeys(_MAGNITUDES.split(), (0, math.inf)),
+    **dict.fromkeys(["gradient_steps", "sde_sample_freq"], (-1, math.inf)),
+}
 
 
 def policy_class(algorithm: type[BaseAlgorithm], policy: Any) -> type:
@@ -60,15 +79,22 @@ def clean(algorithm: type[BaseAlgorithm], hyperparams: Mapping[str, Any]) -> dic
     policy = policy_class(algorithm, cleaned["policy"])
     if "policy_kwargs" in cleaned:
         cleaned["policy_kwargs"] = clean_policy_kwargs(policy, cleaned["policy_kwargs"])
+    if "replay_buffer_class" in cleaned:
+        buffer = evaluate("replay_buffer_class", cleaned["replay_buffer_class"])
+        _check_arguments(buffer, as_mapping("replay_buffer_kwargs", cleaned.get("replay_buffer_kwargs")))
     return cleaned
 
 
 def _clean_value(key: str, value: Any, annotation: Any) -> Any:
-    if key in ("env_kwargs", "monitor_kwargs"):
+    if key == "env_kwargs":
         return as_mapping(key, value)
+    if key == "monitor_kwargs":
+        return _check_arguments(Monitor, as_mapping(key, value))
     if key == "normalize":
         value = evaluate(key, value)
-        return (dict(value) or True) if isinstance(value, Mapping) else check_bool(key, value)
+        if isinstance(value, Mapping):
+            return _check_arguments(VecNormalize, dict(value)) or True
+        return check_bool(key, value)
     if isinstance(value, str) and value.startswith("lin_"):
         return _clean_schedule(key, value)
 
@@ -88,9 +114,24 @@ def _clean_value(key: str, value: Any, annotation: Any) -> Any:
     if callable(value):  # a schedule from a Python config
         return value
     if isinstance(value, list | tuple) and not types <= {bool, int, float, str, type(None), Schedule}:
-        return value  # as in train_freq: [1, episode]
-    number = check_number(key, value)
-    return number if float in types else check_int(key, number, low=1 if key in ZOO_KEYS else -1)
+        if key == "train_freq" and value:  # as in [1, episode]
+            check_int(key, value[0])
+        return value
+    low, high = RANGES.get(key, (-math.inf, math.inf))
+    if float in types:
+        return check_number(key, value, low, high)
+    return check_int(key, value, low=int(low) if key in RANGES else -1)
+
+
+def _check_arguments(cls: type, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Return ``kwargs`` after checking those that ``cls`` declares as a bool or a number."""
+    for key, annotation in accepted_arguments(cls).items():
+        value = kwargs.get(key)
+        if annotation is bool and isinstance(value, str):  # any text counts as true, even 'false'
+            check_bool(key, value)
+        elif annotation in (int, float) and value is not None and value != math.inf:  # infinity turns clipping off
+            check_number(key, value, *RANGES.get(key, ()))
+    return kwargs
 
 
 def _clean_schedule(key: str, value: str) -> Any:
@@ -100,6 +141,7 @@ def _clean_schedule(key: str, value: str) -> Any:
         schedule = linear_schedule(value.removeprefix("lin_"))
     except ValueError:
         raise ValueError(f"{key}={value!r} is not valid. Write a linear schedule as in 'lin_3e-4'.") from None
+    check_number(key, schedule(1.0), 0)
     return value if key in ZOO_SCHEDULES else schedule
 
 
@@ -109,10 +151,21 @@ def clean_policy_kwargs(policy: type, value: Any) -> dict[str, Any]:
     parameters = inspect.signature(policy).parameters
     if not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):  # otherwise the policy checks them itself
         check_keys("policy_kwargs", kwargs, [p for p in parameters if not p.endswith(("_space", "lr_schedule"))])
+        _check_arguments(policy, kwargs)
+        _check_widths(kwargs.get("net_arch") or [])
     for key, item in kwargs.items():  # a YAML mapping can only name a class
         if isinstance(item, str) and (key == "activation_fn" or key.endswith("_class")):
             kwargs[key] = _find_class(key, item)
     return kwargs
+
+
+def _check_widths(arch: Any) -> None:
+    """Check ``net_arch``: a list of widths, or a dict of such lists. SB3 builds a layer of width 0 without a word."""
+    if isinstance(arch, Mapping | list | tuple):
+        for part in arch.values() if isinstance(arch, Mapping) else arch:
+            _check_widths(part)
+    else:
+        check_int("a width in net_arch", arch)
 
 
 def _find_class(key: str, name: str) -> type:

@@ -9,7 +9,7 @@ from rl_zoo3 import ALGOS
 
 from sb3_gauss.checks import check_choice, check_int
 from sb3_gauss.zoo.adapter import Manager, register, run_enjoy, run_train
-from sb3_gauss.zoo.config import check_env, import_packages
+from sb3_gauss.zoo.config import check_device, check_env, import_packages
 from sb3_gauss.zoo.resume import ResumingManager
 
 
@@ -48,8 +48,10 @@ def _prepare(command: str, argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--algo", default="ppo")
     parser.add_argument("--env", default="CartPole-v1")
     parser.add_argument("--seed", type=int, default=-1)
+    parser.add_argument("--device", default="auto")
     parser.add_argument("--gym-packages", nargs="+", default=[])
     flags, _ = parser.parse_known_args(argv)
+    check_device(flags.device)
     register()
     import_packages(flags.gym_packages)  # before --algo is checked, since a package may add an algorithm
     check_choice("--algo", flags.algo, ALGOS)

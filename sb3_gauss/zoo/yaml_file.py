@@ -1,6 +1,7 @@
 """Read YAML as people type it. PyYAML alone takes ``1e-3`` and ``None`` for text, and lets a repeated key win."""
 
 import codecs
+import itertools
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -64,13 +65,14 @@ def _read_text(path: Path) -> str:
 
 
 def _check_tree(root: yaml.Node, path: Path) -> None:
-    """Refuse a repeated key, and aliases that expand without end."""
+    """Refuse a repeated key, a number that a comma has split, and aliases that expand without end."""
     waiting = [root]
     for _ in range(MAX_VALUES):
         if not waiting:
             return
         node = waiting.pop()
         if isinstance(node, yaml.SequenceNode):
+            _check_commas(node, path)
             waiting += node.value
         elif isinstance(node, yaml.MappingNode):
             seen = set()
@@ -81,3 +83,16 @@ def _check_tree(root: yaml.Node, path: Path) -> None:
                     seen.add(key.value)
                 waiting.append(value)
     raise ValueError(f"{path} expands to more than the limit of {MAX_VALUES:,} values. Check its aliases.")
+
+
+def _check_commas(node: yaml.SequenceNode, path: Path) -> None:
+    """Refuse ``[1,024]`` and ``[1,200, 512]``, which YAML reads as two and three numbers. ``[64,128]`` is a pair."""
+    pairs = list(itertools.pairwise(node.value))
+    joined = [f"{a.value},{b.value}" for a, b in pairs if b.start_mark.index == a.end_mark.index + 1]
+    spaced = len(joined) < len(pairs)
+    for text in joined:
+        if re.fullmatch(r"\d+,0\d+", text) or (spaced and re.fullmatch(r"\d,\d{3}|0,\d+", text)):
+            raise ValueError(
+                f"{path}, line {node.start_mark.line + 1} has {text} in a list, which YAML reads as two numbers. "
+                "Write one number without a comma, as 1024 or 0.5, or put a space after the comma."
+            )

@@ -83,6 +83,20 @@ def test_a_python_file_is_a_config_too(read):
         (PLAIN + "  clip_range: [0.1, 0.2]\n", r"clip_range=\[0.1, 0.2\]"),
         (PLAIN + "  use_sde: 'false'\n", "True or False"),
         (PLAIN + "  n_envs: 0\n", "at least 1"),
+        (PLAIN + "  gamma: 99\n", "gamma=99 .* at most 1"),
+        (PLAIN + "  gae_lambda: 95\n", "gae_lambda=95 .* at most 1"),
+        (PLAIN + "  n_steps: 0\n", "n_steps=0 .* at least 1"),
+        (PLAIN.replace("size: 100", "size: -1"), "batch_size=-1 .* at least 1"),
+        (PLAIN.replace("0.001", "-0.001"), "learning_rate=-0.001 .* at least 0"),
+        (PLAIN.replace("0.001", "lin_-1"), "learning_rate=-1.0 .* at least 0"),
+        (PLAIN + "  normalize: {norm_reward: 'false'}\n", "norm_reward='false' .* True or False"),
+        (PLAIN + "  normalize: dict(gamma=99)\n", "gamma=99 .* at most 1"),
+        (PLAIN + "  monitor_kwargs: {allow_early_resets: 'no'}\n", "True or False"),
+        (PLAIN.replace(KWARGS, "{ortho_init: 'false'}"), "ortho_init='false' .* True or False"),
+        (PLAIN.replace(KWARGS, "{net_arch: [1,024, 512]}"), "line 7 has 1,024"),
+        (PLAIN.replace(KWARGS, "{net_arch: {pi: [2,048]}}"), "line 7 has 2,048"),
+        (PLAIN.replace(KWARGS, "{net_arch: [1,200, 512]}"), "line 7 has 1,200"),
+        (PLAIN.replace("[8]", "[1,000, 512]"), "width in net_arch=0"),
         (PLAIN + "  seed: 3\n", "--seed"),
         (PLAIN + "  batch_size: 4\n", "line 8 repeats 'batch_size'"),
         (PLAIN.replace("  batch", "\tbatch"), "line 5.*not tabs"),
@@ -103,6 +117,26 @@ def test_a_fault_is_named(read, content, message):
 
 def test_a_list_is_kept_where_the_constructor_takes_one():
     assert clean(ALGOS["td3"], dict(policy="MlpPolicy", train_freq=[1, "episode"]))["train_freq"] == [1, "episode"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (dict(tau=5), "tau=5"),
+        (dict(buffer_size=-1), "buffer_size=-1"),
+        (dict(train_freq=[0, "step"]), "train_freq=0"),
+        (dict(policy_kwargs=dict(n_critics=0)), "n_critics=0"),
+        (dict(replay_buffer_class="HerReplayBuffer", replay_buffer_kwargs=dict(copy_info_dict="no")), "copy_info_dict"),
+    ],
+)
+def test_a_fault_of_an_off_policy_config_is_named(settings, message):
+    with pytest.raises(ValueError, match=message):
+        clean(SAC, dict(policy="MlpPolicy", **settings))
+
+
+def test_a_list_without_spaces_and_clipping_at_infinity_are_valid(read):
+    cleaned = read(PLAIN.replace(KWARGS, "{net_arch: [8,128,256]}") + "  normalize: {clip_obs: .inf}\n")
+    assert cleaned["policy_kwargs"] == dict(net_arch=[8, 128, 256]) and cleaned["normalize"] == dict(clip_obs=np.inf)
 
 
 def test_noise_needs_both_of_its_keys():
