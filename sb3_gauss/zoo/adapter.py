@@ -4,6 +4,7 @@ import argparse
 import copy
 import functools
 import sys
+import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
@@ -12,8 +13,10 @@ from pathlib import Path
 from pprint import pprint
 from types import SimpleNamespace
 from typing import Any
+from unittest.mock import patch
 
 import gymnasium as gym
+import numpy as np
 import optuna
 import rl_zoo3.enjoy
 import rl_zoo3.train
@@ -21,13 +24,15 @@ from rl_zoo3 import ALGOS
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import StoreDict
+from stable_baselines3.common import base_class, callbacks, off_policy_algorithm
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import get_obs_shape
-from stable_baselines3.common.vec_env import VecEnv, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_gauss.algorithms.loading import ALGORITHMS
+from sb3_gauss.storage.files import atomic_path, writing
 from sb3_gauss.zoo import search
 from sb3_gauss.zoo.checkpoint import Checkpoint
 from sb3_gauss.zoo.config import load_entry, merge
@@ -131,6 +136,14 @@ class Manager(ExperimentManager):
             return super()._maybe_normalize(env, eval_env)
         return self.checkpoint.normalize(env)
 
+    def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
+        folder = Path(self.params_path)  # a restart writes these files again
+        with tempfile.TemporaryDirectory() as scratch, _replaced(vars(self), params_path=scratch):
+            super()._save_config(saved_hyperparams)
+            for file in Path(scratch).iterdir():
+                with atomic_path(folder / file.name) as temporary:
+                    temporary.write_bytes(file.read_bytes())
+
     def _load_pretrained_agent(self, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
         if self.checkpoint is None:
             return super()._load_pretrained_agent(hyperparams, env)
@@ -177,8 +190,33 @@ def after_evaluation_step(evaluation: EvalCallback, hook: Callable[[], object]) 
 
 def run_train(argv: Sequence[str], manager: Callable[..., ExperimentManager]) -> None:
     """Run the Zoo's ``train`` script with ``manager``."""
-    with _replaced(vars(rl_zoo3.train), ExperimentManager=manager):
+    with _replaced(vars(rl_zoo3.train), ExperimentManager=manager), _saving_atomically():
         _run_script("train", argv)
+
+
+@contextmanager
+def _saving_atomically() -> Iterator[None]:
+    """The Zoo saves through SB3, which writes models, buffers, statistics and evaluations over the old files."""
+
+    def atomic(save: Callable[..., None], suffix: str) -> Callable[..., None]:
+        def save_atomically(path: Any, *args: Any, **kwargs: Any) -> None:
+            with writing(path, suffix) as file:
+                save(file, *args, **kwargs)
+
+        return save_atomically
+
+    def save_statistics(normalizer: VecNormalize, save_path: str) -> None:
+        with atomic_path(save_path) as temporary:
+            save_in_place(normalizer, str(temporary))
+
+    save_in_place = VecNormalize.save
+    with (
+        _replaced(vars(base_class), save_to_zip_file=atomic(base_class.save_to_zip_file, "zip")),
+        _replaced(vars(off_policy_algorithm), save_to_pkl=atomic(off_policy_algorithm.save_to_pkl, "pkl")),
+        _replaced(vars(callbacks), np=SimpleNamespace(**vars(np) | {"savez": atomic(np.savez, "npz")})),
+        patch.object(VecNormalize, "save", save_statistics),
+    ):
+        yield
 
 
 def run_enjoy(argv: Sequence[str], algo: str) -> None:

@@ -3,7 +3,6 @@
 import functools
 import glob
 import itertools
-import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -143,9 +142,6 @@ class ResumingManager(Manager):
     def save_trained_model(self, model: BaseAlgorithm) -> None:
         """Write the Zoo's files, and only once they are on the disk, mark the run as complete."""
         super().save_trained_model(model)
-        for path in [self.folder / f"{self.env_name}.zip", *self.folder.rglob("*.pkl")]:
-            with path.open("r+b") as file:
-                os.fsync(file.fileno())
         self._save(model, complete=True)
 
     def _mark_logs(self, model: BaseAlgorithm) -> None:

@@ -7,6 +7,7 @@ import threading
 import time
 
 from sb3_gauss.zoo import checkpointer
+from tests.zoo import envs
 
 
 def send(number, at, grace, step):
@@ -38,3 +39,10 @@ def kill_while_writing(at, size, step):
     """Die at byte ``size`` of the next checkpoint."""
     signal.signal(signal.SIGXFSZ, lambda *_: os.kill(os.getpid(), signal.SIGKILL))
     fill_disk(at, size, step)
+
+
+def kill_at_next_best(at, step):
+    """Make every later evaluation a better one, and die while its model is written."""
+    if step == at:
+        envs.Toy.bonus = property(lambda _: 100.0)
+    kill_while_writing(at, 5000, step)

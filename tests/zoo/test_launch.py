@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -174,3 +175,13 @@ def test_normalize_is_refused_where_the_buffer_would_get_another_shape(tmp_path,
     keys = {"norm_obs_keys": ["joints"]} if "env" in settings else True
     assert main(train_args(algo, tmp_path, *packages, normalize=keys, **settings)) == 2
     assert "Remove 'normalize'" in capsys.readouterr().err
+
+
+def test_no_file_of_a_run_is_written_in_place_but_the_monitors_log(tmp_path, monkeypatch):
+    renamed, rename = set(), Path.replace
+    monkeypatch.setattr(Path, "replace", lambda old, new: renamed.add(new.name) or rename(old, new))
+    flags = "--eval-freq", 16, "--eval-episodes", 1, "--save-freq", 32, "--save-replay-buffer"
+    assert main(train_args("sac", tmp_path, *flags, normalize=True)) == 0
+    names = {path.name for path in tmp_path.rglob("*") if path.is_file()}
+    assert names - renamed == {"0.monitor.csv"}
+    assert names >= {"best_model.zip", "evaluations.npz", "vecnormalize.pkl", "replay_buffer.pkl", "config.yml"}

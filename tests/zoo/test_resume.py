@@ -213,6 +213,13 @@ def test_twenty_kills_lose_at_most_one_interval_each(run, tmp_path):
     assert not list(folder.glob(".checkpoint*"))
 
 
+def test_a_kill_while_the_best_model_is_rewritten_keeps_the_earlier_one(tmp_path):
+    argv = train_args("ppo", tmp_path, "--resume", "--eval-freq", 8, "--eval-episodes", 1)
+    assert in_process(argv, partial(hooks.kill_at_next_best, 20)) == -signal.SIGKILL
+    assert list(run_folder(tmp_path, "ppo").glob(".best_model.zip.*.tmp"))
+    assert ALGOS["ppo"].load(run_folder(tmp_path, "ppo") / "best_model.zip").num_timesteps == 8
+
+
 def test_a_full_disk_is_a_clear_error_and_keeps_the_last_checkpoint(run, tmp_path):
     argv = train_args("sac", tmp_path, "--resume", "--checkpoint-freq", 8)
     assert in_process(argv, partial(hooks.fill_disk, 20, 50_000)) == 2
@@ -227,7 +234,7 @@ def test_the_full_disk_message_says_what_to_do(run, tmp_path, monkeypatch, capsy
 
     argv = train_args("ppo", tmp_path, "--resume", "--checkpoint-freq", 8, steps=64)
     run(argv, stop_at=3)
-    monkeypatch.setattr("os.fsync", full)
+    monkeypatch.setattr("sb3_gauss.zoo.checkpoint.atomic_path", full)
     assert run(argv)[0] == 2
     assert "No space left on device. The last checkpoint, if there is one, is whole." in capsys.readouterr().err
 
