@@ -188,6 +188,12 @@ def after_evaluation_step(evaluation: EvalCallback, hook: Callable[[], object]) 
     vars(evaluation)["_log_success_callback"] = on_step
 
 
+def around_calls(env: VecEnv, context: Callable[[], Any]) -> None:
+    """Step and reset the innermost ``VecEnv`` within ``context``, a ``contextmanager``. Its wrappers may be pickled."""
+    for name in ("reset", "step_async", "step_wait"):
+        setattr(env.unwrapped, name, context()(getattr(env.unwrapped, name)))
+
+
 def run_train(argv: Sequence[str], manager: Callable[..., ExperimentManager]) -> None:
     """Run the Zoo's ``train`` script with ``manager``."""
     with _replaced(vars(rl_zoo3.train), ExperimentManager=manager), _saving_atomically():

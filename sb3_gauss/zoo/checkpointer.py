@@ -1,14 +1,18 @@
-"""When to write a checkpoint: at intervals, and when the job is told to stop."""
+"""When to write a checkpoint: at intervals, when the job is told to stop, and when its environment fails."""
 
+import functools
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+
+from sb3_gauss.zoo.watchdog import STOP_SIGNALS, Watchdog
 
 INTERVAL = 120.0  # seconds between checkpoints
 MAX_COST = 0.04  # the interval stretches so that writing takes at most this share of the time
@@ -29,6 +33,8 @@ class Checkpointer(BaseCallback):
         self.signal: int | None = None
         self.deadline = float("inf")
         self.stopped = False
+        self.rollout_start: int | None = None
+        self.watchdog = Watchdog()
 
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
@@ -38,11 +44,12 @@ class Checkpointer(BaseCallback):
             if self.signal is None:
                 self.signal, self.deadline = number, time.monotonic() + GRACE
             elif number == signal.SIGINT and time.monotonic() > self.deadline:
-                raise SystemExit(128 + number)  # the environment hangs, and the user insists
+                raise SystemExit(128 + number)  # the user insists
 
-        previous = {number: signal.signal(number, request_stop) for number in (signal.SIGTERM, signal.SIGINT)}
+        previous = {number: signal.signal(number, request_stop) for number in STOP_SIGNALS}
         try:
-            yield
+            with self.watchdog.watching():
+                yield
         except (EOFError, ConnectionError):
             if self.signal is None:
                 raise
@@ -50,6 +57,26 @@ class Checkpointer(BaseCallback):
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
+
+    @contextmanager
+    def calling_environment(self, evaluating: bool) -> Iterator[None]:
+        """Save if the block raises, or hangs after a request to stop. Nothing changes the model while it runs."""
+        save = functools.partial(self._save_last, unstored=self.model.n_envs if evaluating else 0)
+        self.watchdog.allow_exit(save)
+        try:
+            yield
+        except Exception as error:
+            self.watchdog.allow_exit(None)
+            save()
+            self.watchdog.expect_exit(1)  # SubprocVecEnv waits for ever to close once one of its processes has died
+            self.watchdog.allow_exit(functools.partial(traceback.print_exception, error))
+            raise
+        self.watchdog.allow_exit(None)
+
+    def finish(self) -> None:
+        """Note that the last checkpoint is written, so that nothing is lost if closing the environments hangs."""
+        self.stopped = True
+        self.watchdog.allow_exit(lambda: None)
 
     def _on_training_start(self) -> None:
         self.saved_steps = self.rollout_start = self.model.num_timesteps
@@ -77,11 +104,18 @@ class Checkpointer(BaseCallback):
             self._stop(unstored=self.model.n_envs)  # SB3 stores a step only after the callbacks
 
     def _stop(self, unstored: int = 0) -> NoReturn:
-        """Save and exit. Steps that were not learned from or stored are not counted, so they are taken again."""
-        if not self.stopped:  # closing environments that the signal has ended brings us here a second time
-            keeps_steps = isinstance(self.model, OffPolicyAlgorithm)
-            self.model.num_timesteps = self.model.num_timesteps - unstored if keeps_steps else self.rollout_start
-            self.save()
-            self.stopped = True
-            print(f"Stopped at step {self.model.num_timesteps}. Run the same command to go on.", file=sys.stderr)
+        self._save_last(unstored)
+        self.finish()
         raise SystemExit(128 + (self.signal or 0))
+
+    def _save_last(self, unstored: int) -> None:
+        """Steps that were not learned from or stored are not counted, so they are taken again."""
+        if self.stopped or self.rollout_start is None:  # saved already, or the first reset has not ended
+            return
+        if not all(parameter.isfinite().all() for parameter in self.model.policy.parameters()):
+            return  # an environment may raise because the model has diverged; the earlier checkpoint is worth more
+        keeps_steps = isinstance(self.model, OffPolicyAlgorithm)
+        self.model.num_timesteps = self.model.num_timesteps - unstored if keeps_steps else self.rollout_start
+        self.save()
+        print(f"Stopped at step {self.model.num_timesteps}. Run the same command to go on.", file=sys.stderr)
+        self.stopped = True

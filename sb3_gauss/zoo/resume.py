@@ -21,7 +21,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_gauss.storage.locks import locked
 from sb3_gauss.storage.records import read_versioned, write_json
-from sb3_gauss.zoo.adapter import Manager, after_evaluation_step
+from sb3_gauss.zoo.adapter import Manager, after_evaluation_step, around_calls
 from sb3_gauss.zoo.checkpoint import FORMAT, VERSION, Checkpoint, write_checkpoint
 from sb3_gauss.zoo.checkpointer import Checkpointer
 from sb3_gauss.zoo.defaults import RELEASE_0_1, changed_defaults, current_defaults
@@ -126,23 +126,29 @@ class ResumingManager(Manager):
         """Train for the steps that remain, with checkpoints."""
         save, mark = functools.partial(self._save, model, complete=False), functools.partial(self._mark_logs, model)
         checkpointer = Checkpointer(save, self.checkpoint_freq, mark)
+        checkpointer.init_callback(model)
+        assert model.env is not None
+        around_calls(model.env, functools.partial(checkpointer.calling_environment, evaluating=False))
         for callback in self.callbacks:
             if isinstance(callback, EvalCallback):  # an evaluation can take longer than a scheduler waits
                 after_evaluation_step(callback, checkpointer.stop_if_overdue)
+                around_calls(callback.eval_env, functools.partial(checkpointer.calling_environment, evaluating=True))
         self.callbacks.append(checkpointer)
         self.cleanup.enter_context(checkpointer.catching_signals())
-        if self.checkpoint is None:
-            return super().learn(model)
 
         def learn_the_rest(total: int, **kwargs: Any) -> None:
-            model.learn(total - model.num_timesteps, reset_num_timesteps=False, **kwargs)
+            if self.checkpoint is None:
+                model.learn(total, **kwargs)
+            else:
+                model.learn(total - model.num_timesteps, reset_num_timesteps=False, **kwargs)
+            Manager.save_trained_model(self, model)
+            self._save(model, complete=True)  # only once the Zoo's files are on the disk
+            checkpointer.finish()
 
         super().learn(SimpleNamespace(learn=learn_the_rest, env=model.env))  # type: ignore[arg-type]
 
     def save_trained_model(self, model: BaseAlgorithm) -> None:
-        """Write the Zoo's files, and only once they are on the disk, mark the run as complete."""
-        super().save_trained_model(model)
-        self._save(model, complete=True)
+        """Do nothing: ``learn`` has saved before it closed the environments, which may fail."""
 
     def _mark_logs(self, model: BaseAlgorithm) -> None:
         self.marked_logs = log_state(self.folder, model, self.callbacks)

@@ -6,7 +6,7 @@ import signal
 import threading
 import time
 
-from sb3_gauss.zoo import checkpointer
+from sb3_gauss.zoo import checkpointer, watchdog
 from tests.zoo import envs
 
 
@@ -46,3 +46,17 @@ def kill_at_next_best(at, step):
     if step == at:
         envs.Toy.bonus = property(lambda _: 100.0)
     kill_while_writing(at, 5000, step)
+
+
+def fail(at, step):
+    if step == at:
+        raise RuntimeError("the motor is on fire")
+
+
+def hang(at, step):
+    """Wait in native code that signals do not interrupt, as a simulator's client may, while SIGTERM comes."""
+    if step == at:
+        watchdog.HUNG = 0
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGTERM)).start()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        time.sleep(600)

@@ -164,6 +164,35 @@ def test_a_signal_that_ends_the_environments_too_still_saves(tmp_path, algo, kep
     assert checkpoint(tmp_path, algo).state["steps"] == kept
 
 
+@pytest.mark.parametrize(("hook", "code"), [(hooks.fail, 1), (hooks.hang, 143)])
+@pytest.mark.parametrize(
+    ("algo", "eval_freq", "kept"), [("ppo", -1, 16), ("sac", -1, 21), ("sac", 20, 19)], ids=["ppo", "sac", "evaluating"]
+)
+def test_an_environment_that_raises_or_hangs_leaves_a_checkpoint(run, tmp_path, hook, code, algo, eval_freq, kept):
+    argv = train_args(algo, tmp_path, "--resume", "--eval-freq", eval_freq, "--eval-episodes", 1, normalize=True)
+    assert in_process(argv, partial(hook, 22)) == code
+    assert checkpoint(tmp_path, algo).state["steps"] == kept
+    assert algo == "ppo" or load(tmp_path, algo).replay_buffer.pos == kept
+    assert run(argv)[0] == 0 and checkpoint(tmp_path, algo).state["complete"]
+
+
+def test_diverged_weights_do_not_replace_a_good_checkpoint(tmp_path, monkeypatch):
+    register()
+    monkeypatch.setattr(ALGOS["td3"], "train", lambda model, **_: model.actor.mu[0].bias.data.fill_(np.nan))
+    monkeypatch.setattr(envs, "steps_taken", 0)
+    monkeypatch.setattr(envs, "step_hooks", [partial(hooks.fail, 14)])
+    with pytest.raises(RuntimeError, match="on fire"):
+        main(train_args("td3", tmp_path, "--resume", "--checkpoint-freq", 8))
+    assert checkpoint(tmp_path, "td3").state["steps"] == 8
+
+
+def test_a_run_is_complete_before_its_environments_are_closed(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(envs.Toy, "close", lambda _: hooks.fail(0, 0))
+    with pytest.raises(RuntimeError, match="on fire"):
+        run(train_args("ppo", tmp_path, "--resume"))
+    assert checkpoint(tmp_path, "ppo").state["complete"] and (run_folder(tmp_path, "ppo") / "Toy-v0.zip").exists()
+
+
 def test_environments_that_cannot_close_cause_no_second_write(run, tmp_path, monkeypatch, capsys):
     def close(_):
         raise BrokenPipeError

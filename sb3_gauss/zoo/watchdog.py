@@ -1,0 +1,77 @@
+"""End a job whose environment hangs. Python runs no signal handler while the main thread waits in native code."""
+
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+POLL = 0.1  # seconds
+HUNG = 10.0  # seconds without an answer, after a request to stop, that make an environment count as hung
+
+
+class Watchdog:
+    """A thread that ends the process if that should stop, and has waited for its environment for too long."""
+
+    def __init__(self) -> None:
+        self.exit_code: int | None = None
+        self.last_words: Callable[[], None] | None = None
+        self.since = 0.0
+        self.lock = threading.Lock()
+
+    def expect_exit(self, code: int) -> None:
+        """Note that the process should stop. SIGTERM and Ctrl-C have the same effect."""
+        if self.exit_code is None:
+            self.since, self.exit_code = time.monotonic(), code
+
+    def allow_exit(self, last_words: Callable[[], None] | None) -> None:
+        """Let the thread call ``last_words`` and exit, or with None forbid it. This blocks once the exit has begun."""
+        with self.lock:
+            self.since, self.last_words = time.monotonic(), last_words
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Run the thread until the block ends."""
+        reader, writer = socket.socketpair()
+        with reader, writer:
+            reader.settimeout(POLL)
+            writer.setblocking(False)
+            previous = signal.set_wakeup_fd(writer.fileno())  # Python writes the number of each signal there at once
+            thread = threading.Thread(target=self._watch, args=(reader,), daemon=True)
+            thread.start()
+            try:
+                yield
+            finally:
+                signal.set_wakeup_fd(previous)
+                writer.shutdown(socket.SHUT_WR)
+                thread.join()
+
+    def _watch(self, reader: socket.socket) -> None:
+        while True:
+            with suppress(TimeoutError):
+                if not (received := reader.recv(1)):
+                    return
+                if received[0] in STOP_SIGNALS:
+                    self.expect_exit(128 + received[0])
+            with self.lock:
+                if self.exit_code and self.last_words and time.monotonic() >= self.since + HUNG:
+                    self._exit(self.exit_code, self.last_words)
+
+    @staticmethod
+    def _exit(code: int, last_words: Callable[[], None]) -> None:
+        try:
+            print("The environment does not respond, and is left without being closed.", file=sys.stderr)
+            last_words()
+        except Exception as error:
+            print(error, file=sys.stderr)
+        finally:
+            for child in multiprocessing.active_children():  # those of a SubprocVecEnv
+                child.kill()
+            with suppress(OSError):
+                sys.stdout.flush()
+            os._exit(code)
