@@ -8,7 +8,7 @@ import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
-from inspect import isfunction
+from inspect import isabstract, isfunction
 from pathlib import Path
 from pprint import pprint
 from types import SimpleNamespace
@@ -32,10 +32,11 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_gauss.algorithms.loading import ALGORITHMS
+from sb3_gauss.checks import check_choice, resolve
 from sb3_gauss.storage.files import atomic_path, writing
 from sb3_gauss.zoo import search
 from sb3_gauss.zoo.checkpoint import Checkpoint
-from sb3_gauss.zoo.config import load_entry, merge
+from sb3_gauss.zoo.config import NO_ENTRY, default_policy, load_entry, merge, shipped_name
 from sb3_gauss.zoo.defaults import Defaults, under_defaults
 from sb3_gauss.zoo.gauss_ppo import GaussPPO, RecurrentGaussPPO
 from sb3_gauss.zoo.hyperparams import ZOO_KEYS, clean
@@ -59,6 +60,26 @@ def register() -> None:
     vars(rl_zoo3.train)["ExperimentManager"] = _manager  # the Zoo's looks for YAMLs in its own folder only
 
 
+def find_algorithm(flag: str, algo: str) -> None:
+    """Refuse an unknown ``algo``. The dotted path of a class becomes a name in the Zoo, and so of its log folder."""
+    if algo in ALGOS:
+        return
+    if "." not in algo and ":" not in algo:
+        return check_choice(flag, algo, ALGOS)
+    if not all(part.isidentifier() for part in algo.split(".")):  # which also makes it a safe name for a folder
+        raise ValueError(f"{flag}={algo!r} is not valid. Write the path of a class as my_package.my_module.MyClass.")
+    algorithm = resolve(flag, algo)
+    if not (isinstance(algorithm, type) and issubclass(algorithm, BaseAlgorithm)) or isabstract(algorithm):
+        missing = ", ".join(sorted(getattr(algorithm, "__abstractmethods__", [])))
+        raise ValueError(
+            f"{flag}={algo!r} is not an algorithm. "
+            f"Name a subclass of SB3's BaseAlgorithm{f' that defines {missing}' if missing else ''}."
+        )
+    ALGOS[algo] = algorithm
+    if (base := shipped_name(algo)) in HYPERPARAMS_SAMPLER:
+        HYPERPARAMS_SAMPLER[algo], HYPERPARAMS_CONVERTER[algo] = HYPERPARAMS_SAMPLER[base], HYPERPARAMS_CONVERTER[base]
+
+
 def _manager(args: argparse.Namespace, algo: str, *rest: Any, **kwargs: Any) -> ExperimentManager:
     return (Manager if algo in ON_POLICY | OFF_POLICY else ExperimentManager)(args, algo, *rest, **kwargs)
 
@@ -68,8 +89,10 @@ class Manager(ExperimentManager):
 
     def __init__(self, *args: Any, config: str | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
+        find_algorithm("algo", self.algo)
         self.conf = config
         self.checkpoint: Checkpoint | None = None  # to go on from
+        self.source = ""  # the file and the entry that the config is from
         self.recorded: Defaults = {}  # these take the place of today's defaults
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
@@ -97,6 +120,8 @@ class Manager(ExperimentManager):
             given["n_timesteps"] = self.n_timesteps
         if self.env_kwargs:
             given["env_kwargs"] = self.env_kwargs
+        if self.source == NO_ENTRY and "policy" not in given:
+            given["policy"] = default_policy(self.algo, self.env_name.gym_id, given)
         hyperparams = clean(ALGOS[self.algo], given)
         if "n_timesteps" not in hyperparams:
             raise ValueError("The config has no n_timesteps. Add it, or pass -n.")

@@ -11,8 +11,10 @@ from typing import Any
 import gymnasium as gym
 import rl_zoo3
 import torch as th
-from rl_zoo3 import exp_manager
+from rl_zoo3 import ALGOS, exp_manager
+from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import suggest
 from sb3_gauss.zoo.yaml_file import read_yaml
 
@@ -20,6 +22,7 @@ _PACKAGE = Path(__file__).parent.parent
 ZOO_FOLDER = Path(rl_zoo3.__file__).parent / "hyperparams"
 # The wheel holds our YAMLs inside the package; a checkout, beside it.
 OUR_FOLDER = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent / "hyperparams"
+NO_ENTRY = "constructor defaults"
 
 
 def import_packages(names: Iterable[str]) -> None:
@@ -53,6 +56,23 @@ def check_device(device: str) -> None:
         raise ValueError(f"The device {device!r} cannot be used here: {cause}. Use --device cpu or auto.") from None
 
 
+def shipped_name(algo: str) -> str | None:
+    """Return the algorithm whose YAML serves ``algo``: itself, or its nearest base, if it takes all its arguments."""
+    shipped = [name for name in ALGOS if any((folder / f"{name}.yml").exists() for folder in (ZOO_FOLDER, OUR_FOLDER))]
+    if algo in shipped or algo not in ALGOS:
+        return algo
+    name = next((name for base in ALGOS[algo].__mro__ for name in shipped if ALGOS[name] is base), None)
+    return name if name and accepted_arguments(ALGOS[name]).keys() <= accepted_arguments(ALGOS[algo]).keys() else None
+
+
+def default_policy(algo: str, env_id: str, hyperparams: Mapping[str, Any]) -> str:
+    """Return the algorithm's name for the kind of policy that fits the environment's observations."""
+    with gym.make(env_id, **as_mapping("env_kwargs", hyperparams.get("env_kwargs"))) as env:
+        space = env.observation_space
+    kind = "MultiInput" if isinstance(space, gym.spaces.Dict) else "Cnn" if is_image_space(space) else "Mlp"
+    return next((alias for alias in ALGOS[algo].policy_aliases if alias.startswith(kind)), "MlpPolicy")
+
+
 def load_entry(
     algo: str, env_id: str, conf: str | None = None, recorded: Mapping[str, Any] | None = None
 ) -> tuple[dict[str, Any], str]:
@@ -62,10 +82,10 @@ def load_entry(
     """
     entries: Mapping[str, Any]
     if conf is None:
-        file = f"{algo}.yml"
+        if (shipped := shipped_name(algo)) is None:
+            return {"n_timesteps": 1_000_000}, NO_ENTRY
+        file = f"{shipped}.yml"
         owner, folder = ("rl_zoo3", ZOO_FOLDER) if (ZOO_FOLDER / file).exists() else ("sb3_gauss", OUR_FOLDER)
-        if not (folder / file).exists():
-            raise ValueError(f"There is no config for {algo}. Name one with -conf, or in a study with conf.")
         entries, source = (recorded or {}).get(file) or read_yaml(folder / file), f"{owner}/{file}"
     else:
         entries, source = _read_conf(conf), Path(conf).name

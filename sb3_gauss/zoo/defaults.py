@@ -31,8 +31,9 @@ def current_defaults(algo: str, policy: Any, source: str) -> Defaults:
         owner: {name: value for name, value in values.items() if name not in added or added[name] != value}
         for owner, (values, added) in _declared(algo, policy).items()
     }
-    if source.startswith(f"sb3_gauss/{algo}.yml"):
-        defaults[f"{algo}.yml"] = read_yaml(config.OUR_FOLDER / f"{algo}.yml")
+    if source.startswith("sb3_gauss/"):
+        file = source.removeprefix("sb3_gauss/").partition(":")[0]
+        defaults[file] = read_yaml(config.OUR_FOLDER / file)
     return defaults
 
 

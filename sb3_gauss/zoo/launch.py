@@ -5,10 +5,8 @@ import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from rl_zoo3 import ALGOS
-
-from sb3_gauss.checks import check_choice, check_int
-from sb3_gauss.zoo.adapter import Manager, register, run_enjoy, run_train
+from sb3_gauss.checks import check_int
+from sb3_gauss.zoo.adapter import Manager, find_algorithm, register, run_enjoy, run_train
 from sb3_gauss.zoo.config import check_device, check_env, import_packages
 from sb3_gauss.zoo.resume import ResumingManager
 
@@ -54,6 +52,6 @@ def _prepare(command: str, argv: Sequence[str]) -> argparse.Namespace:
     check_device(flags.device)
     register()
     import_packages(flags.gym_packages)  # before --algo is checked, since a package may add an algorithm
-    check_choice("--algo", flags.algo, ALGOS)
+    find_algorithm("--algo", flags.algo)
     check_env(flags.env)
     return flags

@@ -73,11 +73,28 @@ def test_a_package_in_the_working_directory_may_add_an_algorithm(tmp_path, monke
     monkeypatch.setitem(ALGOS, "my_ppo", None)  # so that it is removed afterwards
     del ALGOS["my_ppo"]
     (tmp_path / "my_algos.py").write_text("from rl_zoo3 import ALGOS\nALGOS['my_ppo'] = ALGOS['ppo']\n")
-    (tmp_path / "conf.yml").write_text("default: {policy: MlpPolicy}")
-    argv = train_args("ppo", tmp_path, "--algo", "my_ppo", "--gym-packages", "my_algos")
-    assert main(argv) == 2
-    assert "no config for my_ppo" in capsys.readouterr().err
-    assert main([*argv, "-conf", "conf.yml"]) == 0
+    assert main(train_args("ppo", tmp_path, "--algo", "my_ppo", "--gym-packages", "my_algos")) == 0
+    assert "from rl_zoo3/ppo.yml: default" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("name", "env", "source", "policy"),
+    [
+        ("Forwarding", "Toy-v0", "sb3_gauss/mpo.yml: default", "MlpPolicy"),
+        ("Narrow", "GoalToy-v0", "constructor defaults", "MultiInputPolicy"),
+    ],
+)
+def test_a_class_named_by_its_path_trains_resumes_and_is_enjoyed(tmp_path, capsys, name, env, source, policy):
+    path = f"tests.zoo.algorithms.{name}"
+    flags = toy_flags(path, tmp_path, env)
+    argv = ["train", *flags, "--resume", "-n", "8", "--verbose", "0", "-params", "buffer_size:16"]
+    assert main(argv) == 0
+    out = capsys.readouterr().out
+    assert f"from {source}" in out and f"'policy': '{policy}'" in out
+    assert (tmp_path / path / f"{env}_1" / f"{env}.zip").exists()
+    with pytest.raises(SystemExit, match="0"):
+        main(argv)
+    assert main(["enjoy", *flags, "-n", "8", "--no-render"]) == 0
 
 
 def test_params_need_no_python_quotes(tmp_path):
@@ -126,6 +143,11 @@ def test_our_agents_go_on_training(tmp_path, algo):
     ("argv", "message"),
     [
         (["train", "--algo", "gaus_ppo"], "Did you mean 'gauss_ppo'"),
+        (["train", "--algo", "sb3_gauss.MOP"], "cannot be imported"),
+        (["train", "--algo", "sb3_gauss.GaussPolicy"], "is not an algorithm"),
+        (["train", "--algo", "stable_baselines3.common.base_class.BaseAlgorithm"], "that defines _setup_model, learn"),
+        (["train", "--algo", "sb3_gauss:MPO"], "my_module.MyClass"),
+        (["train", "--algo", "../algos.MPO"], "my_module.MyClass"),
         (["train", "--env", "Pendulum-v9"], "Did you mean 'Pendulum-v1'"),
         (["train", "--gym-packages", "no_such_robot"], "Cannot import 'no_such_robot'"),
         (["train", "-conf", "missing.yml"], "missing.yml is not a file"),
