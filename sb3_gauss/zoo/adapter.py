@@ -23,7 +23,7 @@ import rl_zoo3.train
 from rl_zoo3 import ALGOS
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
-from rl_zoo3.utils import StoreDict
+from rl_zoo3.utils import StoreDict, create_test_env
 from stable_baselines3.common import base_class, callbacks, off_policy_algorithm
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
@@ -250,12 +250,27 @@ def _saving_atomically() -> Iterator[None]:
         yield
 
 
-def run_enjoy(argv: Sequence[str], algo: str) -> None:
-    """Run the Zoo's ``enjoy`` script. It would allocate the whole buffer of an algorithm that it does not know."""
+def run_enjoy(argv: Sequence[str], algo: str, record: Callable[[VecEnv], VecEnv] | None = None) -> None:
+    """Run the Zoo's ``enjoy`` script. It would allocate the whole buffer of an algorithm that it does not know.
+
+    :param record: wraps the environment, which then renders to arrays
+    """
     loader: Any = ALGOS[algo]
     if issubclass(loader, OffPolicyAlgorithm):
         loader = SimpleNamespace(load=functools.partial(loader.load, buffer_size=1))
-    with _replaced(ALGOS, **{algo: loader}):
+
+    def create_env(env_id: str, **kwargs: Any) -> VecEnv:
+        if record is None:
+            return create_test_env(env_id, **kwargs)
+        kwargs["env_kwargs"] |= {"render_mode": "rgb_array"}
+        try:
+            return record(create_test_env(env_id, **kwargs))
+        except TypeError as error:
+            if "argument 'render_mode'" not in str(error):
+                raise
+            raise ValueError(f"{env_id} takes no render_mode. Give it the render mode 'rgb_array'.") from error
+
+    with _replaced(ALGOS, **{algo: loader}), _replaced(vars(rl_zoo3.enjoy), create_test_env=create_env):
         _run_script("enjoy", argv)
 
 

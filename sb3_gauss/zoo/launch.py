@@ -1,14 +1,16 @@
-"""Run the Zoo's ``train`` and ``enjoy`` scripts, with all their flags."""
+"""Run the Zoo's ``train`` and ``enjoy`` scripts, with all their flags. ``video`` is ``enjoy`` into a file."""
 
 import argparse
 import functools
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 from sb3_gauss.checks import check_int
 from sb3_gauss.zoo.adapter import Manager, find_algorithm, register, run_enjoy, run_train
 from sb3_gauss.zoo.config import check_device, check_env, import_packages
 from sb3_gauss.zoo.resume import ResumingManager
+from sb3_gauss.zoo.video import recording
 
 
 def train(argv: Sequence[str]) -> None:
@@ -38,6 +40,23 @@ def train(argv: Sequence[str]) -> None:
 def enjoy(argv: Sequence[str]) -> None:
     """Watch an agent as ``python -m rl_zoo3.enjoy`` does. The folder is ``train``'s unless ``-f`` names another."""
     run_enjoy(["-f", "logs", *argv], _prepare("enjoy", argv).algo)  # the Zoo's default folder means "download"
+
+
+def video(argv: Sequence[str]) -> None:
+    """Write what ``enjoy`` would show to an MP4 file."""
+    parser = argparse.ArgumentParser(
+        "sb3-gauss video", add_help=False, usage="%(prog)s --out FILE [enjoy's flags, below]"
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="ends in .mp4")
+    parser.add_argument("-n", "--n-timesteps", type=float, default=1000, metavar="STEPS", help="one frame for each")
+    if {"-h", "--help"} & set(argv):
+        print(parser.format_help())
+        return enjoy(["--help"])
+    ours, rest = parser.parse_known_args(argv)
+    steps = check_int("-n", ours.n_timesteps)
+    with recording(ours.out) as record:
+        run_enjoy(["-f", "logs", *rest, "-n", str(steps), "--no-render"], _prepare("video", rest).algo, record)
+    print(f"Wrote {ours.out}")
 
 
 def _prepare(command: str, argv: Sequence[str]) -> argparse.Namespace:

@@ -53,6 +53,19 @@ class Toy(gym.Env):
         return np.nan
 
 
+class CameraToy(Toy):
+    """Renders a red image whose brightness is ``bonus``."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, render_mode=None, **kwargs):
+        super().__init__(**kwargs)
+        self.render_mode = render_mode
+
+    def render(self):
+        return np.full((15, 21, 3), [self.bonus, 0, 0], np.uint8)
+
+
 class GoalToy(gym.Env):
     observation_space = gym.spaces.Dict(
         dict.fromkeys(["observation", "achieved_goal", "desired_goal"], gym.spaces.Box(-1, 1, (1,)))
@@ -75,3 +88,4 @@ class GoalToy(gym.Env):
 
 gym.register("Toy-v0", Toy, max_episode_steps=EPISODE, disable_env_checker=True)
 gym.register("GoalToy-v0", GoalToy, max_episode_steps=EPISODE, disable_env_checker=True)
+gym.register("CameraToy-v0", CameraToy, max_episode_steps=EPISODE, disable_env_checker=True)
