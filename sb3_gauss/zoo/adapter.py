@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from inspect import isabstract, isfunction
 from pathlib import Path
 from pprint import pprint
@@ -20,10 +20,12 @@ import numpy as np
 import optuna
 import rl_zoo3.enjoy
 import rl_zoo3.train
+from optuna.storages.journal import JournalFileBackend, JournalStorage
 from rl_zoo3 import ALGOS
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import StoreDict, create_test_env
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common import base_class, callbacks, off_policy_algorithm
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
@@ -34,12 +36,15 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_no
 from sb3_gauss.algorithms.loading import ALGORITHMS
 from sb3_gauss.checks import check_choice, resolve
 from sb3_gauss.storage.files import atomic_path, writing
-from sb3_gauss.zoo import search
+from sb3_gauss.zoo import search, trials
+from sb3_gauss.zoo.best_trial import write_best
 from sb3_gauss.zoo.checkpoint import Checkpoint
-from sb3_gauss.zoo.config import NO_ENTRY, default_policy, load_entry, merge, shipped_name
+from sb3_gauss.zoo.config import NO_ENTRY, default_policy, load_entry, shipped_name
 from sb3_gauss.zoo.defaults import Defaults, under_defaults
+from sb3_gauss.zoo.fingerprint import without
 from sb3_gauss.zoo.gauss_ppo import GaussPPO, RecurrentGaussPPO
 from sb3_gauss.zoo.hyperparams import ZOO_KEYS, clean
+from sb3_gauss.zoo.space import Space, parse_space
 from sb3_gauss.zoo.trained_agent import check_trained_agent
 
 ON_POLICY: dict[str, type[BaseAlgorithm]] = {"gauss_ppo": GaussPPO, "gauss_ppo_lstm": RecurrentGaussPPO}
@@ -93,6 +98,7 @@ class Manager(ExperimentManager):
         self.conf = config
         self.checkpoint: Checkpoint | None = None  # to go on from
         self.source = ""  # the file and the entry that the config is from
+        self.space: Space = {}  # the user's own, for -optimize
         self.recorded: Defaults = {}  # these take the place of today's defaults
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
@@ -112,14 +118,19 @@ class Manager(ExperimentManager):
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Return the hyperparameters to use and those to save: the entry, then an Optuna trial, then the flags."""
-        given = self.entry()
-        if self.storage and self.study_name and self.trial_id is not None:
-            given = merge(given, self.load_trial(self.storage, self.study_name, self.trial_id))
-        given |= self.custom_hyperparams or {}
+        self.flags = dict(self.custom_hyperparams or {})
         if self.n_timesteps > 0:
-            given["n_timesteps"] = self.n_timesteps
+            self.flags["n_timesteps"] = self.n_timesteps
         if self.env_kwargs:
-            given["env_kwargs"] = self.env_kwargs
+            self.flags["env_kwargs"] = self.env_kwargs
+        self.given = given = self.entry() | self.flags
+        if self.storage and self.study_name and self.trial_id is not None:
+            changes = self._stored_changes(self.storage, self.study_name, self.trial_id)
+            self.given = given = trials.with_changes(given, without(changes, trials.flatten(self.flags)))
+        if self.optimize_hyperparameters and "search" in given:
+            self.space = parse_space(given["search"])
+        elif self.optimize_hyperparameters and self.algo not in HYPERPARAMS_SAMPLER:
+            raise ValueError(f"There is no built-in search space for {self.algo}. Add a 'search' block to the config.")
         if self.source == NO_ENTRY and "policy" not in given:
             given["policy"] = default_policy(self.algo, self.env_name.gym_id, given)
         hyperparams = clean(ALGOS[self.algo], given)
@@ -179,17 +190,78 @@ class Manager(ExperimentManager):
         raise NotImplementedError
 
     def hyperparameters_optimization(self) -> None:
-        """Search as the Zoo does, but lay a trial's ``policy_kwargs`` over the config's instead of dropping those."""
-        if self.algo not in HYPERPARAMS_SAMPLER:
-            raise ValueError(f"The Zoo has no search space for {self.algo}. Remove -optimize.")
-        sampler = HYPERPARAMS_SAMPLER[self.algo]
-
-        def merging_sampler(trial: optuna.Trial, n_actions: int, n_envs: int, extra: dict[str, Any]) -> dict[str, Any]:
-            sampled = sampler(trial, n_actions, n_envs, extra | {"task": self.task})
-            return merge({key: value for key, value in self._hyperparams.items() if key == "policy_kwargs"}, sampled)
-
-        with _replaced(HYPERPARAMS_SAMPLER, **{self.algo: merging_sampler}):
+        """Search as the Zoo does, and write the best trial as a config."""
+        trials.check_space(self.space, self._fault)
+        self.built_in_sampler: Any = HYPERPARAMS_SAMPLER.get(self.algo)
+        self.fixed = trials.flatten(self.given if self.conf else self.flags)  # a shipped entry is only a starting point
+        self.study: optuna.Study | None = None
+        with patch.dict(HYPERPARAMS_SAMPLER, {self.algo: lambda *_: {}}):  # objective has sampled by then
             super().hyperparameters_optimization()
+        best = (self.study or self._load_study(str(self.storage), self.study_name)).best_trial
+        conf = str(Path(self.conf).resolve()) if self.conf and Path(self.conf).is_file() else self.conf
+        source = dict(algo=self.algo, env=self.env_name.gym_id, conf=conf)
+        stem = Path(self.save_path, "best_trial")
+        path = write_best(stem, best, self._changes_of(best), self.given, self.flags, **source)
+        print(f"To train with the best trial, pass: -conf {path}")
+
+    def objective(self, trial: optuna.Trial) -> float:
+        """Score the config with the trial's changes, exactly as ``train`` would read it."""
+        self.study = trial.study
+        changes = {key: dimension.suggest(trial, key) for key, dimension in self.space.items()}
+        if not self.space:
+            her = self._hyperparams.get("replay_buffer_class") is HerReplayBuffer
+            extra = {"using_her_replay_buffer": her, "her_kwargs": {}, "task": self.task}
+            changes = trials.sample_built_in(
+                lambda partial: self.built_in_sampler(partial, self.n_actions, self.n_envs, extra), trial, self.fixed
+            )
+        elif (fault := self._fault(changes)) is not None:  # each value is valid, but not with these others
+            raise optuna.TrialPruned(fault)
+        trial.set_user_attr("hyperparams", changes)
+        return ExperimentManager.objective(self._with_changes(changes), trial)
+
+    def _with_changes(self, changes: trials.Changes) -> "Manager":
+        """Return a copy of this manager as ``setup_experiment`` would leave it for the changed config."""
+        manager = copy.copy(self)
+        hyperparams = copy.deepcopy(clean(ALGOS[self.algo], trials.with_changes(self.given, changes)))
+        manager.n_timesteps, manager.normalize, manager.normalize_kwargs = 0, False, {}
+        manager.frame_stack, manager.verbose = None, self.verbose if self.verbose >= 2 else 0
+        manager.eval_env_kwargs = self._eval_env_kwargs_args or hyperparams.get("env_kwargs", {})
+        arguments, manager.env_wrapper, _, manager.vec_env_wrapper = manager._preprocess_hyperparams(hyperparams)
+        with closing(manager.create_envs(1, no_log=True)) as env:
+            manager._hyperparams = manager._preprocess_action_noise(arguments, None, env)
+        return manager
+
+    def _fault(self, changes: trials.Changes) -> str | None:
+        """Build the environments and the model of the changed config. Return why that fails, if it does."""
+        try:
+            manager = self._with_changes(changes)
+            with closing(manager.create_envs(manager.n_envs, no_log=True)) as env:
+                ALGOS[self.algo](env=env, device="cpu", **manager._hyperparams)
+        except (ValueError, AssertionError, TypeError) as error:
+            return str(error)
+        return None
+
+    def _stored_changes(self, storage: str, study_name: str, number: int) -> trials.Changes:
+        stored = self._load_study(storage, study_name).trials
+        if not 0 <= number < len(stored):
+            raise ValueError(f"The study {study_name!r} has no trial {number}. Use one below {len(stored)}.")
+        return self._changes_of(stored[number])
+
+    def _changes_of(self, trial: optuna.trial.FrozenTrial) -> trials.Changes:
+        if "hyperparams" in trial.user_attrs:
+            return trial.user_attrs["hyperparams"]
+        try:  # the plain Zoo and release 0.1 store only the parameters of the whole built-in space
+            return trials.named(trials.flatten(HYPERPARAMS_CONVERTER[self.algo](trial.params)))
+        except KeyError:
+            raise ValueError(f"Trial {trial.number} has no valid settings for {self.algo}. Use another.") from None
+
+    @staticmethod
+    def _load_study(storage: str, name: str | None) -> optuna.Study:
+        journal = JournalStorage(JournalFileBackend(storage)) if storage.endswith(".log") else None
+        try:
+            return optuna.load_study(study_name=name, storage=journal or storage)
+        except KeyError:
+            raise ValueError(f"{storage} has no study named {name!r}. Check --storage and --study-name.") from None
 
 
 def _check_replayable(env: VecEnv) -> None:

@@ -17,6 +17,7 @@ from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number, resolve
 from sb3_gauss.policies.network_options import find_activation
 from sb3_gauss.zoo.config import as_mapping, evaluate
+from sb3_gauss.zoo.fingerprint import without
 
 # What the Zoo reads itself, and the type of each where we can check it.
 ZOO_KEYS: dict[str, Any] = {
@@ -58,12 +59,15 @@ def policy_class(algorithm: type[BaseAlgorithm], policy: Any) -> type:
 
 
 def clean(algorithm: type[BaseAlgorithm], hyperparams: Mapping[str, Any]) -> dict[str, Any]:
-    """Return ``hyperparams`` in the form that the Zoo needs, or raise a ``ValueError`` that names the fault."""
+    """Return ``hyperparams`` in the form that the Zoo needs, or raise a ``ValueError`` that names the fault.
+
+    A ``search`` block is left out: only ``-optimize`` reads it.
+    """
     for key, flag in FLAGS.items():
         if key in hyperparams:
             raise ValueError(f"{key!r} is not a hyperparameter. Remove it: the command sets it ({flag}).")
     known = accepted_arguments(algorithm) | ZOO_KEYS | (NOISE_KEYS if issubclass(algorithm, OffPolicyAlgorithm) else {})
-    check_keys(f"The config of {algorithm.__name__}", hyperparams, [key for key in known if key not in FLAGS])
+    check_keys(f"The config of {algorithm.__name__}", hyperparams, [*without(known, FLAGS), "search"])
     if "policy" not in hyperparams:
         raise ValueError("The config names no policy. Add a line such as 'policy: MlpPolicy'.")
     if (hyperparams.get("noise_type") is None) != (hyperparams.get("noise_std") is None):
@@ -73,7 +77,7 @@ def clean(algorithm: type[BaseAlgorithm], hyperparams: Mapping[str, Any]) -> dic
     absent = {*ZOO_KEYS, *NOISE_KEYS, "clip_range_vf", "policy_kwargs", "replay_buffer_class"}
     cleaned = {
         key: _clean_value(key, value, known[key])
-        for key, value in hyperparams.items()
+        for key, value in without(hyperparams, ["search"]).items()
         if value is not None or key not in absent
     }
     policy = policy_class(algorithm, cleaned["policy"])

@@ -1,0 +1,91 @@
+"""The ``search`` block of a config: the user's own Optuna space."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import optuna
+
+from sb3_gauss.checks import check_choice, check_int, check_number
+
+SCALES = ("uniform", "log", "int", "log_int")
+_FORMS = "Give a list of choices, or a range such as {log: [1e-5, 1e-2]}"
+
+
+@dataclass(frozen=True)
+class Choices:
+    """One of a list of values."""
+
+    values: list[Any]
+
+    def examples(self) -> list[Any]:
+        """Return the values that stand for all others in a check."""
+        return self.values
+
+    def suggest(self, trial: optuna.Trial, key: str) -> Any:
+        """Draw a value. Optuna stores scalars only, so it knows a list or a mapping by its JSON."""
+        labels = [json.dumps(value) if isinstance(value, list | dict) else value for value in self.values]
+        return self.values[labels.index(trial.suggest_categorical(key, labels))]
+
+
+@dataclass(frozen=True)
+class Range:
+    """A number from ``low`` to ``high``, both included."""
+
+    low: float
+    high: float
+    log: bool
+    whole: bool
+
+    def examples(self) -> list[Any]:
+        """Return the ends, and for real numbers one that is not whole, which a count refuses."""
+        return [self.low, self.high, *([] if self.whole else [self.low + (self.high - self.low) / math.pi])]
+
+    def suggest(self, trial: optuna.Trial, key: str) -> float:
+        """Draw a value."""
+        if self.whole:
+            return trial.suggest_int(key, int(self.low), int(self.high), log=self.log)
+        return trial.suggest_float(key, self.low, self.high, log=self.log)
+
+
+Space = dict[str, Choices | Range]  # by dotted key, as policy_kwargs.distribution
+
+
+def parse_space(block: Any) -> Space:
+    """Return the space that a ``search`` block describes, or raise a ``ValueError`` that names the fault."""
+    if not isinstance(block, Mapping) or not block:
+        raise ValueError(f"search={block!r} is not valid. Indent lines such as 'gamma: [0.98, 0.99]' under it.")
+    return {str(key): _parse(f"search.{key}", value) for key, value in block.items()}
+
+
+def _parse(name: str, value: Any) -> Choices | Range:
+    if isinstance(value, list | tuple) and value:
+        try:
+            return Choices(json.loads(json.dumps(value)))
+        except TypeError:
+            raise ValueError(f"{name} has a choice that is not plain data. Name a class by its dotted path.") from None
+    if not isinstance(value, Mapping) or not value:
+        raise ValueError(f"{name}={value!r} is not valid. {_FORMS}.")
+    (scale, ends), *others = value.items()
+    try:
+        check_choice("scale", scale, SCALES)
+    except ValueError as error:
+        raise ValueError(f"{name}: {error} Write a nested key with a dot, as in policy_kwargs.net_arch.") from None
+    if others or not isinstance(ends, list | tuple) or len(ends) != 2:
+        raise ValueError(f"{name}={value!r} is not valid. {_FORMS}, with one scale and two ends.")
+    log, whole = scale.startswith("log"), scale.endswith("int")
+    low = check_number(f"the low end of {name}", _number(ends[0]), 0 if log else -math.inf, above=True)
+    high = check_number(f"the high end of {name}", _number(ends[1]), low, above=True)
+    if whole:
+        low, high = (check_int(f"an end of {name}", end, low=math.floor(low)) for end in (low, high))
+    return Range(low, high, log, whole)
+
+
+def _number(value: Any) -> Any:
+    """Read a quoted number, as the rest of a config does."""
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
