@@ -2,7 +2,6 @@
 
 import argparse
 import copy
-import functools
 import sys
 import tempfile
 from collections import OrderedDict
@@ -327,21 +326,32 @@ def run_enjoy(argv: Sequence[str], algo: str, record: Callable[[VecEnv], VecEnv]
 
     :param record: wraps the environment, which then renders to arrays
     """
-    loader: Any = ALGOS[algo]
-    if issubclass(loader, OffPolicyAlgorithm):
-        loader = SimpleNamespace(load=functools.partial(loader.load, buffer_size=1))
+    algorithm, envs = ALGOS[algo], []
+
+    def load(path: str, **kwargs: Any) -> BaseAlgorithm:
+        if issubclass(algorithm, OffPolicyAlgorithm):
+            kwargs["buffer_size"] = 1
+        model = algorithm.load(path, **kwargs)
+        # A GuidedAction would otherwise start its fade again, and show the guide in place of the policy.
+        envs[0].env_method("set_wrapper_attr", "guide_steps", model.num_timesteps // model.n_envs)
+        return model
 
     def create_env(env_id: str, **kwargs: Any) -> VecEnv:
-        if record is None:
-            return create_test_env(env_id, **kwargs)
+        envs.append(
+            create_test_env(env_id, **kwargs) if record is None else record(create_rendering_env(env_id, **kwargs))
+        )
+        return envs[0]
+
+    def create_rendering_env(env_id: str, **kwargs: Any) -> VecEnv:
         kwargs["env_kwargs"] |= {"render_mode": "rgb_array"}
         try:
-            return record(create_test_env(env_id, **kwargs))
+            return create_test_env(env_id, **kwargs)
         except TypeError as error:
             if "argument 'render_mode'" not in str(error):
                 raise
             raise ValueError(f"{env_id} takes no render_mode. Give it the render mode 'rgb_array'.") from error
 
+    loader = SimpleNamespace(load=load)
     with _replaced(ALGOS, **{algo: loader}), _replaced(vars(rl_zoo3.enjoy), create_test_env=create_env):
         _run_script("enjoy", argv)
 

@@ -13,6 +13,7 @@ from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_gauss import GaussPolicy, RecurrentGaussPolicy, from_stock
 from sb3_gauss.cli import main
+from sb3_gauss.wrappers import GuidedAction
 from sb3_gauss.zoo import register
 from tests.zoo.helpers import ENVIRON, ON_POLICY, OURS, PATIENCE, run_folder, tiny, toy_flags, train_args
 
@@ -207,3 +208,12 @@ def test_no_file_of_a_run_is_written_in_place_but_the_monitors_log(tmp_path, mon
     names = {path.name for path in tmp_path.rglob("*") if path.is_file()}
     assert names - renamed == {"0.monitor.csv"}
     assert names >= {"best_model.zip", "evaluations.npz", "vecnormalize.pkl", "replay_buffer.pkl", "config.yml"}
+
+
+def test_enjoy_shows_a_guided_agent_at_the_weight_where_training_ended(tmp_path, monkeypatch):
+    guided = {"sb3_gauss.wrappers.GuidedAction": dict(guide="numpy.tanh", weight=dict(initial=1, final=0, steps=32))}
+    assert main(train_args("ppo", tmp_path, n_envs=2, env_wrapper=[guided])) == 0
+    weights, blend = [], GuidedAction.action
+    monkeypatch.setattr(GuidedAction, "action", lambda self, a: weights.append(self.guide_weight) or blend(self, a))
+    assert main(["enjoy", *toy_flags("ppo", tmp_path), "-n", "1", "--no-render"]) == 0
+    assert weights == [0.5]
