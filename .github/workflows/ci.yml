@@ -20,3 +20,32 @@ jobs:
           cache: pip
           cache-dependency-path: constraints.txt
       - run: .ci/run
+
+  quick:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [windows-latest, macos-latest]
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 30
+    steps:
+      # The stored folders are deep, and a checkpoint knows the size of its log files in bytes.
+      - run: |
+          git config --global core.longpaths true
+          git config --global core.autocrlf false
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: constraints.txt
+      - run: python -m pip install -c constraints.txt -e ".[export,video,dev]"
+      # Each command once, and the stored formats. These files use no POSIX signal or resource limit.
+      - run: >-
+          python -m pytest
+          tests/test_cli.py
+          tests/test_stored_archives.py
+          tests/zoo/test_config.py
+          tests/zoo/test_stored.py
+          tests/zoo/test_video.py
+          tests/compare/test_stored.py
