@@ -326,7 +326,8 @@ def run_enjoy(argv: Sequence[str], algo: str, record: Callable[[VecEnv], VecEnv]
 
     :param record: wraps the environment, which then renders to arrays
     """
-    algorithm, envs = ALGOS[algo], []
+    algorithm = ALGOS[algo]
+    envs: list[VecEnv] = []  # the script makes its one environment before it loads the model
 
     def load(path: str, **kwargs: Any) -> BaseAlgorithm:
         if issubclass(algorithm, OffPolicyAlgorithm):
