@@ -1,6 +1,7 @@
 """The ``sb3-gauss`` command: parses and delegates. Each command imports what it needs, so that help is quick."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ ZOO_COMMANDS = {
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Return 0, or 1 if runs failed, 2 for bad input, or 128 plus the signal that stopped it."""
     argv = list(sys.argv[1:] if argv is None else argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Windows redirects in a code page that may lack a user's names
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if argv and argv[0] in ZOO_COMMANDS:  # the Zoo parses its own flags
             from sb3_gauss.zoo import launch
@@ -42,7 +45,7 @@ def _compare(args: argparse.Namespace) -> int:
     flags = {key: vars(args).get(key) for key in STUDY_KEYS} | {"arms": arms}
     study = load_study(args.study, flags, args.only_arms)
     if args.dry_run:
-        dry_run(study, args.out)
+        dry_run(study, args.out, scheduler=args.scheduler)
         return 0
     try:
         failed = execute(study, args.out, jobs=args.jobs, scheduler=args.scheduler)
@@ -101,10 +104,18 @@ def _parser() -> argparse.ArgumentParser:
     compare.add_argument("--arms", dest="only_arms", nargs="+", metavar="ARM", help="run only these arms")
     compare.add_argument("--baseline", metavar="ARM", help="the arm to compare with (default: the first)")
     compare.add_argument("--eval-episodes", type=_count, metavar="N", help="episodes behind a score (default: 10)")
+    compare.add_argument("--eval-every", type=_count, metavar="N", help="steps between evaluations, for the curves")
+    compare.add_argument("--metrics", nargs="+", metavar="KEY", help="keys of info to report beside the return")
+    compare.add_argument(
+        "--stall-timeout",
+        type=float,
+        metavar="SECONDS",
+        help="fail a run that takes no step for so long (default: 1800)",
+    )
     compare.add_argument("--gym-packages", nargs="+", metavar="MODULE", help="modules that register environments")
     compare.add_argument("--device", help="the torch device of every run (default: cpu)")
     where = compare.add_mutually_exclusive_group()
-    where.add_argument("--jobs", type=_count, metavar="N", help="runs at a time (default: one per core)")
+    where.add_argument("--jobs", type=_count, metavar="N", help="runs at a time (default: one per usable core)")
     where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     compare.add_argument("--dry-run", action="store_true", help="check the study and print its runs")
 

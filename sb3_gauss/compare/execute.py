@@ -3,12 +3,15 @@
 import json
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from sb3_gauss.compare.executors import DaskCluster, Executor, LocalPool
 from sb3_gauss.compare.folder import Folder
-from sb3_gauss.compare.plan import Run, plan, rehearse
+from sb3_gauss.compare.machine import check_device
+from sb3_gauss.compare.plan import Run, plan
 from sb3_gauss.compare.progress import Display
+from sb3_gauss.compare.rehearsal import check_metrics, rehearse
 from sb3_gauss.compare.study import Study
 from sb3_gauss.storage.locks import locked
 from sb3_gauss.zoo.defaults import in_effect
@@ -16,8 +19,9 @@ from sb3_gauss.zoo.defaults import in_effect
 
 def execute(study: Study, out: Path, *, jobs: int | None = None, scheduler: str | None = None) -> int:
     """Do the runs of ``study`` that have no score in ``out``. Return how many of them failed."""
-    runs, _ = _prepare(study, out)
-    executor: Executor = DaskCluster(scheduler) if scheduler else LocalPool(jobs)
+    runs, _ = _prepare(study, out, scheduler)
+    timeout = study.stall_timeout
+    executor: Executor = DaskCluster(scheduler, timeout) if scheduler else LocalPool(jobs, timeout)
     with closing(executor), locked(out):
         folder, waiting = _open(study, runs, out)  # again, now that nobody else can change it
         folder.save_plan()
@@ -26,27 +30,32 @@ def execute(study: Study, out: Path, *, jobs: int | None = None, scheduler: str 
             for run, outcome in executor.map(waiting, lambda run, share: display.advanced(run.key, share)):
                 defaults = in_effect(run.setup.defaults, run.setup.env, run.setup.hyperparams)
                 origin = {"config": run.setup.config, "defaults": defaults, "source": run.setup.source}
-                folder.save_run(run.key, origin | outcome.result, outcome.files)
+                folder.save_run(run.key, origin | outcome.result, outcome.files, add=run.trained is not None)
                 display.finished(run.key, executor.slots())
     return sum(not folder.is_done(run.key) for run in runs)
 
 
-def dry_run(study: Study, out: Path) -> None:
+def dry_run(study: Study, out: Path, *, scheduler: str | None = None) -> None:
     """Make every check that ``execute`` makes, and print what it would run. Write nothing."""
-    runs, waiting = _prepare(study, out)
+    runs, waiting = _prepare(study, out, scheduler)
     for setup in dict.fromkeys(run.setup for run in waiting):
         seeds = [run.seed for run in waiting if run.setup is setup]
         print(f"{setup.arm} on {setup.env}, seeds {seeds}, from {setup.source}\n  {json.dumps(setup.config)}")
     print(f"{len(waiting)} runs to do, {len(runs) - len(waiting)} finished.")
 
 
-def _prepare(study: Study, out: Path) -> tuple[list[Run], list[Run]]:
+def _prepare(study: Study, out: Path, scheduler: str | None) -> tuple[list[Run], list[Run]]:
     """Plan and check the study. Return its runs, and those of them that are still to do."""
-    runs = plan(study, Folder(out).defaults)
-    _, waiting = _open(study, runs, out)
+    folder = Folder(out)
+    runs = plan(replace(study, metrics=folder.metrics) if study.metrics is None else study, folder.defaults)
+    folder, waiting = _open(study, runs, out)
+    if waiting and not scheduler:  # a cluster's workers check their own
+        check_device(study.device)
     setups = dict.fromkeys(run.setup for run in waiting)
     for setup in setups:
         rehearse(setup)
+    recorded = (name for record in folder.records.values() for name in record.get("metrics", ()))
+    check_metrics(study.metrics or [], dict.fromkeys(run.setup for run in runs), recorded)
     for arm, changes in {setup.arm: setup.changes for setup in setups if setup.changes}.items():
         note = f"Arm {arm!r} goes on under the defaults that it began with, though they have changed: {changes}."
         print(note, file=sys.stderr)
@@ -56,7 +65,10 @@ def _prepare(study: Study, out: Path) -> tuple[list[Run], list[Run]]:
 def _open(study: Study, runs: list[Run], out: Path) -> tuple[Folder, list[Run]]:
     folder, setups = Folder(out), dict.fromkeys(run.setup for run in runs)
     folder.add([run.key for run in runs], study.baseline)
+    folder.metrics = folder.metrics if study.metrics is None else study.metrics
     for setup in setups:
         folder.defaults[setup.arm] = setup.defaults | folder.defaults.get(setup.arm, {})
-    folder.check({(setup.arm, setup.env): setup.config for setup in setups})
-    return folder, [run for run in runs if not folder.is_done(run.key)]
+    configs = {(setup.arm, setup.env): setup.config for setup in setups}
+    folder.check(configs)
+    waiting = [run for run in runs if not folder.is_done(run.key)]
+    return folder, [replace(run, trained=folder.trained(run.key, configs[run.key[:2]])) for run in waiting]

@@ -1,7 +1,6 @@
 """Where runs happen: on this machine or on a Dask cluster, behind one small interface."""
 
 import concurrent.futures
-import os
 import pkgutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +10,9 @@ from typing import Any, Protocol
 
 import cloudpickle
 
+from sb3_gauss.compare.machine import usable_cores
 from sb3_gauss.compare.plan import Run
-from sb3_gauss.compare.worker import Outcome, failure, run_isolated, stop
+from sb3_gauss.compare.worker import Outcome, failure, read_files, run_isolated, stop
 
 CONNECT_TIMEOUT = 10  # seconds
 Report = Callable[[Run, float], None]
@@ -34,8 +34,8 @@ class Executor(Protocol):
 class LocalPool:
     """``jobs`` processes at a time, each watched by a thread. In a ``ProcessPoolExecutor`` one crash fails them all."""
 
-    def __init__(self, jobs: int | None) -> None:
-        self.jobs = jobs or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    def __init__(self, jobs: int | None, stall_timeout: float) -> None:
+        self.jobs, self.stall_timeout = jobs or usable_cores(), stall_timeout
         self.session = uuid.uuid4().hex
         self.threads = concurrent.futures.ThreadPoolExecutor(self.jobs)
 
@@ -43,10 +43,10 @@ class LocalPool:
         return self.jobs
 
     def map(self, runs: Sequence[Run], report: Report) -> Iterator[tuple[Run, Outcome]]:
-        futures = {}
-        for run in runs:
-            arguments = self.session, cloudpickle.dumps(run.setup), run.seed, partial(report, run)
-            futures[self.threads.submit(run_isolated, *arguments)] = run
+        def do(run: Run) -> Outcome:
+            return run_isolated(self.session, *_arguments(run), self.stall_timeout, partial(report, run))
+
+        futures = {self.threads.submit(do, run): run for run in runs}
         for future in concurrent.futures.as_completed(futures):
             yield futures.pop(future), future.result()  # popped, so that the model's bytes are freed
 
@@ -59,16 +59,19 @@ class LocalPool:
 class DaskCluster:
     """One run per worker thread. Dask gives the runs of a lost worker to the others."""
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, stall_timeout: float) -> None:
         try:
             import distributed
         except ImportError:
-            raise ImportError("--scheduler needs Dask. Run: pip install 'sb3-gauss[cluster]'") from None
+            raise ImportError(
+                "--scheduler needs Dask. Run: pip install distributed, or in a clone of sb3-gauss: "
+                "pip install '.[cluster]'"
+            ) from None
         try:
             self.client = distributed.Client(address, timeout=CONNECT_TIMEOUT, set_as_default=False)
         except (OSError, ValueError) as error:
             raise OSError(f"No Dask scheduler answers at {address}: {error}. Start one: dask scheduler") from None
-        self.session = uuid.uuid4().hex
+        self.session, self.stall_timeout = uuid.uuid4().hex, stall_timeout
         self.futures: dict[distributed.Future, Run] = {}
 
     def slots(self) -> int:
@@ -81,7 +84,7 @@ class DaskCluster:
         import distributed
 
         for rank, run in enumerate(runs):
-            arguments = self.session, cloudpickle.dumps(run.setup), run.seed
+            arguments = self.session, *_arguments(run), self.stall_timeout
             self.futures[self.client.submit(_by_name(run_isolated), *arguments, pure=False, priority=-rank)] = run
         for future in distributed.as_completed(self.futures, loop=self.client.loop):
             try:
@@ -102,6 +105,10 @@ class DaskCluster:
                 # Dask cannot cancel a task that has started.
                 self.client.run(_by_name(stop), self.session, on_error="ignore")
         self.client.close()
+
+
+def _arguments(run: Run) -> tuple[bytes, int, dict[str, bytes]]:
+    return cloudpickle.dumps(run.setup), run.seed, read_files(run.trained) if run.trained else {}
 
 
 def _by_name(function: Callable[..., Any]) -> Callable[..., Any]:

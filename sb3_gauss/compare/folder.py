@@ -9,23 +9,35 @@ from pathlib import Path
 from typing import Any
 
 from sb3_gauss.checks import check_choice
+from sb3_gauss.compare.setup import EVALUATION_KEYS
 from sb3_gauss.storage.records import read_versioned, write_json
 from sb3_gauss.zoo.defaults import RELEASE_0_1, Defaults, changed_defaults
-from sb3_gauss.zoo.fingerprint import differences
+from sb3_gauss.zoo.fingerprint import differences, without
 
 FORMAT = "sb3-gauss comparison"
 VERSION = 2
+TRAINED = "trained.json"  # among a run's files once its model is saved: what training measured
 
 Key = tuple[str, str, int]  # arm, environment, seed
 Record = dict[str, Any]
 
 
-def run_name(key: Key) -> str:
+def file_name(*names: str) -> str:
     """Return a file name that is safe on any system. The hash keeps apart names that look alike once cleaned."""
-    arm, env, seed = key
-    words = [re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:40] or "x" for text in (arm, env)]
-    digest = hashlib.sha256(json.dumps([arm, env]).encode()).hexdigest()[:8]
-    return f"{words[0]}_{words[1]}_{digest}_seed{seed}"
+    words = [re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:40] or "x" for text in names]
+    return "_".join([*words, hashlib.sha256(json.dumps(names).encode()).hexdigest()[:8]])
+
+
+def run_name(key: Key) -> str:
+    """Return the name of a run's record and of its folder."""
+    return f"{file_name(*key[:2])}_seed{key[2]}"
+
+
+def write_files(folder: Path, files: dict[str, bytes]) -> None:
+    """Write ``files``, which are given by their relative paths, under ``folder``."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 class Folder:
@@ -36,10 +48,12 @@ class Folder:
         self.baseline: str | None = None
         self.seeds: dict[str, dict[str, list[int]]] = {}  # by arm, then by environment
         self.defaults: dict[str, Defaults] = {}  # those that each arm began with
+        self.metrics: list[str] = []
         if (path / "study.json").exists():
             study = read_versioned(path / "study.json", FORMAT, VERSION)
             self.baseline, self.seeds = study["baseline"], study["seeds"]
             self.defaults = dict.fromkeys(self.seeds, RELEASE_0_1) | study.get("defaults", {})
+            self.metrics = study.get("metrics", [])
         elif path.is_file() or (path / "runs").exists() or (path / "models").exists():
             raise ValueError(f"{path} is in use, and has no study.json. Use a new folder.")
         self.records = {key: self._read(key) for key in self.planned()}
@@ -51,6 +65,13 @@ class Folder:
     def is_done(self, key: Key) -> bool:
         """Tell whether a run has a score."""
         return key in self.records and self.records[key]["status"] == "done"
+
+    def trained(self, key: Key, config: dict[str, Any]) -> Path | None:
+        """Return the files of a failed run, if they hold a model that was trained under ``config``."""
+        run = self.records[key]
+        if not run.get("model_kept") or not (self.models(key) / TRAINED).exists() or self.odd_defaults(run):
+            return None
+        return self.models(key) if without(run["config"], EVALUATION_KEYS) == without(config, EVALUATION_KEYS) else None
 
     def odd_defaults(self, run: Record) -> str:
         """Say in words how the defaults of a finished run differ from its arm's, as those of a copied one may."""
@@ -72,7 +93,8 @@ class Folder:
             if env not in by_env:
                 continue
             # Even a new arm must get the same budget and the same test.
-            fair = config | {name: by_env[env][name] for name in ("steps", "eval_episodes")}
+            shared = ("steps", *EVALUATION_KEYS)
+            fair = without(config, shared) | {name: value for name, value in by_env[env].items() if name in shared}
             if changes := differences(*((old, config) for old in finished.get((arm, env), [fair]))):
                 if config == fair:
                     cure = "Undo the change, give the arm a new name, or use a new folder."
@@ -93,18 +115,21 @@ class Folder:
         """Write ``study.json``, so that a run which never ends is still counted."""
         study = {"format": FORMAT, "version": VERSION, "baseline": self.baseline, "seeds": self.seeds}
         defaults = {arm: recorded for arm, recorded in self.defaults.items() if recorded != RELEASE_0_1}
-        write_json(self.path / "study.json", study | {"defaults": defaults})
+        write_json(self.path / "study.json", study | {"metrics": self.metrics, "defaults": defaults})
         (self.path / "models").mkdir(exist_ok=True)
         (self.path / "models" / ".gitignore").write_text("*\n")
 
-    def save_run(self, key: Key, result: dict[str, Any], files: dict[str, bytes]) -> None:
-        """Store a run's files, then its record: a run counts only once all of it is there."""
+    def save_run(self, key: Key, result: dict[str, Any], files: dict[str, bytes], *, add: bool = False) -> None:
+        """Store a run's files, then its record: a run counts only once all of it is there.
+
+        :param add: keep the files of the earlier attempt, whose model this one scored
+        """
         models = self.models(key)
-        shutil.rmtree(models, ignore_errors=True)  # from an earlier attempt
-        for name, content in files.items():
-            (models / name).parent.mkdir(parents=True, exist_ok=True)
-            (models / name).write_bytes(content)
-        self.records[key] = self._pending(key) | result
+        if not add:
+            shutil.rmtree(models, ignore_errors=True)
+        write_files(models, files)
+        kept = result["status"] == "failed" and (models / TRAINED).exists()
+        self.records[key] = self._pending(key) | result | ({"model_kept": True} if kept else {})
         write_json(self._file(key), self.records[key])
 
     def models(self, key: Key) -> Path:

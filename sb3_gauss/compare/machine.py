@@ -1,10 +1,14 @@
-"""What a result was measured on."""
+"""What this machine offers, and what a result was measured on."""
 
 import contextlib
 import importlib.metadata
+import math
+import os
 import platform
 from pathlib import Path
 from typing import Any
+
+import torch
 
 PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "numpy", "mujoco")
 
@@ -28,3 +32,31 @@ def machine() -> dict[str, Any]:
             versions[package] = importlib.metadata.version(package)
     cpuinfo = Path("/proc/cpuinfo")
     return {"cpu": cpu_name(cpuinfo.read_text() if cpuinfo.exists() else ""), "versions": versions}
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """Count the cores that this process may run on, or fewer if the CPU quota of its cgroup or a parent is lower."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    memberships, mount = root / "proc/self/cgroup", root / "sys/fs/cgroup"
+    for line in memberships.read_text().splitlines() if memberships.exists() else []:
+        _, controllers, path = line.split(":", 2)  # version 2 of cgroups names no controllers
+        files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"] if controllers else ["cpu.max"]
+        group = Path(path.lstrip("/"))
+        for folder in (mount / controllers / name for name in (group, *group.parents)):
+            with contextlib.suppress(OSError, ValueError):  # no such file, or "max": there is no quota here
+                quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
+                cores = min(cores, max(1, math.floor(quota / period))) if quota > 0 else cores
+    return cores
+
+
+def check_device(name: str) -> None:
+    """Refuse a device that this machine lacks. SB3 would take the CPU in place of a missing GPU."""
+    if name == "auto" or (device := torch.device(name)).type == "cpu":
+        return
+    present = torch.accelerator.current_accelerator(check_available=True)
+    count = torch.accelerator.device_count() if present and present.type == device.type else 0
+    if (device.index or 0) >= count:
+        raise ValueError(
+            f"device={name!r} is not available: torch {torch.__version__} finds {count} {device.type} devices. "
+            "Use --device cpu or auto, or a machine and a build of torch that have it."
+        )

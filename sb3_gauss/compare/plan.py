@@ -1,12 +1,8 @@
-"""Settle the full config of each arm on each environment, and find its faults before anything trains."""
+"""Settle the full config of each arm on each environment."""
 
-import contextlib
-import io
-import sys
-import tempfile
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +10,8 @@ from rl_zoo3 import ALGOS
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_gauss.checks import check_choice
-from sb3_gauss.compare.run import Setup, make_manager
+from sb3_gauss.compare.rehearsal import blame
+from sb3_gauss.compare.setup import Setup
 from sb3_gauss.compare.study import Study
 from sb3_gauss.zoo import register
 from sb3_gauss.zoo.config import as_mapping, check_env, import_packages, load_entry, merge
@@ -28,6 +25,7 @@ class Run:
 
     setup: Setup
     seed: int
+    trained: Path | None = None  # the files of an attempt that saved its model and then failed
 
     @property
     def key(self) -> tuple[str, str, int]:
@@ -45,16 +43,9 @@ def plan(study: Study, recorded: Mapping[str, Defaults]) -> list[Run]:
     return [Run(setup, seed) for seed in study.seeds for setup in setups]
 
 
-def rehearse(setup: Setup) -> None:
-    """Build the environment and the model once, so that whatever their constructors refuse is refused now."""
-    with _blame(setup.arm, setup.env), tempfile.TemporaryDirectory() as scratch:
-        model, _ = make_manager(setup, seed=0, folder=scratch, device="cpu").setup_experiment()  # type: ignore[misc]
-        model.get_env().close()  # type: ignore[union-attr]
-
-
 def _setup(study: Study, name: str, env: str, recorded: Defaults) -> Setup:
     arm = study.arms[name]
-    with _blame(name, env):
+    with blame(name, env):
         check_choice("algo", arm.algo, ALGOS)
         entry, source = load_entry(arm.algo, env, arm.conf, recorded) if arm.tuned else ({}, "constructor defaults")
         hyperparams = merge(entry, arm.hyperparams)
@@ -75,6 +66,9 @@ def _setup(study: Study, name: str, env: str, recorded: Defaults) -> Setup:
             device=study.device,
             defaults={owner: recorded.get(owner, values) for owner, values in today.items()},
             changes=changed_defaults(recorded, today, env, hyperparams),
+            metrics=study.metrics or [],
+            eval_every=study.eval_every,
+            eval_hyperparams=study.eval_hyperparams,
         )
 
 
@@ -83,30 +77,3 @@ def _default_policy(algo: str, env_id: str, hyperparams: dict[str, Any]) -> str:
         space = env.observation_space
     kind = "MultiInput" if isinstance(space, gym.spaces.Dict) else "Cnn" if is_image_space(space) else "Mlp"
     return next((alias for alias in ALGOS[algo].policy_aliases if alias.startswith(kind)), "MlpPolicy")
-
-
-@contextlib.contextmanager
-def _blame(arm: str, env: str) -> Iterator[None]:
-    """Keep the Zoo quiet, and say which arm an error is about. SB3 refuses input with many kinds of error."""
-    try:
-        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(), _quiet_mujoco():
-            warnings.simplefilter("ignore")
-            yield
-    except Exception as error:
-        kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
-        raise ValueError(f"Arm {arm!r} on {env}: {kind}{error}") from error
-
-
-@contextlib.contextmanager
-def _quiet_mujoco() -> Iterator[None]:
-    """MuJoCo prints its warnings from C, again for each environment. A run's log.txt still gets them."""
-    mujoco = sys.modules.get("mujoco")
-    if mujoco is None:
-        yield
-        return
-    previous = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(lambda message: None)
-    try:
-        yield
-    finally:
-        mujoco.set_mju_user_warning(previous)

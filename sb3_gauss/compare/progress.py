@@ -73,7 +73,7 @@ class Display:
                 self.durations[key] = record["wall_time"]
                 outcome = f"{record['score']:.1f} in {record['wall_time']:.0f} s"
             else:
-                outcome = f"FAILED: {record['error']}"
+                outcome = f"FAILED{', with its model kept' * record.get('model_kept', False)}: {record['error']}"
             count = f"[{self.total - len(self.waiting)}/{self.total}]"
             self._print(f"{count} {key[0]} on {key[1]}, seed {key[2]}: {outcome}", self._update()[1])
 

@@ -1,6 +1,7 @@
 """What the user asks to compare, from a study file and flags."""
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +10,18 @@ from typing import Any
 import torch
 import yaml
 
-from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys
+from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number
 from sb3_gauss.zoo.config import as_mapping, merge
 from sb3_gauss.zoo.yaml_file import TEXT_TAG, read_yaml
 
 MAX_RUNS = 100_000
 MAX_SEED = 2**31
-STUDY_KEYS = ("envs", "arms", "steps", "seeds", "baseline", "gym_packages", "eval_episodes", "device")
+MAX_EVALUATIONS = 500  # of one run, whose record holds them all
+STALL_TIMEOUT = 1800  # seconds
+STUDY_KEYS = (
+    *("envs", "arms", "steps", "seeds", "baseline", "gym_packages", "device", "stall_timeout"),
+    *("metrics", "eval_episodes", "eval_every", "eval_hyperparams"),
+)
 ARM_KEYS = ("algo", "base", "tuned", "conf", "hyperparams")
 
 
@@ -41,6 +47,10 @@ class Study:
     gym_packages: list[str]
     eval_episodes: int
     device: str
+    metrics: list[str] | None  # None keeps the folder's
+    eval_every: int | None
+    eval_hyperparams: dict[str, Any]
+    stall_timeout: float
 
 
 def load_study(path: Path | None, flags: Mapping[str, Any], only_arms: Sequence[str] | None = None) -> Study:
@@ -55,15 +65,20 @@ def load_study(path: Path | None, flags: Mapping[str, Any], only_arms: Sequence[
         raise ValueError("arms must map each name to its settings, as in 'stock: {algo: ppo}'.")
 
     arms = {name: _arm(name, given["arms"], path.parent if path else Path()) for name in given["arms"]}
+    steps, metrics = _whole("steps", given["steps"]), given.get("metrics")
     study = Study(
         arms=arms,
         envs=_names("envs", given["envs"]),
         seeds=_seeds(given.get("seeds", 5)),
-        steps=_whole("steps", given["steps"]),
+        steps=steps,
         baseline=given.get("baseline"),
         gym_packages=_names("gym_packages", given["gym_packages"]) if given.get("gym_packages") else [],
         eval_episodes=_whole("eval_episodes", given.get("eval_episodes", 10)),
         device=_device(given.get("device", "cpu")),
+        metrics=metrics if metrics in (None, []) else _names("metrics", metrics),
+        eval_every=_eval_every(given["eval_every"], steps) if "eval_every" in given else None,
+        eval_hyperparams=_eval_hyperparams(given.get("eval_hyperparams")),
+        stall_timeout=check_number("stall_timeout", _unquoted(given.get("stall_timeout", STALL_TIMEOUT)), 1),
     )
     if only_arms:
         for name in only_arms:
@@ -128,10 +143,33 @@ def _names(key: str, value: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _whole(key: str, value: Any, low: int = 1) -> int:
+def _unquoted(value: Any) -> Any:
+    """Return a number that was written in quotes as a number, and anything else as it is."""
     with contextlib.suppress(ValueError):
-        value = float(value) if isinstance(value, str) else value  # a number in quotes
-    return check_int(key, value, low)
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
+def _whole(key: str, value: Any, low: int = 1) -> int:
+    return check_int(key, _unquoted(value), low)
+
+
+def _eval_every(value: Any, steps: int) -> int:
+    every, fewest = _whole("eval_every", value), math.ceil(steps / MAX_EVALUATIONS)
+    if not fewest <= every < steps:
+        raise ValueError(
+            f"eval_every={every} does not suit a run of {steps:,} steps, which may have 2 to {MAX_EVALUATIONS} "
+            f"evaluations. Use at least {fewest:,} steps, and fewer than {steps:,}."
+        )
+    return every
+
+
+def _eval_hyperparams(value: Any) -> dict[str, Any]:
+    changes = as_mapping("eval_hyperparams", value)
+    check_keys("eval_hyperparams", changes, ("env_kwargs", "env_wrapper"))
+    if env_kwargs := as_mapping("eval_hyperparams: env_kwargs", changes.pop("env_kwargs", None)):
+        changes["env_kwargs"] = env_kwargs
+    return changes
 
 
 def _seeds(value: Any) -> list[int]:

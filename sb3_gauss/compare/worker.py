@@ -5,6 +5,7 @@ starts in milliseconds. The local pool and Dask's workers both call ``run_isolat
 """
 
 import contextlib
+import faulthandler
 import multiprocessing
 import os
 import pickle
@@ -21,10 +22,13 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from sb3_gauss.compare.folder import write_files
 from sb3_gauss.compare.machine import machine
+from sb3_gauss.compare.pulse import Pulse
 from sb3_gauss.compare.run import train_and_score
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+POLL_INTERVAL = 0.1  # seconds
 _stopped: set[str] = set()  # the sessions whose runs are to end
 
 
@@ -38,7 +42,8 @@ class Outcome:
 
 def failure(message: str) -> dict[str, Any]:
     """Return the result of a failed run. Results get published, so paths are cut to their last part."""
-    return {"status": "failed", "error": re.sub(r"(?<![\w.])(/[\w.@+-]+)+/", "", message)[:500]}
+    folders = r"(?<![\w.])((/[\w.@+-]+)+/|[A-Za-z]:(\\+[\w.@+ ~-]+)*\\+)"
+    return {"status": "failed", "error": re.sub(folders, "", message)[:500]}
 
 
 def stop(session: str) -> None:
@@ -46,37 +51,54 @@ def stop(session: str) -> None:
     _stopped.add(session)
 
 
+def read_files(folder: Path) -> dict[str, bytes]:
+    """Return the content of every file under ``folder``, by its relative path."""
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def run_isolated(
-    session: str, pickled_setup: bytes, seed: int, report: Callable[[float], None] = lambda share: None
+    session: str,
+    pickled_setup: bytes,
+    seed: int,
+    earlier_files: dict[str, bytes],
+    stall_timeout: float,
+    report: Callable[[float], None] = lambda share: None,
 ) -> Outcome:
     """Do one run in a new process, and wait for it. However the run ends, there is an outcome.
 
+    :param earlier_files: those of an attempt that saved its model; the outcome leaves out the ones that stay the same
     :param report: called on the way with the share of the steps that is done
     """
     with tempfile.TemporaryDirectory(prefix="sb3-gauss-", ignore_cleanup_errors=True) as scratch:
+        write_files(Path(scratch), earlier_files)
         context = _context()
         ours, theirs = context.Pipe()
-        process = context.Process(target=_main, args=(theirs, pickled_setup, seed, scratch))
+        pulse = Pulse(context.RawArray("q", 2))
+        process = context.Process(target=_main, args=(theirs, pickled_setup, seed, scratch, pulse))
         result = None
         with ours, contextlib.suppress(EOFError, ConnectionError):
             with theirs:
                 process.start()
             while result is None and session not in _stopped and (process.is_alive() or ours.poll()):
-                message = ours.recv() if ours.poll(0.1) else None
+                message = ours.recv() if ours.poll(POLL_INTERVAL) else None
                 if isinstance(message, float):
                     report(message)
-                else:
+                elif message is not None:
                     result = message
+                elif stall := pulse.stall(POLL_INTERVAL, stall_timeout):
+                    result = failure(stall)
+                    ours.send(stall)
         if process.pid is not None:
             process.join(timeout=2)  # it ends itself when the pipe closes, unless native code is stuck
             _kill_group(process.pid)
+            process.kill()  # one that stalled at its very start has no group yet
             process.join()
         if result is None:
             code = process.exitcode or 0
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             result = failure(f"The run's process died ({cause}).")
-        paths = [path for path in Path(scratch).rglob("*") if path.is_file()]
-        return Outcome(result | machine(), {path.relative_to(scratch).as_posix(): path.read_bytes() for path in paths})
+        files = {name: data for name, data in read_files(Path(scratch)).items() if earlier_files.get(name) != data}
+        return Outcome(result if "cpu" in result else result | machine(), files)  # a score names where it trained
 
 
 def _context() -> Any:
@@ -91,18 +113,16 @@ def _context() -> Any:
     return multiprocessing.get_context("forkserver")
 
 
-def _main(parent: Connection, pickled_setup: bytes, seed: int, scratch: str) -> None:
+def _main(parent: Connection, pickled_setup: bytes, seed: int, scratch: str, pulse: Pulse) -> None:
     if hasattr(os, "setpgrp"):
         os.setpgrp()  # so that Ctrl-C reaches only the parent, and one signal ends all that the run starts
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the Zoo would take KeyboardInterrupt for the end of training
     finished = threading.Event()
     watcher = threading.Thread(target=_end_with, args=(parent, finished, scratch))
     watcher.start()
-    with open(Path(scratch, "log.txt"), "w") as log:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
+    _send_output_to(Path(scratch, "log.txt"))
     try:
-        result = {"status": "done", **train_and_score(pickle.loads(pickled_setup), seed, scratch, parent.send)}
+        result = {"status": "done", **train_and_score(pickle.loads(pickled_setup), seed, scratch, parent.send, pulse)}
     except BaseException as error:
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]
@@ -114,12 +134,21 @@ def _main(parent: Connection, pickled_setup: bytes, seed: int, scratch: str) -> 
     watcher.join()
 
 
+def _send_output_to(path: Path) -> None:
+    """Redirect native code's output and Python's. On a Windows console, Python's streams cannot write to a file."""
+    sys.stdout = sys.stderr = log = path.open("a", buffering=1, encoding="utf-8", errors="backslashreplace")
+    os.dup2(log.fileno(), 1)
+    os.dup2(log.fileno(), 2)
+
+
 def _end_with(parent: Connection, finished: threading.Event, scratch: str) -> None:
-    """Wait until the parent hangs up, as it does even when it is killed, then end this run."""
-    with contextlib.suppress(EOFError, OSError):
-        parent.recv()
-    if not finished.is_set():
-        shutil.rmtree(scratch, ignore_errors=True)
+    """End this run when the parent finds it stalled, or hangs up, as it does even when it is killed."""
+    try:
+        os.write(2, f"{parent.recv()}\n".encode())  # past sys.stderr, whose lock the stalled thread may hold
+        faulthandler.dump_traceback(2)
+    except (EOFError, OSError):
+        if not finished.is_set():
+            shutil.rmtree(scratch, ignore_errors=True)
     _kill_group(os.getpid())
 
 

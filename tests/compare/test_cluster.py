@@ -104,5 +104,5 @@ def test_a_missing_scheduler_or_extra_is_named(tmp_path, monkeypatch, capsys):
         assert "No Dask scheduler answers" in capsys.readouterr().err
         monkeypatch.setitem(sys.modules, "distributed", None)
         assert main(argv) == 2
-    assert "sb3-gauss[cluster]" in capsys.readouterr().err
+    assert "pip install distributed" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()

@@ -1,0 +1,86 @@
+"""Build each arm once, to find its faults before anything trains."""
+
+import contextlib
+import io
+import sys
+import tempfile
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
+from stable_baselines3.common.preprocessing import get_obs_shape
+
+from sb3_gauss.checks import suggest
+from sb3_gauss.compare.curve import SUCCESS
+from sb3_gauss.compare.evaluation import EndlessEpisodeError, Evaluator, RandomPolicy
+from sb3_gauss.compare.pulse import Pulse
+from sb3_gauss.compare.setup import Setup, make_manager
+
+MAX_TRIAL_STEPS = 10_000
+
+
+def rehearse(setup: Setup) -> Evaluator:
+    """Build the environments and the model, so that whatever their constructors refuse is refused now."""
+    # A constructor that raises leaves a Monitor file open, which Windows then does not let anyone remove.
+    with blame(setup.arm, setup.env), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        manager = make_manager(setup, seed=0, folder=scratch, device="cpu")
+        model, _ = manager.setup_experiment()  # type: ignore[misc]
+        model.get_env().close()  # type: ignore[union-attr]
+    evaluator = Evaluator(setup, manager, model, Pulse())
+    if setup.eval_hyperparams:
+        with blame(setup.arm, f"{setup.env} with eval_hyperparams"), contextlib.closing(evaluator.make_env(0)) as env:
+            for name in ("observation_space", "action_space"):
+                trained, scored = getattr(model, name), getattr(env, name)
+                if get_obs_shape(trained) != get_obs_shape(scored):
+                    raise ValueError(f"The {name} is {scored}, but {trained} in training. Keep its shape.")
+            env.reset()
+            env.step(np.array([env.action_space.sample()]))  # a wrong value would otherwise show only after training
+    return evaluator
+
+
+def check_metrics(metrics: Collection[str], setups: Iterable[Setup], recorded: Iterable[str]) -> None:
+    """Refuse a metric that is not ``recorded`` yet, and that no episode of random actions ends with."""
+    known = {SUCCESS, *recorded}
+    for setup in setups:
+        if known.issuperset(metrics):
+            return
+        evaluator = rehearse(setup)
+        with blame(setup.arm, setup.env):
+            try:
+                _, infos = evaluator.play(RandomPolicy(evaluator.model.action_space, 0), 1, 0, MAX_TRIAL_STEPS)
+            except EndlessEpisodeError:
+                return  # too long to wait for; the report names a metric that no run gave
+        known.update(*infos)
+    for name in metrics:
+        if name not in known:
+            raise ValueError(
+                f"metrics has {name!r}, but no episode ended with a number of that name in its info. "
+                f"{suggest(name, sorted(known))} Or give it at every episode's last step, as NaN where it has no value."
+            )
+
+
+@contextlib.contextmanager
+def blame(arm: str, env: str) -> Iterator[None]:
+    """Keep the Zoo quiet, and say which arm an error is about. SB3 refuses input with many kinds of error."""
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(), _quiet_mujoco():
+            warnings.simplefilter("ignore")
+            yield
+    except Exception as error:
+        kind = "" if isinstance(error, ValueError) else f"{type(error).__name__}: "
+        raise ValueError(f"Arm {arm!r} on {env}: {kind}{error}") from error
+
+
+@contextlib.contextmanager
+def _quiet_mujoco() -> Iterator[None]:
+    """MuJoCo prints its warnings from C, again for each environment. A run's log.txt still gets them."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco is None:
+        yield
+        return
+    previous = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(previous)

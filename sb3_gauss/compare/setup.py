@@ -1,0 +1,64 @@
+"""What a run is made from, and the Zoo's experiment manager for it."""
+
+import argparse
+from dataclasses import dataclass, field
+from typing import Any
+
+from sb3_gauss.zoo.adapter import Manager
+from sb3_gauss.zoo.defaults import Defaults
+from sb3_gauss.zoo.fingerprint import fingerprint, without
+
+EVALUATION_KEYS = ("eval_episodes", "eval_hyperparams")  # the part of a config that training does not depend on
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """An arm on an environment: all that a worker needs besides the seed, with no file left to read."""
+
+    arm: str
+    env: str
+    algo: str
+    hyperparams: dict[str, Any]
+    source: str
+    steps: int
+    eval_episodes: int
+    gym_packages: list[str]
+    device: str
+    defaults: Defaults = field(default_factory=dict)  # those that the arm began with
+    changes: str = ""  # how today's differ from them
+    metrics: list[str] = field(default_factory=list)
+    eval_every: int | None = None
+    eval_hyperparams: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """What must be equal for two runs to be seeds of one experiment."""
+        config = {"algo": self.algo, "steps": self.steps, "eval_episodes": self.eval_episodes}
+        config["hyperparams"] = fingerprint(without(self.hyperparams, ["compile"]))
+        return config | ({"eval_hyperparams": fingerprint(self.eval_hyperparams)} if self.eval_hyperparams else {})
+
+
+class _PlannedManager(Manager):
+    def entry(self) -> dict[str, Any]:
+        return {}  # the plan has read the files, and hands over the result as the command line's hyperparameters
+
+
+def make_manager(setup: Setup, seed: int, folder: str, device: str, trained_agent: str = "") -> Manager:
+    """Return a manager that trains into ``folder``, with none of the Zoo's evaluations on the way."""
+    args = argparse.Namespace(algo=setup.algo, env=setup.env, seed=seed, env_kwargs=None)  # `enjoy` reads these
+    manager = _PlannedManager(
+        args,
+        setup.algo,
+        setup.env,
+        folder,
+        n_timesteps=setup.steps,
+        hyperparams=setup.hyperparams,
+        trained_agent=trained_agent,
+        seed=seed,
+        device=device,
+        eval_freq=-1,
+        log_interval=-1,
+        verbose=0,
+    )
+    manager.recorded = setup.defaults
+    return manager
