@@ -1,4 +1,4 @@
-"""Write a folder's report: to the terminal, as Markdown, as a CSV of the runs, and as plots."""
+"""Write a folder's report: to the terminal, as Markdown, as LaTeX, as a CSV of the runs, and as figures."""
 
 import csv
 import re
@@ -8,10 +8,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from sb3_gauss.compare import latex
 from sb3_gauss.compare.folder import run_name
-from sb3_gauss.compare.plots import AXES, plot_curves
+from sb3_gauss.compare.plots import write_figures
 from sb3_gauss.compare.results import Results
-from sb3_gauss.compare.tables import Section, sections
+from sb3_gauss.compare.section import Section
+from sb3_gauss.compare.tables import sections
 from sb3_gauss.storage.files import atomic_path
 
 CSV_COLUMNS = (
@@ -34,13 +36,15 @@ def report(folder: Path, baseline: str | None = None) -> None:
     results = Results(folder, baseline)
     content = sections(results)
     _print([section for section in content if section.in_terminal])
-    with atomic_path(folder / "report.md") as path:
-        path.write_text(_markdown(content), encoding="utf-8")
+    with atomic_path(folder / "table.tex") as path:
+        path.write_text(latex.table(results), encoding="utf-8")
     with atomic_path(folder / "runs.csv") as path:
         _write_csv(results, path)
-    for axis in AXES:
-        plot_curves(results, axis, folder)
-    print(f"Full report:     {folder / 'report.md'}\nLearning curves: {folder / 'curves_steps.png'}")
+    figures = write_figures(results, folder)
+    with atomic_path(folder / "report.md") as path:
+        path.write_text(_markdown(content, figures), encoding="utf-8")
+    curves = "curves_eval.png" if "curves_eval" in figures else "curves_steps.png"
+    print(f"Full report:     {folder / 'report.md'}\nLearning curves: {folder / curves}")
 
 
 def _print(content: list[Section]) -> None:
@@ -60,7 +64,7 @@ def _print(content: list[Section]) -> None:
         console.print()
 
 
-def _markdown(content: list[Section]) -> str:
+def _markdown(content: list[Section], figures: dict[str, str]) -> str:
     def table_line(cells: list[str]) -> str:
         return "| " + " | ".join(map(_escape, cells)) + " |"
 
@@ -71,7 +75,8 @@ def _markdown(content: list[Section]) -> str:
             rule = "|---" * len(section.header) + "|"
             blocks.append("\n".join([table_line(section.header), rule, *map(table_line, section.rows)]))
         blocks += map(_escape, section.notes + section.details)
-    blocks += ["## Learning curves", *(f"![Return against {axis}](curves_{axis}.png)" for axis in AXES)]
+    for name, title in figures.items():
+        blocks += [f"## {_escape(title)}", f"![{name}]({name}.png)"]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -87,7 +92,9 @@ def _write_csv(results: Results, path: Path) -> None:
 
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-        writer.writerow([*CSV_COLUMNS, "run"])
+        metrics = results.metrics(*results.envs)
+        writer.writerow([*CSV_COLUMNS, "run", *(f"info/{metric}" for metric in metrics)])
         for run in results.records:
             name = run_name((run["arm"], run["env"], run["seed"]))
-            writer.writerow([*(as_text(run.get(column)) for column in CSV_COLUMNS), name])
+            values = [results.value(run, metric) for metric in metrics]
+            writer.writerow([*(as_text(run.get(column)) for column in CSV_COLUMNS), name, *values])

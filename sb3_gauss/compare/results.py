@@ -6,7 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from sb3_gauss.checks import check_choice
+from sb3_gauss.compare import statistics
+from sb3_gauss.compare.curve import SUCCESS
 from sb3_gauss.compare.folder import Folder, Record
+from sb3_gauss.compare.statistics import Estimate
+
+
+def guide_weight(run: Record) -> float:
+    """Return the share that a ``GuidedAction`` had in the actions of a run's evaluation."""
+    return run.get("metrics", {}).get("guide_weight", 0.0)
 
 
 class Results:
@@ -22,7 +30,9 @@ class Results:
         self.envs = list(dict.fromkeys(env for arm in self.arms for env in folder.seeds[arm]))
         self.records = list(folder.records.values())
         self._cells = defaultdict(list)
+        self._given: dict[str, set[str]] = defaultdict(set)  # the keys of info that each task's runs have
         for record in self.records:
+            self._given[record["env"]].update(record.get("metrics", ()))
             self._cells[record["arm"], record["env"]].append(record)
 
     def runs(self, arm: str, env: str, *statuses: str) -> list[Record]:
@@ -34,6 +44,47 @@ class Results:
         """Return the scores of the finished runs."""
         return np.array([run["score"] for run in self.runs(arm, env, "done")])
 
+    def mean_return(self, arm: str, env: str) -> Estimate | None:
+        """Return the mean score, if a run has finished."""
+        return statistics.mean(scores) if len(scores := self.scores(arm, env)) else None
+
+    def metrics(self, *envs: str) -> list[str]:
+        """Return the keys of ``info`` to report: the success and the study's metrics, if a run on ``envs`` has them."""
+        given = {name for env in envs for name in self._given[env]}
+        return [name for name in dict.fromkeys([SUCCESS, *self.folder.metrics]) if name in given]
+
+    def value(self, run: Record, name: str) -> float | None:
+        """Return a run's metric, if it has it. Some environments give ``is_success`` only on a success."""
+        never = name == SUCCESS and "metrics" in run and SUCCESS in self._given[run["env"]]
+        return run.get("metrics", {}).get(name, 0.0 if never else None)
+
+    def values(self, arm: str, env: str, name: str) -> np.ndarray:
+        """Return a metric of the finished runs that have it."""
+        return np.array([x for run in self.runs(arm, env, "done") if (x := self.value(run, name)) is not None])
+
+    def metric(self, arm: str, envs: list[str], name: str) -> Estimate | None:
+        """Return a metric's mean over those of ``envs`` that give it. Across tasks, a failed run has no success."""
+        tasks = {env: self.values(arm, env, name) for env in envs if name in self.metrics(env)}
+        if name == SUCCESS and len(envs) > 1:
+            tasks = {env: np.append(x, [0.0] * len(self.runs(arm, env, "failed"))) for env, x in tasks.items()}
+        if not tasks or not all(map(len, tasks.values())):
+            return None
+        if name != SUCCESS:
+            return statistics.mean(*tasks.values())
+        episodes = [
+            len(x) * self.runs(arm, env, "done", "failed")[0]["config"]["eval_episodes"] for env, x in tasks.items()
+        ]
+        return statistics.rate(list(tasks.values()), sum(episodes))
+
+    def common_envs(self) -> list[str]:
+        """Return the tasks on which the baseline has a run that ended, and some arm has a score."""
+        return [env for env in self.envs if self.runs(self.baseline, env, "done", "failed") and self.scale(env)]
+
+    def across_tasks(self) -> dict[str, list[np.ndarray]]:
+        """Return the normalised scores on each of ``common_envs``, for the arms that have some on all of them."""
+        tasks = [self.normalized(env) for env in self.common_envs()]
+        return {arm: [task[arm] for task in tasks] for arm in self.arms if all(len(task[arm]) for task in tasks)}
+
     def scale(self, env: str) -> tuple[float, float] | None:
         """Return the scores that count as 0 and 1 on a task: random actions' mean, and the best arm's mean.
 
@@ -42,7 +93,8 @@ class Results:
         runs = [run for arm in self.arms for run in self.runs(arm, env, "done")]
         if not runs:
             return None
-        low = float(np.mean(list({run["seed"]: run["random_score"] for run in runs}.values())))
+        unguided = [run for run in runs if not guide_weight(run)]  # a guide helps random actions too
+        low = float(np.mean(list({run["seed"]: run["random_score"] for run in unguided or runs}.values())))
         high = max(float(scores.mean()) for arm in self.arms if len(scores := self.scores(arm, env)))
         return (low if low < high else min(run["score"] for run in runs)), high
 

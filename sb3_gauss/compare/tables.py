@@ -1,73 +1,97 @@
 """What the report says, as plain text in tables. ``report`` gives it its forms."""
 
-import math
+import json
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 import numpy as np
 
 from sb3_gauss.compare import statistics
+from sb3_gauss.compare.curve import SUCCESS
 from sb3_gauss.compare.folder import Record
-from sb3_gauss.compare.results import Results
+from sb3_gauss.compare.results import Results, guide_weight
+from sb3_gauss.compare.section import Section, label, number_format
+from sb3_gauss.compare.settings import settings
 from sb3_gauss.compare.statistics import MIN_SEEDS, Estimate
 from sb3_gauss.zoo.fingerprint import differences
 
 MAX_OVERSHOOT = 1.05  # steps taken over steps planned, beyond which the report says so
-_TOO_FEW = f"Without brackets: too few seeds for an interval, which needs {MIN_SEEDS}."
-
-
-@dataclass
-class Section:
-    """A title, a table if it has rows, and notes under it. The terminal leaves out the ``details``."""
-
-    title: str
-    header: list[str] = field(default_factory=list)
-    rows: list[list[str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    details: list[str] = field(default_factory=list)
-    in_terminal: bool = True
-
-    def show(self, estimate: Estimate, spec: str) -> str:
-        """Return an estimate as a cell. If it has no interval, say why under the table, once."""
-        if estimate.interval is not None:
-            return f"{estimate.value:{spec}} [{estimate.interval[0]:{spec}}, {estimate.interval[1]:{spec}}]"
-        if _TOO_FEW not in self.notes:
-            self.notes.append(_TOO_FEW)
-        return f"{estimate.value:{spec}}"
 
 
 def sections(results: Results) -> list[Section]:
-    """Return the whole report. The returns are the last tables, so that a terminal keeps them in view."""
-    tasks = [_task(results, env) for env in results.envs]
-    return [*filter(None, [_failures(results), _across_tasks(results)]), *tasks, _method(results)]
+    """Return the whole report. The returns are the terminal's last tables, so that it keeps them in view."""
+    tasks = [section for env in results.envs for section in (_task(results, env), _metric_differences(results, env))]
+    across = _across_tasks(results)
+    scores = [across, *tasks] if len(results.envs) > 1 else [*tasks, across]  # one task's own table says more
+    parts = [_failures(results), *scores, *(settings(results, env) for env in results.envs), _method(results)]
+    return [section for section in parts if section]
 
 
 def _task(results: Results, env: str) -> Section:
     done = [run for arm in results.arms for run in results.runs(arm, env, "done")]
     section = Section(
         f"{env}, {done[0]['config']['steps']:,} steps" if done else env,
-        ["arm", "runs", "mean return", f"difference from {results.baseline}", "wall time", "CPU time"],
+        ["arm", "runs", "mean return", f"difference from {results.baseline}"],
     )
-    largest = max((abs(run["score"]) for run in done), default=0.0) or 1.0
-    decimals = max(0, 2 - math.floor(math.log10(largest)))  # at least three digits of the largest score
-    baseline = results.scores(results.baseline, env)
+    spec = number_format(Estimate(run["score"]) for run in done)
+    baseline, gains, times = results.scores(results.baseline, env), {}, []
     for arm in results.arms:
         statuses = Counter(run["status"] for run in results.runs(arm, env))
         if not statuses:
             continue
         count = f"{statuses['done']} of {statuses.total()}"
         count += "".join(f", {statuses[status]} {status}" for status in ("failed", "pending") if statuses[status])
-        row = [arm, count, "", "", "", ""]
-        if len(scores := results.scores(arm, env)):
-            runs = results.runs(arm, env, "done")
-            row[2] = section.show(statistics.mean(scores), f".{decimals}f")
-            if arm != results.baseline and len(baseline):
-                row[3] = section.show(statistics.difference(scores, baseline), f"+.{decimals}f")
-            row[4:] = [f"{np.mean([run[clock] for run in runs]):.0f} s" for clock in ("wall_time", "cpu_time")]
+        if runs := results.runs(arm, env, "done"):
             section.notes += _caveats(results, arm, runs)
-        section.rows.append(row)
+            if arm != results.baseline and len(baseline):
+                gains[arm] = statistics.difference(results.scores(arm, env), baseline)
+        cells = section.show(results.mean_return(arm, env), spec), section.show(gains.get(arm), f"+{spec}")
+        section.rows.append([arm, count, *cells])
+        times.append([f"{np.mean([r[key] for r in runs]):.0f} s" if runs else "" for key in ("wall_time", "cpu_time")])
+    _add_metrics(section, results, [env])
+    section.header += ["wall time", "CPU time"]
+    section.rows = [row + cells for row, cells in zip(section.rows, times, strict=True)]
+    section.notes += _undecided(results, gains)
+    if done and (changes := done[0]["config"].get("eval_hyperparams")):
+        section.notes.append(f"Scored on another variant than the one trained on: {json.dumps(changes)}.")
+    if done and (missing := [name for name in results.folder.metrics if name not in results.metrics(env)]):
+        section.notes.append(f"No run on this task recorded {', '.join(missing)}.")
     return section
+
+
+def _add_metrics(section: Section, results: Results, envs: list[str]) -> None:
+    """Add a column for each metric to a table whose rows are arms."""
+    for name in results.metrics(*envs):
+        estimates = [results.metric(row[0], envs, name) for row in section.rows]
+        section.header.append(label(name))
+        for row, estimate in zip(section.rows, estimates, strict=True):
+            row.append(section.show(estimate, number_format(estimates, name)))
+        if len(giving := [env for env in envs if name in results.metrics(env)]) < len(envs):
+            section.notes.append(f"The {label(name)} is of {', '.join(giving)} only.")
+
+
+def _metric_differences(results: Results, env: str) -> Section | None:
+    metrics, arms = results.metrics(env), [arm for arm in results.arms[1:] if results.runs(arm, env)]
+    if not metrics or not arms:
+        return None
+    title = f"Metrics on {env}, as differences from {results.baseline}"
+    section = Section(title, ["arm", *map(label, metrics)], [[arm] for arm in arms], in_terminal=False)
+    for name in metrics:
+        baseline, *estimates = (results.metric(arm, [env], name) for arm in [results.baseline, *arms])
+        for row, estimate in zip(section.rows, estimates, strict=True):
+            if not (estimate and baseline):
+                gain = None
+            elif name == SUCCESS:
+                gain = statistics.rate_difference(estimate, baseline)
+            else:
+                gain = statistics.difference(*(results.values(arm, env, name) for arm in (row[0], results.baseline)))
+            row.append(section.show(gain, "+" + number_format([baseline, *estimates], name)))
+    return section
+
+
+def _undecided(results: Results, gains: dict[str, Estimate]) -> Iterator[str]:
+    if arms := [arm for arm, (_, interval) in gains.items() if interval and interval[0] <= 0 <= interval[1]]:
+        yield f"These runs do not show a difference in return from {results.baseline} for: {', '.join(arms)}."
 
 
 def _caveats(results: Results, arm: str, runs: list[Record]) -> Iterator[str]:
@@ -85,39 +109,47 @@ def _caveats(results: Results, arm: str, runs: list[Record]) -> Iterator[str]:
             f"{arm} took {steps:,} steps, to finish its last rollout, and any linear schedule of it ended below 0. "
             "Make the steps a multiple of the rollout."
         )
+    if weight := max(map(guide_weight, runs)):
+        yield f"{arm} is scored with its guide at weight {weight:.2g}, as training ended: this is not the policy alone."
+    if seeds := [run["seed"] for run in runs if "eval_failed_at" in run]:
+        yield f"An evaluation of {arm} failed during training, so its curve has a gap: see log.txt of seeds {seeds}."
+    env = runs[0]["env"]
+    for name in results.metrics(env):
+        if (count := len(results.values(arm, env, name))) < len(runs):
+            yield f"Only {count} of the {len(runs)} finished runs of {arm} recorded the {label(name)}."
 
 
 def _across_tasks(results: Results) -> Section | None:
-    scores = {env: results.normalized(env) for env in results.envs}
-    envs = [env for env in results.envs if len(scores[env][results.baseline]) and results.scale(env)]
-    if not envs:
+    if not (envs := results.common_envs()):
         return None
     section = Section(
         f"Across {len(envs)} task{'s' * (len(envs) > 1)}",
-        ["arm", "interquartile mean", f"relative to {results.baseline}", f"P(better than {results.baseline})"],
+        ["arm", "interquartile mean", f"difference from {results.baseline}", f"P(better than {results.baseline})"],
         in_terminal=len(results.envs) > 1,
     )
-    baseline = [scores[env][results.baseline] for env in envs]
-    unit = statistics.interquartile_mean(baseline).value
+    scores, gains = results.across_tasks(), {}
     for arm in results.arms:
-        tasks = [scores[env][arm] for env in envs]
-        if not all(map(len, tasks)):
+        if arm not in scores:
             section.rows.append([arm, "not run on every task", "", ""])
             continue
-        iqm = statistics.interquartile_mean(tasks)
-        row = [arm, section.show(iqm, ".2f"), "", ""]
+        tasks, baseline = scores[arm], scores[results.baseline]
+        row = [arm, section.show(statistics.interquartile_mean(tasks), ".2f"), "", ""]
         if arm != results.baseline:
-            row[2] = f"{iqm.value / unit:.2f}x" if unit >= 0.005 else ""  # a ratio to 0.00 means nothing
-            row[3] = section.show(statistics.probability_of_improvement(tasks, baseline), ".2f")
+            gains[arm] = statistics.interquartile_mean(tasks, baseline)
+            chance = statistics.probability_of_improvement(tasks, baseline)
+            # One run against one gives 0.00 or 1.00, which would read as certainty.
+            row[2:] = section.show(gains[arm], "+.2f"), section.show(chance if chance.interval else None, ".2f")
         section.rows.append(row)
         if len(set(map(len, tasks))) > 1:
             section.notes.append(f"{arm} has more seeds on some tasks, which weigh more in its interquartile mean.")
+    _add_metrics(section, results, envs)
+    section.notes += _undecided(results, gains)
     scales = "; ".join("{} {:.6g} to {:.6g}".format(env, *results.scale(env) or ()) for env in envs)
     section.notes.append("On each task, 0 is the return of random actions and 1 is the best arm's mean.")
     section.details += [
         f"If no arm beats random actions, 0 is the worst run. From 0 to 1: {scales}.",
-        "A failed run counts as its task's worst score, at most 0. Intervals are from a stratified bootstrap, "
-        "which runs narrow with few seeds.",
+        "A failed run counts as its task's worst score, at most 0, and across several tasks as having no success. "
+        "An interquartile mean has Student's t interval around the standard error of a stratified bootstrap.",
     ]
     if left_out := [env for env in results.envs if env not in envs]:
         section.notes.append(f"Left out, for want of a result to compare with: {', '.join(left_out)}.")
@@ -125,9 +157,13 @@ def _across_tasks(results: Results) -> Section | None:
 
 
 def _failures(results: Results) -> Section | None:
-    rows = [[r["arm"], r["env"], str(r["seed"]), r["error"]] for r in results.records if r["status"] == "failed"]
-    note = "Run the same command again to retry them. Each one's output is in log.txt, in its folder under models/."
-    return Section("Failed runs", ["arm", "task", "seed", "error"], rows, [note]) if rows else None
+    if not (failed := [run for run in results.records if run["status"] == "failed"]):
+        return None
+    notes = ["Run the same command again to retry them. Each one's output is in log.txt, in its folder under models/."]
+    if kept := sum("model_kept" in run for run in failed):
+        notes.append(f"{kept} of them had finished training. Their models are kept, and a retry only evaluates.")
+    rows = [[run["arm"], run["env"], str(run["seed"]), run["error"]] for run in failed]
+    return Section("Failed runs", ["arm", "task", "seed", "error"], rows, notes)
 
 
 def _method(results: Results) -> Section:
@@ -140,6 +176,11 @@ def _method(results: Results) -> Section:
         f"environment. Brackets hold 95% intervals over seeds, and need at least {MIN_SEEDS}. Per task, they are "
         "Student's t for a mean and Welch's for a difference, over the finished runs."
     ]
+    if results.metrics(*results.envs):
+        notes.append(
+            "A metric is a key of info at an episode's last step, averaged over those episodes. A success rate's "
+            "interval is at least as wide as Wilson's for all of its episodes."
+        )
     setups = Counter(
         f"{run['cpu']}, device {run['device']}; " + ", ".join(" ".join(item) for item in run["versions"].items())
         for run in done

@@ -7,13 +7,14 @@ from markdown_it import MarkdownIt
 from matplotlib.text import Text
 
 from sb3_gauss.cli import main
-from sb3_gauss.compare import plots
+from sb3_gauss.compare import latex, plots
 from sb3_gauss.compare.folder import Folder
 from sb3_gauss.compare.results import Results
 from sb3_gauss.compare.tables import sections
+from tests.zoo.helpers import ROOT
 
 
-def write(path, scores, source="constructor defaults"):
+def write(path, scores, source="constructor defaults", extra=lambda arm, env, seed: {}):
     """Make a folder from ``{(arm, env): scores}``. None is a failed run, and ... a pending one."""
     folder = Folder(path)
     folder.add([(*cell, seed) for cell, values in scores.items() for seed in range(len(values))], None)
@@ -28,7 +29,7 @@ def write(path, scores, source="constructor defaults"):
             else:
                 curve = dict(steps=[10, 100], seconds=[1, 2 + seed], returns=[0, score])
                 result |= dict(status="done", score=score, random_score=-10, device="cpu", curve=curve)
-                result |= dict(steps=100, wall_time=9, cpu_time=3)
+                result |= dict(steps=100, wall_time=9, cpu_time=3) | extra(*cell, seed)
             folder.save_run((*cell, seed), result, {})
     return Results(path)
 
@@ -44,8 +45,8 @@ def test_the_tables_hold_the_right_numbers(tmp_path):
     assert rows(results, "X")["b"] == ["3 of 3", "10.0 [7.5, 12.5]", "+10.0 [+7.5, +12.5]", "9 s", "3 s"]
     across = rows(results, "Across 2 tasks")
     assert across["a"][0] == "0.50 [0.50, 0.50]"  # halfway from random to the best, on either task
-    assert across["b"][1:] == ["2.00x", "1.00 [1.00, 1.00]"]
-    assert rows(Results(tmp_path, baseline="b"), "Across")["a"][1:] == ["0.50x", "0.00 [0.00, 0.00]"]
+    assert across["b"][1:] == ["+0.50 [+0.44, +0.56]", "1.00 [0.63, 1.00]"]
+    assert rows(Results(tmp_path, baseline="b"), "Across")["a"][1:] == ["-0.50 [-0.56, -0.44]", "0.00 [0.00, 0.37]"]
 
 
 def test_failing_does_not_pay_and_gaps_are_said(tmp_path):
@@ -114,10 +115,14 @@ def test_names_stay_text_in_every_output(tmp_path, capsys):
     assert set(names) <= texts
     with (tmp_path / "runs.csv").open(encoding="utf-8", newline="") as file:
         assert [row["arm"] for row in csv.DictReader(file)] == [name.replace("=", "'=") for name in names]
-    assert set(names) <= {text.get_text() for text in plots._figure(results, "steps").findobj(Text)}
-    for axis in ("steps", "seconds"):
-        assert (tmp_path / f"curves_{axis}.png").read_bytes().startswith(b"\x89PNG")
-        assert (tmp_path / f"curves_{axis}.pdf").read_bytes().startswith(b"%PDF")
+    for name, _, figure in plots.figures(results):
+        assert set(names) <= {text.get_text() for text in figure.findobj(Text)}
+        assert (tmp_path / f"{name}.png").read_bytes().startswith(b"\x89PNG")
+        assert (tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+        assert f"({name}.png)" in (tmp_path / "report.md").read_text(encoding="utf-8")
+    table = (tmp_path / "table.tex").read_text(encoding="utf-8")
+    for text in ("{[}/bold]", r"a\textbar{}b {*}c{*} \textless{}i", r"\$\textbackslash{}nope\{\$", r"\_hidden\_"):
+        assert f"\n{text}" in table
 
 
 def test_a_curve_spans_only_what_every_seed_covers(tmp_path):
@@ -148,3 +153,77 @@ def test_a_newer_or_damaged_folder_is_explained(tmp_path, capsys, pattern, conte
     next(tmp_path.glob(pattern)).write_text(content)
     assert main(["report", str(tmp_path)]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_no_headline_claims_more_than_the_difference_does(tmp_path):
+    results = write(tmp_path, {("a", "X"): [-9.2, -8.9, -8.5], ("b", "X"): [-8.1, -6.0, -5.4]})
+    first, across = sections(results)[:2]
+    assert first.rows[1][3] == "+2.37 [-0.91, +5.64]"
+    assert across.rows[1][2].startswith("+0.68 [-0.2") and across.rows[1][3] == "1.00 [0.45, 1.00]"
+    assert all("do not show a difference in return from a for: b" in " ".join(s.notes) for s in (first, across))
+    assert rows(write(tmp_path / "one", {("a", "X"): [1], ("b", "X"): [2]}), "Across")["b"][2] == ""
+
+
+@pytest.fixture
+def goals(tmp_path):
+    """Arm a never succeeds, and its environment then gives no ``is_success``. One run of b fails."""
+
+    def extra(arm, env, seed):
+        metrics = {"slip_%": 1.0 + seed} | ({"is_success": 1.0} if arm == "b" else {})
+        curve = dict(steps=[50, 100], seconds=[1, 2], returns=[0, 1]) | {
+            f"info/{k}": [0, x] for k, x in metrics.items()
+        }
+        log = {"steps": [50, 100], "train/std": [1, None if seed else 0.5], f"train/{arm}_loss": [2, 1]}
+        return dict(metrics=metrics, curve=curve, eval_curve=curve, log=log)
+
+    scores = {("a", "X"): [1, 2, 3], ("b", "X"): [4, 5, 6], ("a", "Y"): [1, 2, 3], ("b", "Y"): [4, 5, 6, None]}
+    folder = write(tmp_path, scores, extra=extra).folder
+    folder.metrics = ["slip_%"]
+    folder.save_plan()
+    return Results(tmp_path)
+
+
+def test_metrics_are_in_every_table(goals, tmp_path, no_plots):
+    slip = "2.00 [-0.48, 4.48]"
+    assert rows(goals, "X")["a"][3:5] == ["0.00 [0.00, 0.39]", slip]
+    assert rows(goals, "Y")["b"][3:5] == ["1.00 [0.61, 1.00]", slip]
+    assert rows(goals, "Metrics on X")["b"] == ["+1.00 [+0.45, +1.00]", "+0.00 [-2.27, +2.27]"]
+    assert rows(goals, "Across")["b"][3:] == ["0.88 [0.48, 1.00]", "2.00 [0.87, 3.13]"]  # the failed run counts
+    table = latex.table(goals)
+    assert r"arm & runs & return & success rate & slip\_\% \\" in table
+    assert r"b & 3 of 4 & $5.00$ {\scriptsize$[2.52, 7.48]$} & $1.00$ {\scriptsize$[0.61, 1.00]$} &" in table
+    across = next(line for line in table.splitlines() if line.startswith("b & 6 of 7 & "))
+    assert r"& $0.88$ {\scriptsize$[0.48, 1.00]$} & $2.00$" in across
+    assert main(["report", str(tmp_path)]) == 0
+    with (tmp_path / "runs.csv").open() as file:
+        assert [row["info/is_success"] for row in csv.DictReader(file)] == [*["0.0"] * 6, *["1.0"] * 6, ""]
+
+
+def test_every_figure_has_the_metrics_and_one_colour_for_an_arm_whatever_the_baseline(goals, tmp_path):
+    figures = {name: figure for name, _, figure in plots.figures(Results(tmp_path, baseline="b"))}
+    lines = [line for figure in figures.values() for axes in figure.axes for line in axes.lines]
+    colours = {(line.get_label(), line.get_color()) for line in lines if line.get_label() in ("a", "b")}
+    assert colours == {("a", "#000000"), ("b", "#E69F00")}
+    assert [axes.get_xlabel() for axes in figures["aggregate"].axes][1:] == ["success rate", "slip_%"]
+    assert figures["aggregate"].axes[2].lines[1].get_xdata() == pytest.approx([0.87, 3.13], abs=0.01)
+    for name in ("curves_eval", "curves_steps", "curves_seconds"):
+        assert [axes.get_ylabel() for axes in figures[name].axes] == ["return", "success rate", "slip_%"] * 2
+        assert [line.get_ydata()[-1] for line in figures[name].axes[1].lines] == [1, 0]
+    log = next(figure for name, figure in figures.items() if name.startswith("training_X"))
+    drawn = {axes.get_title(): [line.get_label() for line in axes.lines] for axes in log.axes}
+    assert drawn == {"train/std": ["b", "a"], "train/a_loss": ["a"], "train/b_loss": ["b"]}
+
+
+def test_a_guided_arm_is_pointed_out_and_does_not_set_the_scale(tmp_path):
+    guided = dict(metrics={"guide_weight": 0.8}, random_score=4)
+    results = write(tmp_path, {("a", "X"): [1], ("b", "X"): [5]}, extra=lambda arm, *_: guided if arm == "b" else {})
+    assert results.scale("X") == (-10, 5)
+    assert "b is scored with its guide at weight 0.8" in " ".join(sections(results)[0].notes)
+
+
+@pytest.mark.parametrize("stored", ["release_0_1/comparison", "comparison_v2"])
+def test_the_settings_of_each_arm_are_resolved(stored):
+    results = Results(ROOT / "tests/stored" / stored)
+    table = {name: dict(zip(results.arms, row, strict=True)) for name, row in rows(results, "Settings").items()}
+    assert table["entry"]["mpo"] == "sb3_gauss/mpo.yml: Pendulum-v1"
+    assert (table["gamma"]["mpo"], table["tau"]["std3"], table["tau"]["gauss_ppo"]) == ("0.98", "(0.005)", "")

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 from sb3_gauss.compare import statistics
 
@@ -18,7 +19,7 @@ def test_equal_seeds_give_a_point_not_nan():
     top = np.full(3, 500.0)
     assert statistics.mean(top) == (500, (500, 500))
     assert statistics.difference(top, top) == (0, (0, 0))
-    assert statistics.probability_of_improvement([top], [top]) == (0.5, (0.5, 0.5))
+    assert statistics.interquartile_mean([top], [top]) == (0, (0, 0))
 
 
 def test_two_seeds_give_no_interval():
@@ -42,8 +43,31 @@ def test_the_bootstrap_is_stratified():
     assert statistics.interquartile_mean([np.zeros(4), np.ones(4)]) == (0.5, (0.5, 0.5))
 
 
-def test_the_bootstraps_interval_has_about_its_coverage(monkeypatch):
+def test_the_interquartile_means_interval_has_about_its_coverage_with_three_seeds(monkeypatch):
+    """The percentile bootstrap covers about 85% here."""
     monkeypatch.setattr(statistics, "RESAMPLES", 300)
     rng = np.random.default_rng(0)
-    intervals = [statistics.interquartile_mean(list(rng.normal(size=(3, 10)))).interval for _ in range(200)]
-    assert 0.87 < np.mean([low < 0 < high for low, high in intervals]) < 0.99
+    intervals = [statistics.interquartile_mean(list(rng.normal(size=(2, 3)))).interval for _ in range(200)]
+    assert 0.92 < np.mean([low < 0 < high for low, high in intervals]) < 0.995
+
+
+def test_where_nothing_is_trimmed_the_aggregate_agrees_with_welch():
+    assert statistics.interquartile_mean([A * 3], [B]).interval == pytest.approx(
+        stats.ttest_ind(A * 3, B, equal_var=False).confidence_interval(), abs=0.15
+    )
+
+
+@pytest.mark.parametrize("seeds", [3, 4, 5])
+def test_the_probability_of_improvement_excludes_a_half_when_the_exact_test_does(seeds):
+    for shift in range(seeds + 1):
+        x, y = np.arange(seeds) + shift - 0.5, np.arange(seeds)
+        low, _ = statistics.probability_of_improvement([x], [y]).interval
+        assert (low > 0.5) == (stats.mannwhitneyu(x, y, method="exact").pvalue < 0.05)
+
+
+def test_a_rate_is_neither_certain_nor_outside_its_range():
+    always, never = (statistics.rate([np.full(3, value)], 30) for value in (1.0, 0.0))
+    wilson = 30 / (30 + 1.96**2)
+    assert always == (1, pytest.approx((wilson, 1), abs=1e-4))
+    assert statistics.rate_difference(always, never) == (1, pytest.approx((1 - 2**0.5 * (1 - wilson), 1), abs=1e-4))
+    assert statistics.rate([np.array([0.0, 1, 1])], 3000).interval == (0, 1)  # seeds differ, however many episodes
