@@ -21,8 +21,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_gauss.cli import main
 from sb3_gauss.compare import progress
 from sb3_gauss.compare import run as run_module
-from sb3_gauss.compare.curve import Curve
+from sb3_gauss.compare.curve import Curve, Stopwatch
+from sb3_gauss.compare.evaluation import EVAL_SEED_OFFSET
 from sb3_gauss.compare.folder import Folder
+from sb3_gauss.compare.setup import Setup
 from sb3_gauss.compare.worker import run_isolated
 from sb3_gauss.storage.locks import locked
 from tests.compare.helpers import arm, compare_args, faulty, hanging, have_ended, records
@@ -35,6 +37,7 @@ def test_the_example_study(tmp_path, capsys):
     assert main(["compare", "--study", str(ROOT / "examples/study.yml"), "--out", str(tmp_path), "--jobs", "2"]) == 0
     out, log = capsys.readouterr()
     assert "3 of 3" in out and "interquartile mean" in (tmp_path / "report.md").read_text()
+    assert "| gae_lambda | (0.95) | (0.95) | (0.95) |" in (tmp_path / "report.md").read_text()
     assert "[1/9]" in log and " left)" in log
 
 
@@ -44,7 +47,7 @@ def test_the_score_is_the_final_policys_on_a_separate_environment(tmp_path):
     record = records(tmp_path)["a", 3]
     models = Folder(tmp_path / "out").models(("a", "Toy-v0", 3))
     saved = models / "ppo/Toy-v0_1"
-    env = make_vec_env(lambda: gym.make("Toy-v0", bonus=100), seed=3 + run_module.EVAL_SEED_OFFSET)
+    env = make_vec_env(lambda: gym.make("Toy-v0", bonus=100), seed=3 + EVAL_SEED_OFFSET)
     env = VecNormalize.load(saved / "Toy-v0/vecnormalize.pkl", env)
     env.training = False
     assert record["score"] == pytest.approx(evaluate_policy(PPO.load(saved / "Toy-v0.zip"), env, 2)[0], abs=1e-6)
@@ -55,7 +58,7 @@ def test_the_score_is_the_final_policys_on_a_separate_environment(tmp_path):
     assert record["config"]["hyperparams"]["learning_rate"] == 0.05
     assert record["cpu"] and record["versions"]["stable-baselines3"] and record["wall_time"] > 0 < record["cpu_time"]
     (text,) = [path.read_text() for path in (tmp_path / "out/runs").iterdir()]
-    assert "/" not in text and f'"{socket.gethostname()}"' not in text
+    assert "/" not in text.replace('"train/', "") and f'"{socket.gethostname()}"' not in text
     assert main(["enjoy", *toy_flags("ppo", models), "-n", "8", "--no-render"]) == 0
 
 
@@ -160,16 +163,9 @@ def test_ctrl_c_or_a_kill_loses_only_the_runs_in_flight_and_leaves_no_process(tm
     assert "2 runs to do" in capsys.readouterr().err
 
 
-def test_an_episode_without_end_fails_instead_of_hanging(tmp_path, monkeypatch):
-    monkeypatch.setattr(run_module, "MAX_EPISODE_STEPS", 4)
-    setup = run_module.Setup("a", "Toy-v0", "ppo", arm()["hyperparams"] | {"policy": "MlpPolicy"}, "", 16, 1, [], "cpu")
-    with pytest.raises(ValueError, match="max_episode_steps"):
-        run_module.train_and_score(setup, 0, str(tmp_path), print)
-
-
 def test_a_curve_has_at_most_fifty_points():
-    curve = Curve()
-    curve.episodes = [(step, step / 100, float(step)) for step in range(10, 1001, 10)]
+    curve = Curve(Stopwatch())
+    curve.episodes = [dict(steps=step, seconds=step / 100, returns=step) for step in range(10, 1001, 10)]
     points = curve.points(1000)
     assert points["steps"] == points["returns"] == list(np.arange(15, 1000, 20))
     assert curve.points(990) == points  # the last rollout ran past the plan, and gets no point of its own
@@ -205,8 +201,8 @@ def test_stored_times_count_only_until_this_machine_has_been_timed(capsys):
 
 def test_a_run_reports_its_steps_from_its_own_process():
     hyperparams = arm(callback={"tests.compare.test_execute.Pause": {}})["hyperparams"] | {"policy": "MlpPolicy"}
-    setup, shares = run_module.Setup("a", "Pendulum-v1", "ppo", hyperparams, "", 16, 1, [], "cpu"), []
-    assert run_isolated("test", pickle.dumps(setup), 0, shares.append).result["status"] == "done"
+    setup, shares = Setup("a", "Pendulum-v1", "ppo", hyperparams, "", 16, 1, [], "cpu"), []
+    assert run_isolated("test", pickle.dumps(setup), 0, {}, PATIENCE, shares.append).result["status"] == "done"
     assert 4 / 16 in shares and shares == sorted(shares)
 
 

@@ -1,4 +1,4 @@
-"""Comparison folders of format version 1 must go on working. Never write tests/stored/comparison_v1 again."""
+"""Comparison folders that are stored must go on working. Never write them again."""
 
 import shutil
 
@@ -30,3 +30,10 @@ def test_it_reports_and_takes_another_seed(tmp_path, capsys, no_plots):
     assert main(["compare", "--study", str(out / "study.yml"), "--out", str(out), "--seeds", "2"]) == 0
     report, progress = capsys.readouterr()
     assert "2 runs to do" in progress and report.count("2 of 2") == 2
+
+
+def test_a_folder_with_metrics_reports_and_takes_another_seed(tmp_path, capsys, no_plots):
+    out = shutil.copytree(STORED.with_name("comparison_v2_metrics"), tmp_path / "out")
+    assert main(["compare", "--study", str(out / "study.yml"), "--out", str(out), "--seeds", "2"]) == 0
+    report, progress = capsys.readouterr()
+    assert "1 runs to do" in progress and " 0.25 " in report and " 40.0 " in report and "Only" not in report
