@@ -1,10 +1,11 @@
 # A study small enough to run in seconds:
 #   sb3-gauss compare --study examples/study.yml --out runs/study
-# For an answer that means something, raise steps to 100000 and seeds to 5.
+# For an answer that means something, raise steps to 100000, eval_every to 5000 and seeds to 5.
 envs: [Pendulum-v1]
 seeds: 3
 steps: 512
 eval_episodes: 2
+eval_every: 256
 baseline: stock
 arms:
   stock:
