@@ -3,18 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import gymnasium as gym
 from rl_zoo3 import ALGOS
-from stable_baselines3.common.preprocessing import is_image_space
 
-from sb3_gauss.checks import check_choice
 from sb3_gauss.compare.rehearsal import blame
 from sb3_gauss.compare.setup import Setup
 from sb3_gauss.compare.study import Study
-from sb3_gauss.zoo import register
-from sb3_gauss.zoo.config import as_mapping, check_env, import_packages, load_entry, merge
+from sb3_gauss.zoo.adapter import find_algorithm, register
+from sb3_gauss.zoo.config import check_env, default_policy, import_packages, load_entry, merge
 from sb3_gauss.zoo.defaults import Defaults, changed_defaults, current_defaults
 from sb3_gauss.zoo.hyperparams import clean
 
@@ -46,12 +42,12 @@ def plan(study: Study, recorded: Mapping[str, Defaults]) -> list[Run]:
 def _setup(study: Study, name: str, env: str, recorded: Defaults) -> Setup:
     arm = study.arms[name]
     with blame(name, env):
-        check_choice("algo", arm.algo, ALGOS)
+        find_algorithm("algo", arm.algo)
         entry, source = load_entry(arm.algo, env, arm.conf, recorded) if arm.tuned else ({}, "constructor defaults")
         hyperparams = merge(entry, arm.hyperparams)
         hyperparams.pop("n_timesteps", None)
         if "policy" not in hyperparams:
-            hyperparams["policy"] = _default_policy(arm.algo, env, hyperparams)
+            hyperparams["policy"] = default_policy(arm.algo, env, hyperparams)
         hyperparams = clean(ALGOS[arm.algo], hyperparams)
         today = current_defaults(arm.algo, hyperparams["policy"], source)
         return Setup(
@@ -70,10 +66,3 @@ def _setup(study: Study, name: str, env: str, recorded: Defaults) -> Setup:
             eval_every=study.eval_every,
             eval_hyperparams=study.eval_hyperparams,
         )
-
-
-def _default_policy(algo: str, env_id: str, hyperparams: dict[str, Any]) -> str:
-    with gym.make(env_id, **as_mapping("env_kwargs", hyperparams.get("env_kwargs"))) as env:
-        space = env.observation_space
-    kind = "MultiInput" if isinstance(space, gym.spaces.Dict) else "Cnn" if is_image_space(space) else "Mlp"
-    return next((alias for alias in ALGOS[algo].policy_aliases if alias.startswith(kind)), "MlpPolicy")

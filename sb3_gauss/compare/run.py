@@ -22,7 +22,7 @@ from sb3_gauss.compare.pulse import CLOSING, SAVING, TRAINING, UPDATING, Pulse
 from sb3_gauss.compare.setup import Setup, make_manager
 from sb3_gauss.compare.training_log import TrainingLog, csv_logger
 from sb3_gauss.storage.records import write_json
-from sb3_gauss.zoo.adapter import register
+from sb3_gauss.zoo.adapter import find_algorithm, register
 from sb3_gauss.zoo.config import import_packages
 from sb3_gauss.zoo.fingerprint import fingerprint
 from sb3_gauss.zoo.hyperparams import FLAGS
@@ -41,6 +41,7 @@ def train_and_score(
     torch.set_num_threads(1)
     register()
     import_packages(setup.gym_packages)
+    find_algorithm("algo", setup.algo)
     check_device(setup.device)
     if Path(folder, TRAINED).exists():
         trained = json.loads(Path(folder, TRAINED).read_bytes())

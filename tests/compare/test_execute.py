@@ -210,3 +210,8 @@ class Pause(BaseCallback):
     def _on_step(self):
         time.sleep(run_module.REPORT_INTERVAL * (self.num_timesteps == 4))
         return True
+
+
+def test_an_arm_may_name_its_class_by_a_dotted_path(tmp_path):
+    assert main(compare_args(tmp_path, {"a": arm("tests.zoo.algorithms.Forwarding") | {"tuned": True}})) == 0
+    assert records(tmp_path)["a", 0]["source"] == "sb3_gauss/mpo.yml: default"
