@@ -93,6 +93,23 @@ def per_dimension(name: str, value: Any, shape: tuple[int, ...], *, positive: bo
     return np.broadcast_to(array.astype(np.float64).reshape(-1), (size,)).copy()
 
 
+def check_device(name: str) -> None:
+    """Refuse a device that this machine lacks. SB3 would take the CPU in place of a missing GPU."""
+    try:
+        device = th.device("cpu" if name == "auto" else name)
+    except RuntimeError:
+        raise ValueError(f"device={name!r} is not known. Use cpu, cuda, cuda:1 or auto.") from None
+    if device.type == "cpu":
+        return
+    present = th.accelerator.current_accelerator(check_available=True)
+    count = th.accelerator.device_count() if present and present.type == device.type else 0
+    if (device.index or 0) >= count:
+        raise ValueError(
+            f"device={name!r} is not available: torch {th.__version__} finds {count} {device.type} devices. "
+            "Use --device cpu or auto, or a machine and a build of torch that have it."
+        )
+
+
 def check_observation_space(space: spaces.Space) -> None:
     """Refuse discrete observations that SB3 cannot encode."""
     for part in space.values() if isinstance(space, spaces.Dict) else [space]:

@@ -6,9 +6,9 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from sb3_gauss.checks import check_device
 from sb3_gauss.compare.executors import DaskCluster, Executor, LocalPool
 from sb3_gauss.compare.folder import Folder
-from sb3_gauss.compare.machine import check_device
 from sb3_gauss.compare.plan import Run, plan
 from sb3_gauss.compare.progress import Display
 from sb3_gauss.compare.rehearsal import check_metrics, rehearse

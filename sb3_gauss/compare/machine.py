@@ -8,8 +8,6 @@ import platform
 from pathlib import Path
 from typing import Any
 
-import torch
-
 PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "numpy", "mujoco")
 
 
@@ -47,16 +45,3 @@ def usable_cores(root: Path = Path("/")) -> int:
                 quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
                 cores = min(cores, max(1, math.floor(quota / period))) if quota > 0 else cores
     return cores
-
-
-def check_device(name: str) -> None:
-    """Refuse a device that this machine lacks. SB3 would take the CPU in place of a missing GPU."""
-    if name == "auto" or (device := torch.device(name)).type == "cpu":
-        return
-    present = torch.accelerator.current_accelerator(check_available=True)
-    count = torch.accelerator.device_count() if present and present.type == device.type else 0
-    if (device.index or 0) >= count:
-        raise ValueError(
-            f"device={name!r} is not available: torch {torch.__version__} finds {count} {device.type} devices. "
-            "Use --device cpu or auto, or a machine and a build of torch that have it."
-        )

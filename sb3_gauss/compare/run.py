@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_gauss.checks import NonFiniteError
+from sb3_gauss.checks import NonFiniteError, check_device
 from sb3_gauss.compare.curve import SUCCESS, Curve, Stopwatch, as_columns
 from sb3_gauss.compare.evaluation import EvaluationCurve, Evaluator, RandomPolicy, curve_row
 from sb3_gauss.compare.folder import TRAINED
-from sb3_gauss.compare.machine import check_device, machine
+from sb3_gauss.compare.machine import machine
 from sb3_gauss.compare.pulse import CLOSING, SAVING, TRAINING, UPDATING, Pulse
 from sb3_gauss.compare.setup import Setup, make_manager
 from sb3_gauss.compare.training_log import TrainingLog, csv_logger

@@ -10,7 +10,6 @@ from typing import Any
 
 import gymnasium as gym
 import rl_zoo3
-import torch as th
 from rl_zoo3 import ALGOS, exp_manager
 from stable_baselines3.common.preprocessing import is_image_space
 
@@ -45,15 +44,6 @@ def check_env(env_id: str) -> None:
             f"The environment {env_id!r} is not registered. {hint}"
             "If it is your own, name the module that registers it with --gym-packages."
         )
-
-
-def check_device(device: str) -> None:
-    """Refuse a device that this machine lacks. Asked for ``cuda`` without a GPU, SB3 would take the CPU."""
-    try:
-        th.empty(1, device="cpu" if device == "auto" else device)
-    except (AssertionError, RuntimeError, ImportError) as error:
-        cause = str(error).splitlines()[0].split(". ")[0]
-        raise ValueError(f"The device {device!r} cannot be used here: {cause}. Use --device cpu or auto.") from None
 
 
 def shipped_name(algo: str) -> str | None:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from sb3_gauss.checks import check_int
+from sb3_gauss.checks import check_device, check_int
 from sb3_gauss.zoo.adapter import Manager, find_algorithm, register, run_enjoy, run_train
-from sb3_gauss.zoo.config import check_device, check_env, import_packages
+from sb3_gauss.zoo.config import check_env, import_packages
 from sb3_gauss.zoo.resume import ResumingManager
 from sb3_gauss.zoo.video import recording
 

@@ -4,7 +4,8 @@ import platform
 import pytest
 import torch as th
 
-from sb3_gauss.compare.machine import check_device, cpu_name, usable_cores
+from sb3_gauss.checks import check_device
+from sb3_gauss.compare.machine import cpu_name, usable_cores
 
 
 def cpuinfo(name, family, model):
