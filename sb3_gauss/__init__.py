@@ -5,6 +5,7 @@ from sb3_gauss.algorithms.d2td3 import D2TD3
 from sb3_gauss.algorithms.loading import load
 from sb3_gauss.algorithms.mpo import MPO
 from sb3_gauss.algorithms.nastd3 import NASTD3
+from sb3_gauss.algorithms.ppo import PPO
 from sb3_gauss.algorithms.std3 import STD3
 from sb3_gauss.algorithms.virel import VIREL
 from sb3_gauss.checks import NonFiniteError
@@ -17,6 +18,7 @@ __all__ = [
     "D2TD3",
     "MPO",
     "NASTD3",
+    "PPO",
     "STD3",
     "VIREL",
     "GaussPolicy",

@@ -37,7 +37,7 @@ LAYERS = [
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
 PUBLIC = {
-    "sb3_gauss": "GaussPolicy RecurrentGaussPolicy from_stock MPO VIREL D2TD3 STD3 NASTD3 load export_policy "
+    "sb3_gauss": "GaussPolicy RecurrentGaussPolicy from_stock PPO MPO VIREL D2TD3 STD3 NASTD3 load export_policy "
     "NonFiniteError OffPolicyActorCritic",
     "sb3_gauss.distributions": "ActionDistribution WishartNormal " + " ".join(f.__name__ for f in FAMILIES.values()),
     "sb3_gauss.wrappers": "GuidedAction ShrinkToBounds",

@@ -1,7 +1,10 @@
 """Hand a function of tensors to ``torch.compile`` as one graph, without touching torch's global settings."""
 
+import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch as th
@@ -9,11 +12,15 @@ from torch._dynamo import config, exc
 from torch._inductor import exc as inductor_exc
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.cpp_builder import get_cpp_compiler
+from torch.compiler import set_stance
+from torch.distributions import Distribution
+from torch.utils._pytree import tree_flatten
 
 from sb3_gauss.accelerate.hardware import prefers_onednn
 from sb3_gauss.accelerate.rewrites import CpuRewrites
 
 FAILURES = (exc.TorchDynamoException, exc.FailOnRecompileLimitHit)
+_lock = threading.RLock()  # the settings of a call are global, so models in several threads take turns
 _TRACING = dict(
     trace_autograd_ops=True,  # the backward pass belongs to the same graph
     skip_nnmodule_hook_guards=False,  # notice a hook that is added later
@@ -44,7 +51,10 @@ def explain(error: Exception) -> str:
 
 
 def compile_step(function: Any, device: th.device, announce: Callable[[], None]) -> Callable[..., Any]:
-    """Return ``function`` compiled. It compiles at its first call, and again when what it read has changed."""
+    """Return ``function`` compiled. It compiles at its first call, and again when what it read has changed.
+
+    The result takes one more argument, first: whether to check for such a change.
+    """
     options: dict[str, Any] = {
         "fallback_random": True,  # torch's own random numbers, as without the compiler
         "size_asserts": False,  # the guards have checked the shapes already
@@ -60,5 +70,32 @@ def compile_step(function: Any, device: th.device, announce: Callable[[], None])
 
     # torch counts recompilations by code object. With a copy, the models of one process do not use up each other's.
     private = types.FunctionType(function.__code__.replace(), function.__globals__)
-    compiled = config.patch(_TRACING)(th.compile(private, backend=backend, fullgraph=True, dynamic=False))
-    return compiled
+    with _without_validation():
+        compiled = th.compile(private, backend=backend, fullgraph=True, dynamic=False)
+
+    def call(checked: bool, *args: Any) -> Any:
+        settings = partial(config.patch, _TRACING) if checked else partial(set_stance, skip_guard_eval_unsafe=True)
+        with _lock, settings(), _without_validation():
+            if device.type != "cuda":
+                return compiled(*args)
+            th.compiler.cudagraph_mark_step_begin()
+            return _copied(compiled(*args))
+
+    return call
+
+
+def _copied(outputs: Any) -> Any:
+    """Return copies of a CUDA graph's outputs, which its next replay overwrites."""
+    leaves, structure = tree_flatten(outputs)
+    copies = iter(th._foreach_mul([leaf for leaf in leaves if isinstance(leaf, th.Tensor)], 1))
+    return structure.unflatten([next(copies) if isinstance(leaf, th.Tensor) else leaf for leaf in leaves])
+
+
+@contextmanager
+def _without_validation() -> Iterator[None]:
+    """Distributions cannot check their arguments in a graph. ``torch.compile`` would turn that off for good."""
+    before, Distribution._validate_args = Distribution._validate_args, False
+    try:
+        yield
+    finally:
+        Distribution._validate_args = before

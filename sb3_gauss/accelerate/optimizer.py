@@ -29,6 +29,13 @@ def is_plain_adam(optimizer: th.optim.Optimizer) -> bool:
     return all(group["fused"] and not (group["amsgrad"] or group["maximize"]) for group in optimizer.param_groups)
 
 
+def keep_in_place(*tensors: th.Tensor) -> None:
+    """Let a CUDA graph write to these tensors where they lie, as it does to parameters."""
+    for tensor in tensors:
+        if not hasattr(tensor, "_dynamo_static_input_type"):
+            th._dynamo.mark_static_address(tensor, guard=False)
+
+
 def adam_groups(optimizer: th.optim.Optimizer, device: th.device) -> list[AdamGroup]:
     """Return the trainable parameters of a plain Adam with their state, which starts as in its own first step."""
     groups = []
@@ -39,6 +46,8 @@ def adam_groups(optimizer: th.optim.Optimizer, device: th.device) -> list[AdamGr
             if not state:
                 moments = {name: th.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
                 state.update(step=th.zeros((), device=device), **moments)
+            if device.type == "cuda":
+                keep_in_place(*state.values())
         options = {name: group[name] for name in ("weight_decay", "decoupled_weight_decay", "eps", "betas")}
         groups.append(AdamGroup(parameters, states, th.full((), group["lr"], device=device), options))
     return groups

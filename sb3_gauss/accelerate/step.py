@@ -3,17 +3,19 @@
 import importlib
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch as th
 
-from sb3_gauss.accelerate.optimizer import adam_groups, adam_step, is_plain_adam
+from sb3_gauss.accelerate.optimizer import adam_groups, adam_step, is_plain_adam, keep_in_place
 from sb3_gauss.checks import gradient_norm
 
 #: Scalars for the log, by name.
 Stats = dict[str, th.Tensor]
 Loss = Callable[[Any], tuple[th.Tensor, Stats]]
+After = Callable[[Stats], None]
+Clip = Callable[[list[Any]], list[Any]]
 
 # A compile takes about half a minute, and saves 2 ms of Python in each update, and more as the arithmetic grows.
 _UPDATES_TO_REPAY = 15_000
@@ -30,8 +32,22 @@ def check_compile(value: object) -> None:
         raise ValueError(f"compile={value!r} is not valid. Use 'auto', True or False.")
 
 
+def _scalar(value: Any, device: th.device) -> th.Tensor:
+    value = value.detach() if isinstance(value, th.Tensor) else th.tensor(value, device=device)
+    return value if value.dim() == 0 and value.dtype == th.float32 else value.float().mean()
+
+
+def _set_gradients(parameters: list[th.Tensor], gradients: list[Any]) -> None:
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient
+
+
+def _nothing(stats: Stats) -> None:
+    pass
+
+
 def training_step(
-    loss_function: Loss, inputs: Any, trained: list[Any], finite: th.Tensor, after: Callable[[Stats], None] | None
+    loss_function: Loss, inputs: Any, trained: list[Any], finite: th.Tensor, clip: Clip | None, after: After | None
 ) -> tuple[Stats, list[th.Tensor | None], bool]:
     """Return the statistics, the gradients, and whether this ran compiled. ``finite`` turns False at a bad gradient.
 
@@ -47,9 +63,10 @@ def training_step(
         loss.backward(inputs=parameters)
         gradients = [parameter.grad for parameter in parameters]
     with th.no_grad():
-        stats = {name: th.as_tensor(x, device=loss.device).detach().float().mean() for name, x in stats.items()}
+        stats = {name: _scalar(value, loss.device) for name, value in stats.items()}
         if found := [gradient for gradient in gradients if gradient is not None]:
             finite.logical_and_(gradient_norm(found).isfinite())
+        gradients = gradients if clip is None else clip(gradients)
         if after is not None:
             start = 0
             for group in trained:
@@ -71,8 +88,8 @@ class Trainer:
         self.owner, self.device = owner, device
         self.finite = th.ones((), dtype=th.bool, device=device)
         self.compiled = False  # whether the last step was
-        self._planned = 0.0
-        self._compiles = self._required = self._failed = self._announced = False
+        self._planned, self._n_compiles = 0.0, 0
+        self._compiles = self._required = self._failed = False
         self._functions: dict[str, Callable[..., Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -91,48 +108,72 @@ class Trainer:
         if self._compiles and not was_on and (obstacle := _compiler().obstacle(self.device)):
             self._give_up(obstacle)
 
-    def step(
-        self, loss: Loss, inputs: Any, optimizers: Sequence[th.optim.Optimizer], after: Callable[[Stats], None]
-    ) -> Stats:
+    def step(self, loss: Loss, inputs: Any, optimizers: Sequence[th.optim.Optimizer], after: After) -> Stats:
         """Minimise ``loss(inputs)`` by one step of ``optimizers``, then call ``after``. Return the statistics."""
+        return self.steps(loss, [inputs], optimizers, after)[0]
+
+    def steps(
+        self,
+        loss: Loss,
+        batches: Iterable[Any],
+        optimizers: Sequence[th.optim.Optimizer],
+        after: After = _nothing,
+        clip: Clip | None = None,
+        alike: bool = False,
+    ) -> list[Stats]:
+        """Take a step on each batch, until one is not applied. ``clip`` maps the list of gradients to those to apply.
+
+        With ``alike``, all batches have the same shapes and nothing changes the model between them. Once two steps
+        have shown that the compiled graph still fits, the others then skip torch's checks of that.
+        """
         owned = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
         parameters = [parameter for parameter in owned if parameter.requires_grad]
-        for parameter in owned:
-            parameter.grad = None
         if self._compiles and any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters):
             self._give_up("a parameter has a gradient hook, which a compiled step would not call")
+        fused = self._compiles and all(map(is_plain_adam, optimizers))
+        trained = [g for optimizer in optimizers for g in adam_groups(optimizer, self.device)] if fused else parameters
 
-        result, fused = None, self._compiles and all(map(is_plain_adam, optimizers))
+        history: list[Stats] = []
+        unchanged = 0  # steps since the last compile
+        for inputs in batches:
+            if history and not self.finite:
+                break
+            if not (fused and history):
+                _set_gradients(owned, [None] * len(owned))
+            result, n_compiles = None, self._n_compiles
+            if self._compiles:
+                checked = not (alike and fused and self.compiled and unchanged >= 2)
+                result = self._run_compiled(checked, loss, inputs, trained, self.finite, clip, after if fused else None)
+            if result is None:
+                fused, result = False, training_step(loss, inputs, parameters, self.finite, clip, None)
+            stats, gradients, self.compiled = result
+            unchanged = unchanged + 1 if n_compiles == self._n_compiles else 0
+            history.append(stats)
+            if not fused:
+                _set_gradients(parameters, gradients)
+            if not fused and self.finite:
+                for optimizer in optimizers:
+                    optimizer.step()
+                with th.no_grad():
+                    after(stats)
+            th.clear_autocast_cache()  # it holds casts of the weights from before the step
         if fused:
-            groups = [group for optimizer in optimizers for group in adam_groups(optimizer, self.device)]
-            result = self._run_compiled(loss, inputs, groups, self.finite, after)
-        elif self._compiles:
-            result = self._run_compiled(loss, inputs, parameters, self.finite, None)
-        if result is None:
-            fused, result = False, training_step(loss, inputs, parameters, self.finite, None)
-        stats, gradients, self.compiled = result
-        for parameter, gradient in zip(parameters, gradients, strict=True):
-            parameter.grad = gradient
-        if not fused and self.finite:
-            for optimizer in optimizers:
-                optimizer.step()
-            with th.no_grad():
-                after(stats)
-        th.clear_autocast_cache()  # it holds casts of the weights from before the step
-        return stats
+            _set_gradients(parameters, gradients)  # for callbacks that read them, as after SB3's updates
+        return history
 
-    def _run_compiled(self, loss: Loss, *args: Any) -> Any:
+    def _run_compiled(self, checked: bool, loss: Loss, *args: Any) -> Any:
         if loss.__name__ not in self._functions:
+            keep_in_place(self.finite)
             self._functions[loss.__name__] = _compiler().compile_step(training_step, self.device, self._announce)
         try:
-            return self._functions[loss.__name__](loss, *args)
+            return self._functions[loss.__name__](checked, loss, *args)
         except _compiler().FAILURES as error:  # raised while tracing, so nothing has been changed
             self._give_up(_compiler().explain(error), error)
             return None
 
     def _announce(self) -> None:
-        if not self._announced:
-            self._announced = True
+        self._n_compiles += 1
+        if self._n_compiles == 1:
             print(
                 f"Compiling the training step of {self.owner}. That takes up to a minute, and less once it is cached; "
                 "compile=False skips it.",

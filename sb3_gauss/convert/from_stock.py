@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
 
+from sb3_gauss.algorithms import ppo
 from sb3_gauss.checks import check_keys
 from sb3_gauss.convert.stock_options import check_same_network, matching_options
 from sb3_gauss.convert.stock_weights import copy_statistics, copy_weights, warn_of_differences
@@ -39,8 +40,8 @@ def from_stock(
     vec_normalize: VecNormalize | str | os.PathLike[str] | None = None,
     custom_objects: dict[str, Any] | None = None,
     **policy_kwargs: Any,
-) -> PPO:
-    """Return a stock PPO checkpoint as a PPO with ``GaussPolicy``: the same actions, std and values.
+) -> ppo.PPO:
+    """Return a stock PPO checkpoint as our ``PPO``, set up as SB3's: the same actions, std and values.
 
     Hyperparameters, step count and optimizer state carry over. Observation statistics move into the policy, so the
     result takes raw observations. Reward statistics stay in a ``VecNormalize`` around its environment.
@@ -68,11 +69,10 @@ def from_stock(
 
     options = matching_options(stock.policy, normalizer, policy_kwargs)
     arguments = {name: getattr(stock, name) for name in _HYPERPARAMETERS}
+    arguments["stats_window_size"] = stock._stats_window_size
     new_env = _normalize_rewards(raw_env, normalizer)
     try:
-        model = PPO(
-            GaussPolicy, new_env, policy_kwargs=options, stats_window_size=stock._stats_window_size, **arguments
-        )
+        model = ppo.PPO(GaussPolicy, new_env, policy_kwargs=options, **arguments, **ppo.PPO.added_arguments)
     except ValueError as error:
         reason = str(error).replace("log_std_init=", "The stock log_std=")  # the user did not pass that option
         raise ValueError(f"{path} cannot be converted with the options {policy_kwargs}. {reason}") from error

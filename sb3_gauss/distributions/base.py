@@ -28,6 +28,8 @@ class ActionDistribution(Distribution):
     covariances: ClassVar[tuple[str, ...]] = ("diagonal", "isotropic")
     #: The largest std that the family can take.
     max_std: ClassVar[float] = 1e6
+    #: Its log-probability needs neither float64 nor an operation that Apple's MPS device lacks.
+    runs_on_mps: ClassVar[bool] = True
 
     distribution: th.distributions.Distribution
 

@@ -21,6 +21,7 @@ class BetaDistribution(ActionDistribution):
     """
 
     bounded: ClassVar[bool] = True
+    runs_on_mps: ClassVar[bool] = False
     squashes_mean: ClassVar[bool] = True
     max_std: ClassVar[float] = 0.577
 

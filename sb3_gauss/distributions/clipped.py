@@ -18,6 +18,7 @@ class ClippedDistribution(NormalBasedDistribution):
     """
 
     bounded: ClassVar[bool] = True
+    runs_on_mps: ClassVar[bool] = False
 
     def build(self, mean: th.Tensor, std: th.Tensor, shape: th.Tensor | None) -> CensoredNormal:
         return CensoredNormal(mean, std, cut=1.0)

@@ -63,6 +63,7 @@ class SquashedDistribution(NormalBasedDistribution):
     """
 
     bounded: ClassVar[bool] = True
+    runs_on_mps: ClassVar[bool] = False
     squashes_mean: ClassVar[bool] = True
     _cut: th.Tensor | None = None
 

@@ -1,6 +1,7 @@
 """Student's t: a Normal with heavier tails, whose weight is learned."""
 
 import math
+from typing import ClassVar
 
 import torch as th
 from torch.distributions import Chi2, Distribution, register_kl
@@ -64,6 +65,8 @@ class StudentTDistribution(ActionDistribution):
     :param covariance: "diagonal" or "isotropic"
     :param df_init: the first degrees of freedom, from 2.1 (very heavy tails) to 1000 (as good as Normal)
     """
+
+    runs_on_mps: ClassVar[bool] = False
 
     def __init__(self, action_dim: int, *, covariance: str = "diagonal", df_init: float = 10.0) -> None:
         super().__init__(action_dim, covariance=covariance)

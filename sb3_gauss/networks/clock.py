@@ -3,6 +3,8 @@
 import torch as th
 from torch import nn
 
+from sb3_gauss.networks.statistics import as_float32_terms, from_float32_terms
+
 
 class RolloutClock(nn.Module):
     """Holds the steps of all rollouts so far, and whether an update has run since the last of them."""
@@ -12,7 +14,8 @@ class RolloutClock(nn.Module):
         self.steps, self.updated = 0, False
 
     def get_extra_state(self) -> th.Tensor:
-        return th.tensor([self.steps, self.updated], dtype=th.float64)
+        return as_float32_terms([self.steps, self.updated])
 
     def set_extra_state(self, state: th.Tensor) -> None:
-        self.steps, self.updated = max(round(state[0].item()), 0), bool(state[1] > 0.5)
+        steps, updated = from_float32_terms(state).tolist()
+        self.steps, self.updated = max(round(steps), 0), updated > 0.5

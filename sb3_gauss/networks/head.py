@@ -140,6 +140,8 @@ class DiscreteHead(nn.Module):
     ) -> None:
         super().__init__()
         self.family = make_proba_distribution(space)
+        if isinstance(space, spaces.MultiDiscrete):
+            vars(self.family)["action_dims"] = space.nvec.tolist()  # a compiler cannot split by NumPy's integers
         self.logits = MLP(input_dim, arch, layers, int(get_flattened_obs_dim(space)), gain)
 
     def input_layers(self) -> list[nn.Module]:

@@ -13,6 +13,20 @@ _MAX_PENDING = 2**23  # numbers: 256 float images could take gigabytes
 _OUTLIER = 30.0  # standard deviations
 
 
+def as_float32_terms(values: Any) -> th.Tensor:
+    """Return three float32 tensors, stacked, whose sum is exactly ``values``. Apple's MPS cannot load a float64."""
+    terms, rest = [], np.asarray(values, dtype=np.float64)
+    for _ in range(3):
+        terms.append(rest.astype(np.float32))
+        rest = rest - terms[-1]
+    return th.tensor(np.stack(terms))
+
+
+def from_float32_terms(terms: th.Tensor) -> np.ndarray:
+    """Undo :func:`as_float32_terms`."""
+    return terms.numpy(force=True).sum(0, dtype=np.float64)
+
+
 def is_constant(moments: RunningMeanStd) -> np.ndarray:
     """Return which dimensions have not varied by more than rounding, whatever their units."""
     return np.sqrt(moments.var) <= 1e-12 * np.abs(moments.mean) + 1e-30
@@ -63,12 +77,12 @@ class RunningMoments(nn.Module):
 
     def get_extra_state(self) -> th.Tensor:
         moments = self.moments()
-        return th.tensor(np.stack([moments.mean, moments.var, np.full_like(moments.mean, moments.count)]))
+        return as_float32_terms([moments.mean, np.sqrt(moments.var), np.full_like(moments.mean, moments.count)])
 
     def set_extra_state(self, state: th.Tensor) -> None:
-        mean, var, count = state.double().numpy(force=True).copy()
+        mean, std, count = from_float32_terms(state)  # an evolution strategy may have made any of them negative
         moments = RunningMeanStd(epsilon=abs(float(count.flat[0])), shape=mean.shape)
-        moments.mean, moments.var = mean, np.abs(var)  # an evolution strategy adds noise to every entry of the state
+        moments.mean, moments.var = mean, np.square(std)
         self.reset(moments)
 
 

@@ -46,6 +46,7 @@ class StdOptions:
     high: np.ndarray
     final_factor: float = 1.0
     schedule_steps: int = 1
+    rate: float = 1.0  # multiplies the raw output: Adam's steps do not depend on a gradient's size, so they scale by it
 
 
 class InwardClamp(th.autograd.Function):
@@ -74,7 +75,7 @@ class InwardClamp(th.autograd.Function):
 
 
 class BoundedStd(nn.Module):
-    """Maps a raw output to ``factor * base * to_ratio(raw)``, within the bounds."""
+    """Maps a raw output to ``factor * base * to_ratio(rate * raw)``, within the bounds."""
 
     def __init__(self, options: StdOptions) -> None:
         super().__init__()
@@ -98,7 +99,12 @@ class BoundedStd(nn.Module):
 
     def to_raw(self, std: th.Tensor) -> th.Tensor:
         """Return the raw output that gives ``std``."""
-        return PARAMETERIZATIONS[self.options.parameterization].to_raw(std / self.start, self.base)
+        return PARAMETERIZATIONS[self.options.parameterization].to_raw(std / self.start, self.base) / self.options.rate
+
+    def _to_std(self, raw: th.Tensor) -> th.Tensor:
+        options = self.options
+        raw = raw if options.rate == 1 else options.rate * raw
+        return PARAMETERIZATIONS[options.parameterization].to_ratio(raw, self.base) * self.start
 
     def advance(self, steps: int) -> None:
         """Set the schedule's factor to its value after ``steps`` environment steps."""
@@ -113,10 +119,9 @@ class BoundedStd(nn.Module):
         self.refresh()
 
     def forward(self, raw: th.Tensor) -> th.Tensor:
-        to_ratio = PARAMETERIZATIONS[self.options.parameterization].to_ratio
         if not (raw.requires_grad and th.is_grad_enabled()) or th.jit.is_tracing():  # which cannot save a Function
-            return (to_ratio(raw, self.base) * self.start).clamp(self.low, self.high)
-        std = to_ratio(InwardClamp.apply(raw, self.raw_low, self.raw_high), self.base) * self.start
+            return self._to_std(raw).clamp(self.low, self.high)
+        std = self._to_std(InwardClamp.apply(raw, self.raw_low, self.raw_high))
         # Rounding can leave the std one float outside a bound. Correct the value, and keep the gradient.
         value = std.detach()
         return value.clamp(self.low, self.high) + (std - value)

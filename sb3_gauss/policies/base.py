@@ -63,6 +63,7 @@ class ConfiguredPolicy(BasePolicy):
         self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule, **options: Any
     ) -> None:
         self._check_algorithm()
+        self.precision = options.pop("precision", getattr(self, "precision", "float32"))  # the algorithm passes it
         for name, cure in _REFUSED.items():
             if options.pop(name, False):
                 cure = cure if "distribution" in self.option_keys else "Remove it."
@@ -109,7 +110,8 @@ class ConfiguredPolicy(BasePolicy):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         spaces_ = dict(observation_space=self.observation_space, action_space=self.action_space)
-        return dict(**spaces_, lr_schedule=self._dummy_schedule, _defaults=self._defaults, **self._options)
+        own = dict(_defaults=self._defaults, precision=self.precision)
+        return dict(**spaces_, lr_schedule=self._dummy_schedule, **own, **self._options)
 
     def obs_to_tensor(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[PyTorchObs, bool]:
         tensor, vectorized = super().obs_to_tensor(observation)
@@ -124,7 +126,8 @@ class ConfiguredPolicy(BasePolicy):
         raise NotImplementedError
 
     def _weight_sum(self) -> th.Tensor:
-        return th.tensor(sum(p.detach().abs().sum(dtype=th.float64).item() for p in self.parameters() if p.dim() > 1))
+        matrices = [parameter.detach().cpu() for parameter in self.parameters() if parameter.dim() > 1]
+        return th.tensor(sum(matrix.abs().sum(dtype=th.float64).item() for matrix in matrices))
 
     def _is_trained(self) -> bool:
         """Tell whether the weights have changed since the policy was built, by whatever means."""

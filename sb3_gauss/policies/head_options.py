@@ -14,7 +14,7 @@ from sb3_gauss.networks.head import STD_SOURCES, HeadOptions
 from sb3_gauss.networks.scaling import ActionScaling, flat_bounds, has_bounds
 from sb3_gauss.networks.std import PARAMETERIZATIONS, StdOptions
 
-STD_KEYS = ("std_source", "parameterization", "std_init", "log_std_init", "std_bounds", "std_schedule")
+STD_KEYS = ("std_source", "parameterization", "std_init", "log_std_init", "std_bounds", "std_schedule", "std_rate")
 HEAD_KEYS = (
     "distribution",
     "distribution_kwargs",
@@ -135,7 +135,11 @@ def _parse_std(options: Options, family: ActionDistribution, scaling: ActionScal
         check_std(f"std_init={given['std_init']!r}", init, low, high, family)
     else:
         init = np.clip(options["std_init"], low, high)
-    return StdOptions(source, options["parameterization"], init, low, high, *_parse_schedule(options["std_schedule"]))
+    if source == "fixed" and "std_rate" in given:
+        raise ValueError("std_rate has no meaning with std_source='fixed', which does not learn. Remove it.")
+    rate = check_number("std_rate", options.get("std_rate", 1.0), 1e-6, 1e3)
+    schedule = _parse_schedule(options["std_schedule"])
+    return StdOptions(source, options["parameterization"], init, low, high, *schedule, rate=rate)
 
 
 def _parse_bounds(

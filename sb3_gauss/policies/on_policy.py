@@ -1,5 +1,6 @@
 """``GaussPolicy``, and the part that it shares with ``RecurrentGaussPolicy``."""
 
+import dataclasses
 import functools
 import math
 from collections import ChainMap
@@ -11,7 +12,7 @@ import torch as th
 from gymnasium import spaces
 from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.distributions import Distribution
-from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
+from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
@@ -29,6 +30,7 @@ from sb3_gauss.keys import split_keys
 from sb3_gauss.networks.clock import RolloutClock
 from sb3_gauss.networks.head import ActionHead, ActionNet, DiscreteHead
 from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, full_precision, initialize
+from sb3_gauss.networks.network import Preprocessor
 from sb3_gauss.networks.normalizer import ObservationNormalizer
 from sb3_gauss.networks.scaling import ScaledDistribution
 from sb3_gauss.networks.statistics import ObservationStatistics
@@ -56,6 +58,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     """Puts our action head, MLPs and normaliser into an SB3 actor-critic policy, recurrent or not."""
 
     defaults: ClassVar[dict[str, Any]] = DEFAULTS
+    added_options: ClassVar[dict[str, Any]] = dict(std_rate=1.0)
     option_keys: ClassVar[Collection[str]] = (
         *HEAD_KEYS,
         *NETWORK_KEYS,
@@ -78,7 +81,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         default_arch = self._defaults["net_arch"]
         if stock["features_extractor_class"] is NatureCNN and options.get("preset") in (None, "stock"):
             default_arch = dict(pi=[], vf=[])  # as in stock: the CNN ends in a wide layer of its own
-        self._layers = parse_layers(options)
+        self._layers = dataclasses.replace(parse_layers(options), bfloat16=self.precision == "bfloat16")
         super(ConfiguredPolicy, self).__init__(
             observation_space,
             action_space,
@@ -118,6 +121,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         for extractor in dict.fromkeys([self.pi_features_extractor, self.vf_features_extractor]):
             initialize(extractor, layers.weight_init)
             self._normalize_input_of(extractor)
+        self.preprocess = Preprocessor(self.observation_space, self.normalize_images)
         self.clock = RolloutClock()
         self._pretraining = False  # whether the statistics come from batches of training, and not from rollouts
 
@@ -155,6 +159,15 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self._normalize_input_of(value)
         super().__setattr__(name, value)
 
+    def to(self, *args: Any, **kwargs: Any) -> Any:
+        target = args[0] if args else kwargs.get("device")
+        if str(target).startswith("mps") and not getattr(self.action_dist, "runs_on_mps", True):
+            raise ValueError(
+                f"{type(self.action_dist).__name__} needs float64 or log_ndtr, which Apple's MPS device lacks. "
+                "Use device='cpu', or distribution='gaussian'."
+            )
+        return super().to(*args, **kwargs)
+
     def _normalized_networks(self) -> list[Any]:
         return [self]
 
@@ -190,12 +203,36 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             raise AttributeError("log_std")
         return LogStd.of(self.action_net, functools.partial(read_log_std, self.action_net, self._trained_std))
 
-    def start_rollout(self) -> None:
+    def start_rollout(self, first_observations: Any = None) -> None:
         """Move the statistics and the std's schedule. They then stay as they are until the rollout has been learned."""
         self.clock.updated = False
+        self._end_pretraining()
+        if first_observations is not None and not self.statistics.count and not self._is_trained():
+            self.observe(first_observations)  # raw observations of any size would reach a new actor's actions
         self.commit_statistics()
         if isinstance(self.action_net, ActionHead):
             self.action_net.advance(self.clock.steps)
+
+    def end_rollout(self, observations: Any) -> None:
+        """Count a whole rollout. If the statistics are the first, they apply at once, since that changes no action."""
+        self.observe(observations)
+        self.clock.steps += len(next(iter(split_keys(observations).values())))
+        self._commit_first_statistics()
+
+    def start_update(self) -> None:
+        """Enter train mode for an algorithm that checks its own gradients."""
+        self.set_training_mode(True)
+        vars(self.optimizer).pop("gradient_check").remove()
+
+    def _commit_first_statistics(self) -> None:
+        if not (self.normalizer.active and self._is_trained()):
+            self.commit_statistics()
+
+    def _end_pretraining(self) -> None:
+        if self._pretraining:
+            self._pretraining = False
+            if not self._is_trained():
+                self.statistics.clear()  # those batches were only looked at
 
     def fit_normalizer(self, observations: Any) -> None:
         super().fit_normalizer(observations)
@@ -208,8 +245,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         if mode:
             self.clock.updated = True
             self._guard_optimizer()
-            if not (self.normalizer.active and self._is_trained()):
-                self.commit_statistics()  # those of the first rollout, for the first update
+            self._commit_first_statistics()
         super().set_training_mode(mode)
 
     def _count_rollout_step(self, obs: PyTorchObs) -> None:
@@ -217,10 +253,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         batch, clock = as_numpy(obs), self.clock
         steps = clock.steps
         check_finite("observation", batch, steps)
-        if self._pretraining:
-            self._pretraining = False
-            if not self._is_trained():
-                self.statistics.clear()  # those batches were only looked at
+        self._end_pretraining()
         if clock.updated:
             self.start_rollout()
         self.observe(batch)
@@ -230,13 +263,14 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
 
     def _count_training_batch(self, obs: PyTorchObs) -> None:
         """Let training that comes before any statistics, such as behaviour cloning, provide them."""
-        if (self._pretraining or not self.statistics.count) and self.training and th.is_grad_enabled():
-            traced = th.jit.is_tracing() or th.compiler.is_compiling()
-            if not (self.statistics.frozen or traced or any(x.requires_grad for x in split_keys(obs).values())):
-                check_finite("observation", batch := as_numpy(obs), rows="row")
-                self._pretraining = True
-                self.observe(batch)
-                self.commit_statistics()
+        if th.compiler.is_compiling() or self.statistics.frozen or (self.statistics.count and not self._pretraining):
+            return
+        differentiated = th.jit.is_tracing() or any(part.requires_grad for part in split_keys(obs).values())
+        if self.training and th.is_grad_enabled() and not differentiated:
+            check_finite("observation", batch := as_numpy(obs), rows="row")
+            self._pretraining = True
+            self.observe(batch)
+            self.commit_statistics()
 
     def _rollout_forward(self, obs: PyTorchObs, *args: Any, deterministic: bool) -> Any:
         """Run SB3's ``forward``. A rollout is the only caller that samples without gradients."""
@@ -268,7 +302,14 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         return full_precision(super().predict_values(obs, *args, **kwargs))
 
     def _actor_features(self, obs: PyTorchObs) -> th.Tensor:
-        return BasePolicy.extract_features(self, obs, self.pi_features_extractor)
+        return self.pi_features_extractor(self.preprocess(obs))
+
+    def extract_features(self, obs: PyTorchObs, features_extractor: Any = None) -> Any:
+        """Do as SB3 does, in a way that a compiler can trace."""
+        obs = self.preprocess(obs)
+        if self.share_features_extractor:
+            return (self.features_extractor if features_extractor is None else features_extractor)(obs)
+        return self.pi_features_extractor(obs), self.vf_features_extractor(obs)
 
 
 def _guard(output: th.Tensor) -> th.Tensor:
@@ -301,6 +342,7 @@ class GaussPolicy(OnPolicyBase):
     :param log_std_init: in its place, as in stock: the log of the first std in the environment's units
     :param std_bounds: ``(low, high)``, each a number or one per dimension
     :param std_schedule: ``dict(final=, steps=)``: a factor on the std that goes linearly from 1 to ``final``
+    :param std_rate: how fast a learned std learns, relative to the other weights
     :param action_scale: "auto" (half the Box's width), None (no centring or scaling), or numbers
     :param mean_activation: None, or "tanh" to keep the mean inside the bounds
     :param sample_prob: the chance to sample rather than act on the mean; below 1 it biases the gradient
@@ -313,8 +355,29 @@ class GaussPolicy(OnPolicyBase):
     :param preset: "stock", "wide" or "wide_log_var"; explicit options override it
     """
 
-    def forward(self, obs: th.Tensor, deterministic: bool = False) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
-        return self._rollout_forward(obs, deterministic=deterministic)
+    def forward(self, obs: th.Tensor, deterministic: bool = False, actions_only: bool = False) -> Any:
+        """Return actions, values and log-probabilities, as in SB3; or the actions alone, which changes nothing."""
+        if not actions_only:
+            return self._rollout_forward(obs, deterministic=deterministic)
+        actions = self._get_action_dist_from_latent(self._actor_latent(obs)).get_actions(deterministic)
+        return actions if len(self.action_space.shape) < 2 else actions.reshape(-1, *self.action_space.shape)
+
+    def critic_parameters(self) -> list[nn.Parameter]:
+        """Return the parameters that only the value depends on. As for TRPO, a custom part's are named "value"."""
+        return [p for name, p in self.named_parameters() if "value" in name or name.startswith("vf_features")]
+
+    @th.no_grad()
+    def zero_values(self) -> None:
+        """Make a new critic predict 0. The policy still counts as untrained."""
+        for parameter in self.value_net[-1].parameters():
+            parameter.zero_()
+        self.initial_weight_sum.copy_(self._weight_sum())
+
+    def excess_of_mean(self, obs: PyTorchObs) -> th.Tensor:
+        """Return how far the mean lies outside the Box, per dimension and in normalised units."""
+        mean, scaling = self.action_net(self._actor_latent(obs), all_outputs=True).mean, self.scaling
+        low, high = ((bound - scaling.shift) / scaling.gain for bound in (scaling.low, scaling.high))
+        return mean - mean.clamp(low, high)
 
     def _actor_latent(self, obs: PyTorchObs) -> th.Tensor:
         return self.mlp_extractor.forward_actor(self._actor_features(obs))

@@ -9,12 +9,11 @@ from gymnasium import spaces
 from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 
-_NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
-
 from sb3_gauss.storage.files import existing
 from sb3_gauss.storage.migrations import FORMAT_VERSION
 from sb3_gauss.storage.records import check_version
 
+_NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
 STAMP = "_sb3_gauss"  # the attribute of a model, and so the key in its archive's JSON, that holds class and version
 
 
@@ -23,8 +22,11 @@ def stamp(name: str, cls: type) -> dict[str, Any]:
     return {"class": name, "path": f"{cls.__module__}:{cls.__qualname__}", "format_version": FORMAT_VERSION}
 
 
-def inspect_archive(path: Any) -> tuple[Any, dict[str, Any]]:
-    """Check an archive without unpickling anything. Return its real path, and its attributes as they are in JSON."""
+def inspect_archive(path: Any, stamped: bool = True) -> tuple[Any, dict[str, Any]]:
+    """Check an archive without unpickling anything. Return its real path, and its attributes as they are in JSON.
+
+    With ``stamped``, it must be one of our own classes that wrote it.
+    """
     path = existing(path, "zip")
     try:
         with zipfile.ZipFile(path) as archive:
@@ -35,11 +37,12 @@ def inspect_archive(path: Any) -> tuple[Any, dict[str, Any]]:
         raise ValueError(
             f"{path} is truncated, damaged or not a model archive ({error}). Copy it again, or use an earlier save."
         ) from error
-    if STAMP not in data:
+    if STAMP in data:
+        check_version(path, data[STAMP]["format_version"], FORMAT_VERSION)
+    elif stamped:
         raise ValueError(
             f"{path} was not saved by an algorithm of sb3-gauss. Load it with the class that saved it, as in PPO.load."
         )
-    check_version(path, data[STAMP]["format_version"], FORMAT_VERSION)
     return path, data
 
 

@@ -10,6 +10,7 @@ import torch as th
 from torch import nn
 
 from sb3_gauss.networks.normalizer import ObservationNormalizer
+from sb3_gauss.networks.statistics import as_float32_terms
 
 FORMAT_VERSION = 2  # of a model archive, and of the policy's state dict in it
 _EPSILON_1 = 1e-8  # format 1 added this to every variance
@@ -26,6 +27,8 @@ def migrate_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> N
             owners = [f"{match[1]}.{name}" for name in ("mu", "logits", "shared_net")] if match[2] else [match[1]]
             if new := next((name for owner in owners if (name := f"{owner}.{match[3]}") in own), None):
                 state[new] = state.pop(key)
+    if (clock := state.get(f"{prefix}clock._extra_state")) is not None and clock.dim() == 1:
+        state[f"{prefix}clock._extra_state"] = as_float32_terms(clock.tolist())
     if any(key not in state for key in old_keys):
         state[f"{prefix}initial_weight_sum"] = th.tensor(-1.0)  # not recorded, so the weights count as trained
 
@@ -33,8 +36,9 @@ def migrate_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> N
 def _split_table(policy: nn.Module, state: dict[str, Any], prefix: str, part: str) -> None:
     """Format 1 had one normaliser for all networks, and packed its numbers into one tensor."""
     mean, inverse_std, offset, _, clip = state.pop(f"{prefix}normalizer.{part}.table")
-    *moments, count = state.pop(f"{prefix}normalizer.{part}._extra_state")
-    state[f"{prefix}statistics.{part}._extra_state"] = th.stack([moments[0], moments[1] + _EPSILON_1, count])
+    *moments, count = state.pop(f"{prefix}normalizer.{part}._extra_state").cpu()
+    std = (moments[1] + _EPSILON_1).sqrt()
+    state[f"{prefix}statistics.{part}._extra_state"] = as_float32_terms(th.stack([moments[0], std, count]).numpy())
     active = (clip < th.finfo(clip.dtype).max).all().float()
     for name, module in policy.named_modules():
         if isinstance(module, ObservationNormalizer):

@@ -33,6 +33,7 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_gauss.algorithms.loading import ALGORITHMS
+from sb3_gauss.algorithms.ppo import PPO
 from sb3_gauss.checks import check_choice, resolve
 from sb3_gauss.storage.files import atomic_path, writing
 from sb3_gauss.zoo import search, trials
@@ -41,12 +42,12 @@ from sb3_gauss.zoo.checkpoint import Checkpoint
 from sb3_gauss.zoo.config import NO_ENTRY, default_policy, load_entry, shipped_name
 from sb3_gauss.zoo.defaults import Defaults, under_defaults
 from sb3_gauss.zoo.fingerprint import without
-from sb3_gauss.zoo.gauss_ppo import GaussPPO, RecurrentGaussPPO
+from sb3_gauss.zoo.gauss_ppo import RecurrentGaussPPO
 from sb3_gauss.zoo.hyperparams import ZOO_KEYS, clean
 from sb3_gauss.zoo.space import Space, parse_space
 from sb3_gauss.zoo.trained_agent import check_trained_agent
 
-ON_POLICY: dict[str, type[BaseAlgorithm]] = {"gauss_ppo": GaussPPO, "gauss_ppo_lstm": RecurrentGaussPPO}
+ON_POLICY: dict[str, type[BaseAlgorithm]] = {"gauss_ppo": PPO, "gauss_ppo_lstm": RecurrentGaussPPO}
 OFF_POLICY: dict[str, type[BaseAlgorithm]] = {name.lower(): algorithm for name, algorithm in ALGORITHMS.items()}
 
 

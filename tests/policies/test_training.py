@@ -190,3 +190,38 @@ def test_discrete_actions(algorithm, space, tmp_path):
     assert_round_trips(model, tmp_path)
     with pytest.raises(ValueError, match="has no std"):
         model.policy.std(observations(model.policy))
+
+
+@pytest.mark.parametrize("source", ["global", "head", "tower"])
+@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("algorithm", [PPO, RecurrentPPO])
+def test_std_rate_scales_the_stds_first_step_and_not_the_means(algorithm, name, source):
+    def first_step(rate):
+        hyperparams = dict(n_epochs=1, learning_rate=1e-3, max_grad_norm=1e9)
+        options = dict(distribution=name, std_source=source, std_init=0.3, optimizer_kwargs=dict(eps=1e-12))
+        policy = make_model(algorithm, hyperparams=hyperparams, std_rate=rate, **options).learn(ROLLOUT).policy
+        return np.log(policy.std(observations(policy)) / 0.3), policy.action_net.mean_net[0].weight
+
+    (slow, mean), (fast, same_mean) = first_step(0.25), first_step(1.0)
+    assert np.abs(fast).max() > 5e-4
+    np.testing.assert_allclose(slow, fast / 4, atol=1e-6)
+    th.testing.assert_close(mean, same_mean)
+
+
+@pytest.mark.parametrize("algorithm", [A2C, TRPO])
+def test_std_rate_slows_the_std_under_the_other_algorithms(algorithm):
+    slow, fast = (make_model(algorithm, std_rate=rate).learn(ROLLOUT).policy.log_std.exp() - 0.5 for rate in (0.05, 1))
+    assert 0 < slow.abs().max() < 0.3 * fast.abs().max()
+
+
+def test_std_rate_is_refused_where_no_std_learns():
+    with pytest.raises(ValueError, match="std_rate has no meaning"):
+        make_model(std_source="fixed", std_rate=0.5)
+
+
+@pytest.mark.parametrize("name", ["beta", "student_t", "squashed", "clipped"])
+def test_a_family_that_apples_gpu_cannot_compute_is_refused_and_no_state_is_float64(name):
+    policy = make_model(distribution=name).learn(ROLLOUT).policy
+    assert {tensor.dtype for tensor in policy.state_dict().values()} == {th.float32}
+    with pytest.raises(ValueError, match="MPS device lacks"):
+        policy.to(th.device("mps"))

@@ -1,0 +1,100 @@
+"""The arguments of our PPO, and their checks."""
+
+from dataclasses import KW_ONLY, InitVar
+from typing import Any, ClassVar
+
+import stable_baselines3 as sb3
+import torch as th
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
+
+from sb3_gauss.accelerate.step import check_compile
+from sb3_gauss.arguments import accepted_arguments, fields_as_arguments
+from sb3_gauss.checks import check_bool, check_choice, check_int, check_number
+from sb3_gauss.policies.on_policy import GaussPolicy
+
+_STOCK_POLICIES = {policy: name for name, policy in sb3.PPO.policy_aliases.items()}
+
+
+@fields_as_arguments
+class PPOArguments(sb3.PPO):
+    """The fields are the constructor's arguments: first SB3's, then those that :class:`PPO` describes."""
+
+    policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(sb3.PPO.policy_aliases, GaussPolicy)
+    #: Each argument that release 0.1 lacks, with the value under which this is SB3's algorithm.
+    added_arguments: ClassVar[dict[str, Any]] = dict(
+        adaptive_kl=None,
+        critic_learning_rate=None,
+        normalize_returns=False,
+        separate_clipping=False,
+        bounds_coef=0.0,
+        precision="float32",
+    )
+
+    policy: Any
+    env: GymEnv | str | None  # type: ignore[assignment]
+    learning_rate: float | Schedule = 3e-4
+    n_steps: int = 2048
+    batch_size: int = 64
+    n_epochs: int = 10
+    gamma: float = 0.99
+    gae_lambda: float = 0.95
+    clip_range: float | Schedule = 0.2
+    clip_range_vf: float | Schedule | None = None
+    normalize_advantage: bool = True
+    ent_coef: float = 0.0
+    vf_coef: float = 0.5
+    max_grad_norm: float = 0.5
+    use_sde: bool = False
+    sde_sample_freq: int = -1
+    rollout_buffer_class: type[RolloutBuffer] | None = None
+    rollout_buffer_kwargs: dict[str, Any] | None = None  # type: ignore[assignment]
+    target_kl: float | None = None
+    stats_window_size: int = 100
+    tensorboard_log: str | None = None
+    policy_kwargs: dict[str, Any] | None = None  # type: ignore[assignment]
+    verbose: int = 0
+    seed: int | None = None
+    device: th.device | str = "auto"  # type: ignore[assignment]
+    _init_setup_model: InitVar[bool] = True
+    _: KW_ONLY
+    adaptive_kl: float | None = None
+    critic_learning_rate: float | Schedule | None = None
+    normalize_returns: bool = True
+    separate_clipping: bool = True
+    bounds_coef: float = 0.0
+    precision: str = "float32"
+    compile: bool | str = "auto"
+
+    def __post_init__(self, _init_setup_model: bool) -> None:
+        self.policy = _STOCK_POLICIES.get(self.policy, self.policy)
+        if not isinstance(self.policy, type):
+            check_choice("policy", self.policy, self.policy_aliases)
+        elif not issubclass(self.policy, GaussPolicy):
+            raise ValueError(
+                f"sb3_gauss.PPO always uses GaussPolicy, not {self.policy.__name__}. Use 'MlpPolicy' or a subclass "
+                "of GaussPolicy here, or SB3's PPO (the Zoo's ppo) for another policy."
+            )
+        self._check_arguments()  # before SB3 asserts
+        arguments = {name: vars(self).pop(name) for name in accepted_arguments(sb3.PPO)}
+        super().__init__(**arguments, _init_setup_model=_init_setup_model)
+
+    def _check_arguments(self) -> None:
+        for name in ("n_steps", "batch_size", "n_epochs"):
+            setattr(self, name, check_int(name, getattr(self, name)))
+        for name in ("gamma", "gae_lambda"):
+            setattr(self, name, check_number(name, getattr(self, name), 0, 1))
+        for name in ("vf_coef", "bounds_coef"):
+            setattr(self, name, check_number(name, getattr(self, name), 0))
+        self.ent_coef = check_number("ent_coef", self.ent_coef)
+        if self.max_grad_norm != float("inf"):
+            self.max_grad_norm = check_number("max_grad_norm", self.max_grad_norm, 0)
+        optional = "critic_learning_rate", "clip_range_vf", "target_kl", "adaptive_kl"
+        for name in ("learning_rate", "clip_range", *optional):
+            value = getattr(self, name)
+            if value is not None or name not in optional:
+                check_number(name, value(1.0) if callable(value) else value, 0, above=name.endswith("_kl"))
+        for name in ("normalize_advantage", "normalize_returns", "separate_clipping"):
+            setattr(self, name, check_bool(name, getattr(self, name)))
+        check_choice("precision", self.precision, ("float32", "bfloat16", "auto"))
+        check_compile(self.compile)

@@ -1,0 +1,45 @@
+"""Let a critic learn standardised returns while it predicts in the reward's units (PopArt, van Hasselt et al. 2016)."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from torch import nn
+
+_RATE = 0.25  # the weight of each new rollout
+
+
+class ReturnScale(NamedTuple):
+    """The running mean and std of the returns. A std of 0 says that no return has differed from 0 yet."""
+
+    mean: float = 0.0
+    std: float = 0.0
+
+    def updated(self, returns: np.ndarray) -> "ReturnScale":
+        """Return the scale after one more rollout."""
+        rate, shift = _RATE if self.std else 1.0, float(returns.mean(dtype=np.float64)) - self.mean
+        variance = (1 - rate) * (self.std**2 + rate * shift**2) + rate * float(returns.var(dtype=np.float64))
+        mean = self.mean + rate * shift
+        return ReturnScale(mean, max(math.sqrt(variance), 1e-3 * abs(mean)))
+
+
+@contextmanager
+def standardized(layer: Any, mean: float, std: float) -> Iterator[None]:
+    """Rescale a critic's output layer to predict ``(value - mean) / std`` until the block ends.
+
+    So the optimizer works in standardised units, and everything else sees a plain network in the reward's units.
+    """
+    if not all(isinstance(getattr(layer, name, None), nn.Parameter) for name in ("weight", "bias")):
+        raise ValueError("normalize_returns needs value_net to end in a plain Linear. Pass normalize_returns=False.")
+    with th.no_grad():
+        layer.weight.div_(std)
+        layer.bias.sub_(mean).div_(std)
+    try:
+        yield
+    finally:
+        with th.no_grad():
+            layer.weight.mul_(std)
+            layer.bias.mul_(std).add_(mean)

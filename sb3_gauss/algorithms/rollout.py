@@ -1,0 +1,155 @@
+"""Collect an on-policy rollout. Each step computes only the action; the rollout is scored in batches at its end."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_gauss.checks import NonFiniteError, check_finite, check_transition
+from sb3_gauss.keys import join_keys, split_keys
+
+_CHUNK = 1024  # observations that are scored at once, which bounds the memory
+
+
+class _Deferred(functools.partial):
+    """A local variable that is computed only if a callback reads it."""
+
+
+class _Locals(dict):
+    """The ``locals`` of callbacks. Every way of reading it computes a deferred value."""
+
+    def __getitem__(self, name: str) -> Any:
+        if isinstance(value := super().__getitem__(name), _Deferred):
+            value = self[name] = value()
+        return value
+
+    def __iter__(self) -> Iterator[str]:  # overriding this makes dict(self) and copy() read by __getitem__
+        return super().__iter__()
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def items(self) -> Any:
+        return dict(self).items()
+
+    def values(self) -> Any:
+        return dict(self).values()
+
+
+class DeferringCallback(CallbackList):
+    """Gives its callbacks ``locals`` in which ``values`` and ``log_probs`` are computed on demand."""
+
+    def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
+        super().on_training_start(_Locals(locals_), globals_)
+
+
+def in_chunks(function: Callable[..., Any], obs: Any, *more: np.ndarray, device: th.device) -> Iterator[Any]:
+    """Yield ``function(obs, *more)`` for consecutive rows of the arrays, as tensors and without gradients."""
+    parts = split_keys(obs)
+    for start in range(0, len(next(iter(parts.values()))), _CHUNK):
+        rows = slice(start, start + _CHUNK)
+        tensors = obs_as_tensor(join_keys({key: part[rows] for key, part in parts.items()}), device)
+        with th.no_grad():
+            result = function(tensors, *(th.as_tensor(array[rows], device=device) for array in more))
+        yield result
+
+
+def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
+    """Fill ``rollout_buffer`` as SB3 does, under the same local names, and tell whether training goes on."""
+    self, policy, space, n_steps = model, model.policy, model.action_space, 0
+    policy.set_training_mode(False)
+    rollout_buffer.reset()
+    check_transition(self._last_obs, np.zeros(0), [], self.num_timesteps, self._vec_normalize_env)
+    policy.start_rollout(self._last_obs)
+    callback.on_rollout_start()
+    time_limits, score = [], functools.partial(_score_step, policy)
+
+    while n_steps < n_rollout_steps:
+        obs_tensor = obs_as_tensor(self._last_obs, self.device)
+        with th.no_grad():
+            drawn = policy(obs_tensor, actions_only=True)
+        clipped_actions = actions = drawn.cpu().numpy()
+        if isinstance(space, spaces.Box):
+            clipped_actions = np.minimum(np.maximum(actions, space.low), space.high)
+            if not math.isfinite(np.add.reduce(actions, None)):
+                raise NonFiniteError(
+                    f"The action at step {self.num_timesteps} is not finite, though the observation is. "
+                    "Scale down observations that are near the limit of float32, or lower the learning rate."
+                )
+        new_obs, rewards, dones, infos = env.step(clipped_actions)
+        self.num_timesteps += env.num_envs
+        ended = dones.nonzero()[0]
+        check_transition(new_obs, rewards, infos if len(ended) else [], self.num_timesteps, self._vec_normalize_env)
+
+        values, log_probs = _Deferred(score, obs_tensor, drawn, 0), _Deferred(score, obs_tensor, drawn, 1)
+        callback.update_locals(locals())
+        if not callback.on_step():
+            return False
+        self._update_info_buffer(infos, dones)
+        for idx in ended:
+            if infos[idx].get("TimeLimit.truncated") and infos[idx].get("terminal_observation") is not None:
+                time_limits.append((n_steps, idx, infos[idx]["terminal_observation"]))
+        _store(rollout_buffer, self._last_obs, actions, rewards, self._last_episode_starts)
+        self._last_obs, self._last_episode_starts, n_steps = new_obs, dones, n_steps + 1
+
+    _score(model, rollout_buffer, time_limits)
+    with th.no_grad():
+        values = policy.predict_values(obs_as_tensor(self._last_obs, self.device))
+    rollout_buffer.compute_returns_and_advantage(last_values=values, dones=self._last_episode_starts)
+    log_probs = th.as_tensor(rollout_buffer.log_probs[-1], device=self.device)
+    callback.update_locals(locals())
+    callback.on_rollout_end()
+    return True
+
+
+def _store(buffer: Any, obs: Any, actions: np.ndarray, rewards: np.ndarray, episode_starts: np.ndarray) -> None:
+    """Add a step that has no values and log-probabilities yet."""
+    row, stored = buffer.pos, split_keys(buffer.observations)
+    for key, part in split_keys(obs).items():
+        stored[key][row] = part.reshape(stored[key].shape[1:])
+    buffer.actions[row] = actions.reshape(buffer.n_envs, -1)
+    buffer.rewards[row], buffer.episode_starts[row] = rewards, episode_starts
+    buffer.pos, buffer.full = row + 1, row + 1 == buffer.buffer_size
+
+
+def flat_observations(buffer: Any) -> Any:
+    """Return the observations of a rollout as one batch."""
+    if buffer.generator_ready:  # SB3 has flattened them to draw minibatches
+        return buffer.observations
+    return join_keys({key: x.reshape(-1, *x.shape[2:]) for key, x in split_keys(buffer.observations).items()})
+
+
+def as_scored(actions: th.Tensor, space: spaces.Space) -> th.Tensor:
+    """Return stored actions in the form that ``evaluate_actions`` takes."""
+    return actions.long().flatten() if isinstance(space, spaces.Discrete) else actions.float()
+
+
+@th.no_grad()
+def _score_step(policy: Any, obs: Any, actions: th.Tensor, index: int) -> th.Tensor:
+    return policy.evaluate_actions(obs, as_scored(actions, policy.action_space))[index]
+
+
+def _score(model: Any, buffer: Any, time_limits: list[tuple[int, int, Any]]) -> None:
+    """Give the buffer its values and log-probabilities, and bootstrap the episodes that a time limit ended."""
+    policy, device = model.policy, model.device
+    policy.end_rollout(obs := flat_observations(buffer))
+
+    def score(obs: Any, actions: th.Tensor) -> th.Tensor:
+        values, log_probs, _ = policy.evaluate_actions(obs, as_scored(actions, model.action_space))
+        return th.stack([values.flatten().float(), log_probs])
+
+    scores = th.cat(list(in_chunks(score, obs, buffer.actions.reshape(-1, buffer.action_dim), device=device)), dim=1)
+    buffer.values[:], buffer.log_probs[:] = scores.cpu().numpy().reshape(2, *buffer.values.shape)
+    check_finite("value", buffer.values.T)
+    if time_limits:
+        steps, envs, last = zip(*time_limits, strict=True)
+        last_obs = join_keys({key: np.array([split_keys(x)[key] for x in last]) for key in split_keys(obs)})
+        values = th.cat(list(in_chunks(policy.predict_values, last_obs, device=device)))
+        buffer.rewards[steps, envs] += model.gamma * values.flatten().cpu().numpy()
