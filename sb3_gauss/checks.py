@@ -181,7 +181,7 @@ def check_transition(observation: Any, reward: np.ndarray, infos: list[dict], st
 
 def gradient_norm(gradients: list[th.Tensor]) -> th.Tensor:
     """Return the norm of all gradients. It is finite if they are, and if their squares, which Adam keeps, are too."""
-    if th.compiler.is_compiling():  # there each sum fuses with the computation of its gradient, and nothing is copied
+    if th.compiler.is_dynamo_compiling():  # each sum then fuses with its gradient, and nothing is copied
         return th.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
     return th.linalg.vector_norm(th.cat([gradient.ravel() for gradient in gradients]))
 

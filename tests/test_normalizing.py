@@ -68,7 +68,27 @@ def test_cloning_feeds_the_statistics_and_the_first_rollouts_keep_the_clone(thro
     cloned = act(model, 128)
     assert np.abs(cloned - targets.numpy()).mean() < 0.05
     np.testing.assert_array_equal(act(model.learn(ROLLOUT), 128), cloned)
-    np.testing.assert_allclose(act(model.learn(3 * ROLLOUT), 128), cloned, atol=0.005)
+    np.testing.assert_allclose(act(model.learn(3 * ROLLOUT), 128), cloned, atol=1e-4)
+
+
+@pytest.mark.parametrize("algorithm", [PPO, RecurrentPPO, MPO])
+def test_no_later_statistics_change_a_pretrained_policy_even_after_loading(algorithm, tmp_path):
+    model = build(algorithm, rate=0.0)
+    model.policy.fit_normalizer(2 * observations(model.policy, 4) - [0, 0, 100])
+    evolve(model.policy)
+    before = outputs(model)
+    model.learn(2 * ROLLOUT).save(tmp_path / "model")
+    model = algorithm.load(tmp_path / "model", model.env, device="cpu").learn(4 * ROLLOUT)
+    assert model.policy.statistics.count > 30
+    np.testing.assert_allclose(outputs(model), before, atol=1e-4)
+
+
+def test_initialising_one_network_anew_leaves_the_other_alone_and_warns_of_extreme_units():
+    model = build(STD3, SpacesEnv(box([0], [1e4]), box([-1], [1])), rate=0.0)
+    th.nn.init.zeros_(model.actor.mu[-2].weight)
+    before = model.critic.q_networks[0][0].weight.clone()
+    with pytest.warns(UserWarning, match="only initialised.*fit_normalizer first"):
+        assert th.equal(model.learn(20).critic.q_networks[0][0].weight, before)
 
 
 def test_a_trial_call_on_made_up_observations_leaves_no_trace():
@@ -91,8 +111,8 @@ def test_training_on_rows_that_were_added_by_hand_feeds_the_statistics(algorithm
     stored = model.replay_buffer.observations[:512, 0]
     np.testing.assert_allclose(model.actor.features(th.tensor(stored)).std(0), 1, atol=0.02)
     before, model.lr_schedule = model.predict(stored, deterministic=True)[0], lambda _: 0.0
-    assert np.ptp(before) > 0.1 and model.learn(50)._n_updates == 250
-    assert np.abs(model.predict(stored, deterministic=True)[0] - before).max() < 0.01
+    assert np.ptp(before) > 0.1 and model.learn(150)._n_updates == 350
+    assert np.abs(model.predict(stored, deterministic=True)[0] - before).max() < 1e-4
 
 
 @pytest.mark.parametrize("algorithm", [*ALGORITHMS, *OFF_POLICY])

@@ -37,6 +37,12 @@ def _scalar(value: Any, device: th.device) -> th.Tensor:
     return value if value.dim() == 0 and value.dtype == th.float32 else value.float().mean()
 
 
+def _uncompilable_hook(parameters: list[th.Tensor]) -> str | None:
+    if any(parameter._backward_hooks or parameter._post_accumulate_grad_hooks for parameter in parameters):
+        return "a parameter has a gradient hook"
+    return "there is a global module hook" if th.nn.modules.module._has_any_global_hook() else None
+
+
 def _set_gradients(parameters: list[th.Tensor], gradients: list[Any]) -> None:
     for parameter, gradient in zip(parameters, gradients, strict=True):
         parameter.grad = gradient
@@ -57,7 +63,7 @@ def training_step(
     parameters = trained if after is None else [parameter for group in trained for parameter in group.parameters]
     loss, stats = loss_function(inputs)
     gradients: list[Any] = [None] * len(parameters)
-    if parameters and th.compiler.is_compiling():
+    if parameters and th.compiler.is_dynamo_compiling():
         gradients = list(th.autograd.grad(loss, parameters, allow_unused=True))
     elif parameters:  # this way, hooks on the parameters run
         loss.backward(inputs=parameters)
@@ -73,7 +79,7 @@ def training_step(
                 adam_step(group, gradients[start : start + len(group.parameters)], finite)
                 start += len(group.parameters)
             after(stats)
-    return stats, gradients, th.compiler.is_compiling()
+    return stats, gradients, th.compiler.is_dynamo_compiling()
 
 
 class Trainer:
@@ -128,8 +134,8 @@ class Trainer:
         """
         owned = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
         parameters = [parameter for parameter in owned if parameter.requires_grad]
-        if self._compiles and any(p._backward_hooks or p._post_accumulate_grad_hooks for p in parameters):
-            self._give_up("a parameter has a gradient hook, which a compiled step would not call")
+        if self._compiles and (hook := _uncompilable_hook(parameters)):
+            self._give_up(f"{hook}, which a compiled step would not call")
         fused = self._compiles and all(map(is_plain_adam, optimizers))
         trained = [g for optimizer in optimizers for g in adam_groups(optimizer, self.device)] if fused else parameters
 
@@ -147,6 +153,8 @@ class Trainer:
             if result is None:
                 fused, result = False, training_step(loss, inputs, parameters, self.finite, clip, None)
             stats, gradients, self.compiled = result
+            if self._compiles and not self.compiled:
+                self._give_up("torch's compiler is switched off, as by TORCHDYNAMO_DISABLE")
             unchanged = unchanged + 1 if n_compiles == self._n_compiles else 0
             history.append(stats)
             if not fused:

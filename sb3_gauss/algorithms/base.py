@@ -157,6 +157,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
             self.replay_buffer.env = self.env  # after set_env, the old one may be closed
         if reset_num_timesteps or self._last_obs is None:
             replay.end_episodes(self.replay_buffer, self.n_steps)
+        if self._earlier_timesteps + self.num_timesteps == 0:
+            self.policy.note_first_step()
         if reset_num_timesteps:
             self._earlier_timesteps += self.num_timesteps
         self._under_vec_normalize = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs

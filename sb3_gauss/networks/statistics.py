@@ -34,7 +34,7 @@ def is_constant(moments: RunningMeanStd) -> np.ndarray:
 
 def _limit_outliers(rows: np.ndarray, earlier: RunningMeanStd) -> np.ndarray:
     """Clip values that are far from all others. One spike would otherwise inflate the variance for the whole run."""
-    usual, trim = earlier.copy(), math.ceil(len(rows) / 100)
+    usual, trim = earlier.copy(), math.ceil(len(rows) / 20)
     if len(rows) > 2 * trim:
         usual.update(np.sort(rows, axis=0)[trim:-trim])
     if usual.count < 10:

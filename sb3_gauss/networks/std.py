@@ -64,7 +64,7 @@ class InwardClamp(th.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: th.Tensor) -> tuple[th.Tensor, None, None]:
-        if th.compiler.is_compiling():  # a compiled step takes first derivatives only
+        if th.compiler.is_dynamo_compiling():  # a compiled step takes first derivatives only
             return grad * (ctx.excess * grad >= 0), None, None
         plain, ctx.second_order = ctx.second_order or grad.requires_grad, False
         grad = grad * (ctx.excess == 0 if plain else ctx.excess * grad >= 0)

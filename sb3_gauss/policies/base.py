@@ -30,6 +30,7 @@ _REFUSED = {
     "full_std": "It belongs to gSDE. For a state-dependent std, use std_source='head'.",
     "use_expln": "It belongs to gSDE. To limit the std's growth, use parameterization='softplus' or std_bounds.",
 }
+_EXTREME = 200.0  # a size of raw observations at which weights that were only initialised learn badly
 _CANNOT_COMPENSATE = (
     "The policy has been trained, and its features extractor or first layers cannot be adjusted to new observation "
     "statistics. Call policy.fit_normalizer before any training or loading of weights"
@@ -60,7 +61,7 @@ class ConfiguredPolicy(BasePolicy):
     statistics: ObservationStatistics
 
     def __init__(
-        self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule, **options: Any
+        self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Any = None, **options: Any
     ) -> None:
         self._check_algorithm()
         self.precision = options.pop("precision", getattr(self, "precision", "float32"))  # the algorithm passes it
@@ -70,7 +71,7 @@ class ConfiguredPolicy(BasePolicy):
                 raise ValueError(f"{name}=True is not supported by {type(self).__name__}. {cure}")
         defaults = options.pop("_defaults", self.defaults)  # a job that began under another release passes its own
         check_keys("policy_kwargs", options, self.option_keys)
-        self._options = options
+        self._options, lr_schedule = options, lr_schedule or self._dummy_schedule
         self._set_up(observation_space, action_space, lr_schedule, self._resolve(defaults))
 
     def _resolve(self, defaults: Mapping[str, Any]) -> dict[str, Any]:
@@ -82,7 +83,8 @@ class ConfiguredPolicy(BasePolicy):
     def _set_up(self, observation_space: Any, action_space: Any, lr_schedule: Schedule, defaults: dict) -> None:
         self._defaults = defaults
         self._construct(observation_space, action_space, lr_schedule)
-        self.initial_weight_sum = nn.Buffer(self._weight_sum())
+        self.initial_weight_sums = nn.Buffer(self._weight_sums())
+        self.pretrained = nn.Buffer(th.zeros(()))  # 1 if it had been trained before its first step in an environment
         self.register_state_dict_post_hook(_record_options)
         self.register_load_state_dict_pre_hook(_restore_options)
 
@@ -125,24 +127,37 @@ class ConfiguredPolicy(BasePolicy):
         """Return the modules that have a ``normalizer``, a ``features_extractor`` and ``input_layers``."""
         raise NotImplementedError
 
-    def _weight_sum(self) -> th.Tensor:
-        matrices = [parameter.detach().cpu() for parameter in self.parameters() if parameter.dim() > 1]
-        return th.tensor(sum(matrix.abs().sum(dtype=th.float64).item() for matrix in matrices))
+    def _weight_sums(self) -> th.Tensor:
+        def total(network: nn.Module) -> float:
+            matrices = [parameter.detach().cpu() for parameter in network.parameters() if parameter.dim() > 1]
+            return sum(matrix.abs().sum(dtype=th.float64).item() for matrix in matrices)
+
+        return th.tensor([total(network) for network in self._normalized_networks()], device=self.device)
+
+    def _trained_networks(self) -> list[Any]:
+        """Return the networks whose weights have changed since they were built, by whatever means."""
+        initial = self.initial_weight_sums  # -1 once a change has been seen, and 0 where it is yet to be measured
+        if (initial >= 0).any():
+            sums = self._weight_sums()[: len(initial)]
+            initial.copy_(th.where((initial == 0) | (initial == sums), sums, -1))
+        return [network for network, changed in zip(self._normalized_networks(), initial < 0, strict=False) if changed]
 
     def _is_trained(self) -> bool:
-        """Tell whether the weights have changed since the policy was built, by whatever means."""
-        if self.initial_weight_sum >= 0 and self._weight_sum().item() != self.initial_weight_sum.item():
-            self.initial_weight_sum.fill_(-1)  # so that the weights are not summed again
-        return bool(self.initial_weight_sum < 0)
+        return bool(self._trained_networks())
 
-    def _use_statistics(self, preserve: bool) -> None:
+    def _use_statistics(self, preserved: list[Any]) -> None:
+        """Give all networks the present statistics, and adjust the first layers of those in ``preserved``."""
         moments = {key: part.moments() for key, part in self.statistics.by_key.items()}
-        for network in self._normalized_networks() if preserve else ():
+        for network in preserved:
             compensate(network, moments)
         for network in self._normalized_networks():
             network.normalizer.use(moments)
-        for key, part in self.statistics.by_key.items() if preserve else ():
+        for key, part in self.statistics.by_key.items() if preserved else ():
             part.reset(moments[key])
+
+    def note_first_step(self) -> None:
+        """Note that learning in an environment begins. New statistics must not undo what has been learned before."""
+        self.pretrained.fill_(self._is_trained())
 
     def observe(self, observations: Any) -> None:
         """Count a batch of raw observations. The policy acts as before until :meth:`commit_statistics`."""
@@ -150,16 +165,33 @@ class ConfiguredPolicy(BasePolicy):
             self.statistics.observe(observations)
 
     def commit_statistics(self) -> None:
-        """Normalise by all that has been observed. The first statistics do not change a trained policy's actions."""
+        """Normalise by all that has been observed.
+
+        The first statistics do not change a trained policy's actions, and no statistics change a pretrained one's.
+        """
         if self.statistics.frozen or not self.statistics.count:
             return
-        networks = self._normalized_networks()
-        preserve = not all(network.normalizer.active for network in networks) and self._is_trained()
-        if preserve and not all(map(can_compensate, networks)):
+        first = not all(network.normalizer.active for network in self._normalized_networks())
+        preserved = self._trained_networks() if first or self.pretrained > 0.5 else []
+        if all(map(can_compensate, preserved)):
+            self._use_statistics(preserved)
+            if first and preserved:
+                self._warn_of_extreme_units()
+        elif first:
             warnings.warn(f"{_CANNOT_COMPENSATE}. For now, its observations are left as they are.", stacklevel=2)
             self.statistics.frozen = True
         else:
-            self._use_statistics(preserve)
+            self._use_statistics([])
+
+    def _warn_of_extreme_units(self) -> None:
+        sizes = [np.hypot(m.mean, np.sqrt(m.var)).max() for m in (p.moments() for p in self.statistics.by_key.values())]
+        if not all(size == 0 or 1 / _EXTREME < size < _EXTREME for size in sizes):
+            warnings.warn(
+                "The policy's weights changed before it had observation statistics, so it goes on acting as it does on "
+                "raw observations, whose size is far from 1. If you only initialised or replaced layers, that slows "
+                "learning: call policy.fit_normalizer first.",
+                stacklevel=2,
+            )
 
     def fit_normalizer(self, observations: Any) -> None:
         """Set the observation statistics from data. A policy that has been trained goes on acting as it did.
@@ -172,11 +204,11 @@ class ConfiguredPolicy(BasePolicy):
         check_finite("observation", batch, rows="row")
         if len(next(iter(split_keys(batch).values()))) < 2:
             raise ValueError("fit_normalizer needs a batch of at least two observations, one in each row.")
-        if self._is_trained() and not all(map(can_compensate, self._normalized_networks())):
+        if not all(map(can_compensate, trained := self._trained_networks())):
             raise ValueError(f"{_CANNOT_COMPENSATE}.")
         self.statistics.clear()
         self.statistics.observe(batch)
-        self._use_statistics(preserve=self._is_trained())
+        self._use_statistics(trained)
 
     # The std
 
@@ -218,9 +250,11 @@ def _record_options(policy: ConfiguredPolicy, state: dict, prefix: str, metadata
 def _restore_options(policy: ConfiguredPolicy, state: dict, prefix: str, metadata: dict, *_: Any) -> None:
     if record := metadata.get("sb3_gauss"):
         check_version("This policy", record["format_version"], FORMAT_VERSION)
-        if (defaults := policy._resolve(record["defaults"])) != policy._defaults:
-            device = policy.device
-            policy._set_up(policy.observation_space, policy.action_space, policy._dummy_schedule, defaults)
+        recorded = record["defaults"]
+        other_preset = recorded.get("preset") not in (None, policy._options.get("preset"))  # the user's choice stands
+        if not other_preset and (defaults := policy._resolve(recorded)) != policy._defaults:
+            device, rate = policy.device, getattr(policy, "actor", policy).optimizer.param_groups[0]["lr"]
+            policy._set_up(policy.observation_space, policy.action_space, lambda _: rate, defaults)
             policy.to(device)
-    if f"{prefix}initial_weight_sum" not in state:
+    if f"{prefix}initial_weight_sums" not in state:
         migrate_format_1(policy, state, prefix)

@@ -8,6 +8,16 @@ import torch as th
 
 from sb3_gauss.networks.head import ActionHead, Constant
 
+_Tensor: Any = th.Tensor
+# What concerns the gradient goes to the head's parameter.
+_CHANGES = (_Tensor.requires_grad.__set__, _Tensor.requires_grad_, _Tensor.register_hook, _Tensor.grad.__set__)
+_QUERIES = (_Tensor.requires_grad.__get__, _Tensor.grad.__get__)
+_COPIES = (_Tensor.numpy, _Tensor.__array__, _Tensor.__deepcopy__, _Tensor.__reduce_ex__)
+
+
+def _whole(log_std: th.Tensor) -> th.Tensor:
+    return log_std
+
 
 class LogStd(th.Tensor):
     """Stands for the log of a head's std. Each operation on it sees the present value, and a write reaches the head.
@@ -20,7 +30,7 @@ class LogStd(th.Tensor):
     select: Callable[[th.Tensor], th.Tensor]  # leads from there to the part that this object stands for
 
     @staticmethod
-    def of(head: ActionHead, read: Callable[[], th.Tensor], select: Callable[..., th.Tensor] = lambda x: x) -> "LogStd":
+    def of(head: ActionHead, read: Callable[[], th.Tensor], select: Callable[..., th.Tensor] = _whole) -> "LogStd":
         """Return a stand-in for ``select(read())``."""
         proxy = select(read()).detach().as_subclass(LogStd)
         proxy.head, proxy.read, proxy.select = head, read, select
@@ -29,15 +39,16 @@ class LogStd(th.Tensor):
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
+        if isinstance(kwargs.get("out"), LogStd):
+            out = kwargs.pop("out")
+            return out.copy_(func(*args, **kwargs).detach())
         args = args or [kwargs.pop(next(iter(kwargs)))]  # torch.nn.init passes even the tensor by name
         rest, kwargs = [_plain(arg) for arg in args[1:]], {key: _plain(arg) for key, arg in kwargs.items()}
         if not isinstance(proxy := args[0], LogStd):
             return func(*map(_plain, args), **kwargs)
-        if func in (th.Tensor.requires_grad.__set__, th.Tensor.requires_grad_):  # type: ignore[attr-defined]
-            _parameter(proxy.head).requires_grad_(*rest, **kwargs)
-            return proxy
-        if func in (th.Tensor.requires_grad.__get__, th.Tensor.grad.__get__):  # type: ignore[attr-defined, union-attr]
-            return func(_parameter(proxy.head) if proxy.head.source == "global" else proxy.read())
+        if proxy.select is _whole and (func in _CHANGES or (func in _QUERIES and proxy.head.source == "global")):
+            parameter = _parameter(proxy.head)
+            return proxy if (result := func(parameter, *rest, **kwargs)) is parameter else result
 
         whole = proxy.read()
         before, part = whole.detach().clone(), proxy.select(whole)
@@ -51,9 +62,6 @@ class LogStd(th.Tensor):
             select = proxy.select
             return proxy if in_place else LogStd.of(proxy.head, proxy.read, lambda x: func(select(x), *rest, **kwargs))
         return result
-
-
-_COPIES = (th.Tensor.numpy, th.Tensor.__array__, th.Tensor.__deepcopy__, th.Tensor.__reduce_ex__)
 
 
 def _plain(value: Any) -> Any:

@@ -229,10 +229,11 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self.commit_statistics()
 
     def _end_pretraining(self) -> None:
-        if self._pretraining:
-            self._pretraining = False
-            if not self._is_trained():
+        if self.clock.steps == 0:
+            self.note_first_step()
+            if self._pretraining and not self.pretrained:
                 self.statistics.clear()  # those batches were only looked at
+            self._pretraining = False
 
     def fit_normalizer(self, observations: Any) -> None:
         super().fit_normalizer(observations)
@@ -263,7 +264,9 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
 
     def _count_training_batch(self, obs: PyTorchObs) -> None:
         """Let training that comes before any statistics, such as behaviour cloning, provide them."""
-        if th.compiler.is_compiling() or self.statistics.frozen or (self.statistics.count and not self._pretraining):
+        if th.compiler.is_dynamo_compiling() or self.statistics.frozen:
+            return
+        if self.statistics.count and not self._pretraining:
             return
         differentiated = th.jit.is_tracing() or any(part.requires_grad for part in split_keys(obs).values())
         if self.training and th.is_grad_enabled() and not differentiated:
@@ -371,7 +374,7 @@ class GaussPolicy(OnPolicyBase):
         """Make a new critic predict 0. The policy still counts as untrained."""
         for parameter in self.value_net[-1].parameters():
             parameter.zero_()
-        self.initial_weight_sum.copy_(self._weight_sum())
+        self.initial_weight_sums.copy_(self._weight_sums())
 
     def excess_of_mean(self, obs: PyTorchObs) -> th.Tensor:
         """Return how far the mean lies outside the Box, per dimension and in normalised units."""

@@ -9,7 +9,7 @@ from typing import Any
 import torch as th
 from torch import nn
 
-from sb3_gauss.networks.normalizer import ObservationNormalizer
+from sb3_gauss.networks.normalizer import ObservationNormalizer, can_compensate
 from sb3_gauss.networks.statistics import as_float32_terms
 
 FORMAT_VERSION = 2  # of a model archive, and of the policy's state dict in it
@@ -30,7 +30,14 @@ def migrate_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> N
     if (clock := state.get(f"{prefix}clock._extra_state")) is not None and clock.dim() == 1:
         state[f"{prefix}clock._extra_state"] = as_float32_terms(clock.tolist())
     if any(key not in state for key in old_keys):
-        state[f"{prefix}initial_weight_sum"] = th.tensor(-1.0)  # not recorded, so the weights count as trained
+        # Whether the weights were trained is not recorded, so they count as trained. But a policy that was collecting
+        # its first statistics, and cannot be adjusted to them, switches them on as it would have done.
+        networks: Any = policy._normalized_networks()  # type: ignore[operator]
+        collecting = any(key.startswith(f"{prefix}statistics.") and state[key][:, 2].any() for key in state)
+        active = any(key.endswith("normalizer.parts.0._extra_state") and state[key] for key in state)
+        as_new = collecting and not active and not all(map(can_compensate, networks))
+        state[f"{prefix}initial_weight_sums"] = th.full([len(networks)], 0.0 if as_new else -1.0)
+        state[f"{prefix}pretrained"] = th.zeros(())
 
 
 def _split_table(policy: nn.Module, state: dict[str, Any], prefix: str, part: str) -> None:

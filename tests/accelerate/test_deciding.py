@@ -128,3 +128,17 @@ def test_precision_auto_is_bfloat16_where_that_is_native(native, monkeypatch, re
     if not native:
         with pytest.warns(UserWarning, match="emulated"):
             make(MPO, precision="bfloat16")
+
+
+def test_a_global_hook_is_called_and_ends_the_compiling(traced):
+    model, calls = begin(small(policy_delay=100), LONG), []
+    hook = th.nn.modules.module.register_module_forward_hook(lambda module, *_: calls.append(module))
+    with hook, pytest.warns(UserWarning, match="global module hook"):
+        model.train(2)
+    assert calls.count(model.critic) == 2 and not model.compiled
+
+
+def test_true_raises_if_torchs_compiler_is_switched_off(traced, monkeypatch):
+    monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
+    with pytest.raises(ValueError, match="switched off"):
+        small(compile=True).learn(20)

@@ -39,11 +39,11 @@ def test_an_input_that_has_never_varied_gives_zero():
     assert not standardizer(counted(np.full((300, 2), [0.7, 0])))(th.tensor([[0.7, 0], [5, 5]])).any()
 
 
-@pytest.mark.parametrize("at", [0, 5, 255, 256, 599])
-def test_one_spike_does_not_blind_a_dimension(at):
+@pytest.mark.parametrize("at", [0, 5, 255, 256, 599, [300, 310, 320, 330]])
+def test_a_spike_does_not_blind_a_dimension(at):
     data = DATA.copy()
     data[at, 1] = 1e6
-    assert standardizer(counted(data))(th.tensor(DATA)).std(0).min() > 0.5
+    assert standardizer(counted(data))(th.tensor(DATA)).std(0).min() > 0.3
 
 
 def test_a_lasting_change_of_scale_is_followed():

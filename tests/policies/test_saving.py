@@ -44,7 +44,7 @@ def test_everything_comes_back_and_goes_on_changing(algorithm, tmp_path):
     loaded.set_env(SpacesEnv())
     after = loaded.learn(2 * ROLLOUT).policy.state_dict()
     unchanged = [name for name, tensor in model.policy.state_dict().items() if tensor.equal(after[name])]
-    assert unchanged == ["initial_weight_sum", "normalizer.parts.0._extra_state", "action_net.std.base"]
+    assert unchanged == ["initial_weight_sums", "pretrained", "normalizer.parts.0._extra_state", "action_net.std.base"]
 
 
 @pytest.mark.parametrize(
@@ -121,3 +121,10 @@ def test_it_can_be_traced_as_sb3s_manual_shows(tmp_path):
     batch = th.tensor(observations(module.policy))
     th.jit.trace(module, batch[:1]).save(tmp_path / "traced.pt")
     th.testing.assert_close(th.jit.load(tmp_path / "traced.pt")(batch), module(batch))
+
+
+def test_the_weights_of_a_policy_with_a_preset_do_not_bring_the_preset():
+    policy = make_model(layer_norm=False, normalize_observations=False).policy
+    optimizer, modules = policy.optimizer, list(policy.modules())
+    policy.load_state_dict(make_model(preset="stock").policy.state_dict())
+    assert policy.optimizer is optimizer and list(policy.modules()) == modules

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from sb3_contrib import TQC, RecurrentPPO
+from sb3_contrib import ARS, TQC, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from torch import nn
 
@@ -95,6 +95,7 @@ WRITES = {
     "view": lambda policy, value: policy.log_std.detach()[:].fill_(value),
     "init": lambda policy, value: nn.init.constant_(policy.log_std, value),
     "parameter": lambda policy, value: setattr(policy, "log_std", nn.Parameter(th.full((3,), value))),
+    "out": lambda policy, value: th.clamp(policy.log_std, max=value, out=policy.log_std.data),
     "data": assign_data,
     "subtract": subtract,
     "element": by_element,
@@ -135,6 +136,14 @@ def test_log_std_can_be_frozen(freeze):
     freeze(model.policy)
     assert not model.policy.log_std.requires_grad
     np.testing.assert_allclose(model.learn(2 * ROLLOUT).policy.std(OBSERVATION), 0.5, rtol=1e-6)
+
+
+def test_a_hook_on_log_std_sees_its_gradient_and_a_detached_view_does_not_freeze_it():
+    model = make_model()
+    model.policy.log_std.detach().requires_grad_(False)
+    assert model.policy.log_std.requires_grad
+    model.policy.log_std.register_hook(th.zeros_like)
+    np.testing.assert_allclose(model.learn(ROLLOUT).policy.std(OBSERVATION), 0.5, rtol=1e-6)
 
 
 def test_log_std_stays_live_within_its_bounds_and_has_a_gradient():
@@ -182,7 +191,7 @@ def test_net_arch_may_be_a_dict_in_a_list():
 @pytest.mark.parametrize(
     ("algorithm", "policy"),
     [
-        *((algorithm, GaussPolicy) for algorithm in (SAC, TD3, TQC, DQN, RecurrentPPO, MPO)),
+        *((algorithm, GaussPolicy) for algorithm in (SAC, TD3, TQC, DQN, ARS, RecurrentPPO, MPO)),
         *((algorithm, RecurrentGaussPolicy) for algorithm in (PPO, A2C, SAC)),
         *((algorithm, STD3.policy_aliases["MlpPolicy"]) for algorithm in (PPO, TD3, MPO)),
         (SAC, MPO.policy_aliases["MlpPolicy"]),
