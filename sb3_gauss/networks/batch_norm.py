@@ -1,0 +1,44 @@
+"""Batch normalisation whose running statistics survive a bad batch."""
+
+import torch as th
+from torch import nn
+from torch.nn import functional as F
+
+
+class BatchNorm(nn.Module):
+    """``nn.BatchNorm1d`` for ``[B, F]``, with no integer counter. Statistics that are not finite are not tracked."""
+
+    def __init__(self, width: int, momentum: float = 0.01, eps: float = 1e-3) -> None:
+        super().__init__()
+        self.momentum, self.eps = momentum, eps
+        self.weight, self.bias = nn.Parameter(th.ones(width)), nn.Parameter(th.zeros(width))
+        self.running_mean, self.running_var = nn.Buffer(th.zeros(width)), nn.Buffer(th.ones(width))
+        self.register_load_state_dict_post_hook(_keep_variance_positive)
+
+    def forward(self, x: th.Tensor) -> th.Tensor:
+        x = x.to(self.weight.dtype)  # under autocast
+        if not self.training:
+            return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
+        rows = x.shape[0]
+        mean = x.sum(0) / rows
+        centred = x - mean
+        var = centred.square().sum(0) / rows
+        with th.no_grad():
+            for running, new in ((self.running_mean, mean), (self.running_var, var * (rows / max(rows - 1, 1)))):
+                running.copy_(th.where(var.isfinite(), running.lerp(new, self.momentum), running))
+        return th.addcmul(self.bias, centred, self.weight * (var + self.eps).rsqrt())
+
+
+def _keep_variance_positive(layer: BatchNorm, _: object) -> None:
+    layer.running_var.abs_()  # an evolution strategy adds noise to every entry of the state
+
+
+def batch_norms(network: nn.Module) -> list[BatchNorm]:
+    """Return the layers of this kind in ``network``."""
+    return [module for module in network.modules() if isinstance(module, BatchNorm)]
+
+
+def use_batch_statistics(layers: list[BatchNorm], batch: bool) -> None:
+    """Make ``layers`` normalise by the statistics of each batch, and track them; or else by the tracked ones."""
+    for layer in layers:
+        vars(layer)["training"] = batch

@@ -1,0 +1,66 @@
+"""The two ways in which a critic's outputs stand for a value, each with its loss.
+
+Shapes: C critics, N next actions, B states, K outputs for one action.
+"""
+
+import torch as th
+from torch import nn
+
+MAX_VALUE = 5.0  # of the outermost atoms, in units of the critic's scale
+
+
+class ScalarValues(nn.Module):
+    """The one output is the value, and it is fitted by least squares."""
+
+    size = 1
+
+    def forward(self, outputs: th.Tensor) -> th.Tensor:
+        """Return the values, ``[..., 1]``, that outputs of ``[..., K]`` stand for."""
+        return outputs
+
+    def target(self, outputs: th.Tensor, weights: th.Tensor, rewards: th.Tensor, discounts: th.Tensor) -> th.Tensor:
+        """Return the target, ``[B, K]``, from the target critics' outputs, ``[C, N, B, K]``, and ``[N, B, 1]`` weights.
+
+        For each next action, the critic with the lowest value counts.
+        """
+        return rewards + discounts * (weights * outputs.amin(0)).sum(0)
+
+    def loss(self, outputs: th.Tensor, target: th.Tensor) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
+        """Return the sum of the critics' losses for outputs of ``[C, B, K]``, the target's value, and statistics."""
+        return outputs.shape[0] * (target - outputs).square().mean(), target, {}
+
+
+class CategoricalValues(nn.Module):
+    """The outputs are the logits of a distribution over evenly spaced atoms (Bellemare et al. 2017).
+
+    The methods are those of :class:`ScalarValues`.
+    """
+
+    def __init__(self, n_atoms: int) -> None:
+        super().__init__()
+        self.size = n_atoms
+        self.atoms = nn.Buffer(th.linspace(-MAX_VALUE, MAX_VALUE, n_atoms), persistent=False)
+
+    def _mean(self, probs: th.Tensor) -> th.Tensor:
+        return (probs * self.atoms).sum(-1, keepdim=True)
+
+    def forward(self, outputs: th.Tensor) -> th.Tensor:
+        return self._mean(outputs.softmax(-1))
+
+    def project(self, probs: th.Tensor, values: th.Tensor) -> th.Tensor:
+        """Split the mass at each of ``values``, ``[B, K]``, linearly between the two atoms next to it."""
+        position = (values.clamp(-MAX_VALUE, MAX_VALUE) + MAX_VALUE) / (2 * MAX_VALUE) * (self.size - 1)
+        index = th.arange(self.size, device=probs.device, dtype=probs.dtype)
+        # A sum over all pairs, because a scatter is not deterministic on a GPU.
+        shares = (1 - (position.unsqueeze(-1) - index).abs()).clamp(min=0)
+        return (probs.unsqueeze(-1) * shares).sum(-2)
+
+    def target(self, outputs: th.Tensor, weights: th.Tensor, rewards: th.Tensor, discounts: th.Tensor) -> th.Tensor:
+        lowest, *others = outputs.softmax(-1).unbind()
+        for probs in others:
+            lowest = th.where(self._mean(lowest) <= self._mean(probs), lowest, probs)
+        return self.project((weights * lowest).sum(0), rewards + discounts * self.atoms)
+
+    def loss(self, outputs: th.Tensor, target: th.Tensor) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
+        cross_entropy = -(target * outputs.log_softmax(-1)).sum() / target.shape[0]
+        return cross_entropy, self._mean(target), {"edge_mass": (target[:, 0] + target[:, -1]).mean()}
