@@ -36,7 +36,7 @@ class OffPolicyArguments(OffPolicyAlgorithm):
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, STD3Policy)
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
     #: Each argument that release 0.1 lacks, with the value that reproduces the releases before it.
-    added_arguments: ClassVar[dict[str, Any]] = {}
+    added_arguments: ClassVar[dict[str, Any]] = dict(normalize_rewards="auto")
 
     policy: Any
     env: GymEnv | str | None  # type: ignore[assignment]
@@ -56,6 +56,7 @@ class OffPolicyArguments(OffPolicyAlgorithm):
     _: KW_ONLY
     critic_learning_rate: float | Schedule | None = None
     reward_scale: float = 1.0
+    normalize_rewards: bool | str = "auto"
     precision: str = "float32"
     compile: bool | str = "auto"
     stats_window_size: int = 100
@@ -103,6 +104,8 @@ class OffPolicyArguments(OffPolicyAlgorithm):
         self.tau = check_number("tau", self.tau, 0, 1)
         self.gamma = check_number("gamma", self.gamma, 0, 1)
         self.reward_scale = check_number("reward_scale", self.reward_scale, 0, above=True)
+        if not isinstance(self.normalize_rewards, bool | np.bool_) and self.normalize_rewards != "auto":
+            raise ValueError(f"normalize_rewards={self.normalize_rewards!r} is not valid. Use 'auto', True or False.")
         check_choice("precision", self.precision, ("float32", "bfloat16", "auto"))
         check_compile(self.compile)
         if "precision" in (self.policy_kwargs or {}):

@@ -20,14 +20,20 @@ from sb3_gauss.accelerate.hardware import resolve_precision
 from sb3_gauss.accelerate.step import Stats, Trainer
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.arguments import EXTRACTORS, OffPolicyArguments
+from sb3_gauss.algorithms.returns import ReturnTracker, update_scale
 from sb3_gauss.arguments import accepted_arguments
-from sb3_gauss.checks import NonFiniteError, check_int, check_keys, check_transition
+from sb3_gauss.checks import NonFiniteError, check_int, check_keys, check_transition, gradient_norm
+from sb3_gauss.networks.batch_norm import batch_norms, use_batch_statistics
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.networks.targets import polyak_update
+from sb3_gauss.networks.values import MAX_VALUE
 from sb3_gauss.policies.base import as_numpy
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
 from sb3_gauss.storage.files import writing
+
+_ON_BOUND = 0.99  # a normalised action beyond this counts as on its bound: a tanh never gets there
+_GRADIENT_LOG_INTERVAL = 10  # updates of the actor
 
 
 class OffPolicyActorCritic(OffPolicyArguments):
@@ -42,6 +48,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
     :param n_steps: rewards in each return; "auto" is 3, or 1 where the buffer cannot do more
     :param critic_learning_rate: the critic's own, in the same forms as ``learning_rate``
     :param reward_scale: multiplies the rewards in the critic's target
+    :param normalize_rewards: the critic learns in units of a running scale of the return, and still answers in the
+        reward's; "auto" is True for a categorical critic
     :param precision: "float32"; "bfloat16" for the products of the hidden layers; or "auto", which is bfloat16 where
         the device has it natively
     :param compile: "auto" compiles the update when a compiler works and the planned steps repay it; True compiles or
@@ -102,6 +110,10 @@ class OffPolicyActorCritic(OffPolicyArguments):
         """Whether the last update ran compiled."""
         return self._trainer.compiled
 
+    @property
+    def _normalizes_rewards(self) -> bool:
+        return self.policy.n_atoms is not None if self.normalize_rewards == "auto" else bool(self.normalize_rewards)
+
     # Setting up
 
     def _check_arguments(self) -> None:
@@ -126,12 +138,26 @@ class OffPolicyActorCritic(OffPolicyArguments):
             options.setdefault("features_extractor_class", EXTRACTORS[self._policy_name])
         self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options)
         self.policy.to(self.device)
+        if replaced is None:  # a loaded policy gets its saved options only with its weights
+            self._check_networks()
+        self._returns = ReturnTracker(self.n_envs)
         self._trainer = Trainer(type(self).__name__, self.device)
         setattr(self, STAMP, stamp(self.name, type(self)))
         if self.replay_buffer is None:
             self.replay_buffer = replay.make_buffer(self)
         else:  # from an archive that was saved with include=["replay_buffer"]
             self._use_replay_buffer(self.replay_buffer)
+
+    def _check_networks(self) -> None:
+        """Refuse arguments that do not fit the policy's options."""
+        if self.policy.batch_norm and self.batch_size < 2:
+            raise ValueError("batch_size=1 does not work with norm='batch'. Raise it, or use norm='layer'.")
+        if self.policy.n_atoms and not self._normalizes_rewards and self.reward_scale == 1:
+            warnings.warn(
+                f"With normalize_rewards=False, the categorical critic cuts off values beyond +-{MAX_VALUE:g}. "
+                "Choose a reward_scale that makes them fit, or set n_atoms=None in policy_kwargs.",
+                stacklevel=2,
+            )
 
     def _use_replay_buffer(self, buffer: ReplayBuffer) -> None:
         """Take over a buffer that was filled earlier."""
@@ -141,6 +167,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
             buffer.env = self.env
         buffer.device = self.device
         self.replay_buffer, self._counted_until = buffer, buffer.pos
+        self._returns = ReturnTracker(self.n_envs, buffer.pos)
 
     def _setup_learn(
         self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any
@@ -250,14 +277,29 @@ class OffPolicyActorCritic(OffPolicyArguments):
         self.policy.commit_statistics()
         self._counted_until = buffer.pos
 
+    def _count_new_rewards(self) -> None:
+        """Log the returns of the episodes that have ended, and move the critic's scale."""
+        moments, normalizes = self.policy.return_moments, self._normalizes_rewards
+        first = normalizes and not moments[0]
+        running, obtained = self._returns.read(self.replay_buffer, self.gamma, self._vec_normalize_env, first)
+        for value in obtained:
+            self.logger.record_mean("train/discounted_return", self.reward_scale * value)
+        if normalizes:
+            scale = self.reward_scale * update_scale(moments, running, obtained)
+            for critic in (self.critic, self.critic_target):
+                critic.scale.fill_(scale)
+            self.logger.record("train/return_scale", scale)
+
     # Training. The two losses and what follows their steps are functions of tensors, which may be compiled.
 
     def _critic_objective(self, batch: Batch) -> tuple[th.Tensor, Stats]:
         with th.no_grad():
             following = self.next_actions(batch.next_obs)
         following = NextActions(following) if isinstance(following, th.Tensor) else NextActions(*following)
-        loss, td_errors = self.critic.loss(batch, following, self.critic_target)
-        return loss, {"critic_loss": loss, "td_error": td_errors.square().mean().sqrt()}
+        loss, stats = self.critic.loss(batch, following, self.critic_target)
+        if not self.critic.discrete:
+            stats["actions_on_bound"] = (batch.actions.abs() > _ON_BOUND).float().mean()
+        return loss, {"critic_loss": loss, **stats}
 
     def _after_critic_step(self, stats: Stats) -> None:
         """Do what follows each step of the critic."""
@@ -275,11 +317,39 @@ class OffPolicyActorCritic(OffPolicyArguments):
         if self.actor_target is not None:
             polyak_update(self.actor, self.actor_target, self.tau)
 
+    def _finish_critic_step(self, stats: Stats) -> None:
+        if self.critic.weight_norm:
+            self.critic.project_weights()
+        self._after_critic_step(stats)
+
+    def _finish_actor_step(self, stats: Stats) -> None:
+        if self.actor.weight_norm:
+            self.actor.project_weights()
+        self._after_actor_step(stats)
+
+    def _step(self, name: str, norms: list[Any], *args: Any) -> Stats:
+        """Take the step of the "actor" or the "critic". Within it, and only there, ``norms`` use batch statistics."""
+        use_batch_statistics(norms, True)
+        try:
+            stats = self._trainer.step(*args)
+        finally:
+            use_batch_statistics(norms, False)
+        if (self._n_updates - self.policy_delay) % (_GRADIENT_LOG_INTERVAL * self.policy_delay) == 0:
+            gradients = [p.grad for p in getattr(self, name).parameters() if p.grad is not None]
+            stats |= {f"{name}_gradient_norm": gradient_norm(gradients)} if gradients else {}
+        return stats
+
     def _update(self, batch: Batch) -> Stats:
-        step = self._trainer.step
-        stats = step(self._critic_objective, batch, [self.critic.optimizer], self._after_critic_step)
+        actor, critics = [], []
+        if self.policy.batch_norm or self.critic.stacks_batches:
+            actor = batch_norms(self.actor)
+            critics = batch_norms(self.critic.q_networks) + batch_norms(self.critic_target.q_networks)
+            use_batch_statistics(actor, False)
+        optimizers = [self.critic.optimizer]
+        stats = self._step("critic", critics, self._critic_objective, batch, optimizers, self._finish_critic_step)
         if self._n_updates % self.policy_delay == 0:
-            stats |= step(self._actor_objective, batch.obs, self._actor_optimizers(), self._after_actor_step)
+            optimizers = self._actor_optimizers()
+            stats |= self._step("actor", actor, self._actor_objective, batch.obs, optimizers, self._finish_actor_step)
         return stats
 
     def _sample(self, batch_size: int) -> Batch:
@@ -307,6 +377,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
             self._logger = getattr(self, "_logger", None) or configure_logger(self.verbose)
         self.policy.set_training_mode(True)
         self._count_new_observations()
+        self._count_new_rewards()
         self._before_updates()
 
         history = defaultdict(list)
@@ -333,7 +404,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_trainer", "_learning", "_counted_until"]
+        return [*super()._excluded_save_params(), "_trainer", "_learning", "_counted_until", "_returns"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "actor.optimizer", "critic.optimizer"], []

@@ -20,6 +20,7 @@ from sb3_gauss.policies.stochastic import MPOPolicy
 
 _CONTINUOUS_DEFAULTS = dict(n_action_samples=10, target_kl_mean=1e-2, target_kl_std=1e-5, target_kl_penalty=1e-3)
 _DISCRETE_DEFAULTS = dict(target_kl_mean=2.5e-3)
+_NORMALIZED_RAW_TEMPERATURE = -4.0  # 0.018 of the return's scale; from 1.3, it would take thousands of updates to fall
 
 
 def _every_action(like: th.Tensor) -> th.Tensor:
@@ -75,6 +76,11 @@ class MPO(OffPolicyActorCritic):
         check_number("dual_learning_rate", self.dual_learning_rate, 0)
         self.actor_target_interval = check_int("actor_target_interval", self.actor_target_interval)
 
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if self._normalizes_rewards:
+            self.policy.duals.raw.data[0] = _NORMALIZED_RAW_TEMPERATURE
+
     def _before_updates(self) -> None:
         super()._before_updates()
         update_learning_rate(self.policy.duals.optimizer, self.dual_learning_rate)
@@ -84,6 +90,8 @@ class MPO(OffPolicyActorCritic):
         if self._is_discrete:
             probs = self.actor_target.log_probs(next_obs).exp().t()  # [A, B]
             return NextActions(_every_action(probs), weights=probs.unsqueeze(-1))
+        if self.critic.stacks_batches:  # there, each further action would cost as much as the first
+            return NextActions(self.actor_target(next_obs))
         mean, std, shape = self.actor_target.outputs(next_obs)
         noise = th.randn_like(mean)  # a mirrored pair: exact where Q' is linear in the action
         actions = self.actor_target.head.distribution(mean, std, shape).sample(th.stack([noise, -noise]))
@@ -98,7 +106,7 @@ class MPO(OffPolicyActorCritic):
             old_mean, *old_spread = self.actor_target.outputs(obs)
             old = gaussian(old_mean, *old_spread)
             actions = old.sample(th.randn(self.n_action_samples, *old_mean.shape, device=self.device))  # [N, B, D]
-            values = self.critic_target.value(obs, actions.clamp(-1, 1)).squeeze(-1)  # [N, B]
+            values = self.critic_target.value(obs, actions.clamp(-1, 1)).squeeze(-1) / self.critic.scale  # [N, B]
 
         # E-step: more weight on actions of high value, and on those inside the bounds
         by_value = e_step(values, duals["temperature"], self.target_kl)
@@ -108,7 +116,7 @@ class MPO(OffPolicyActorCritic):
         mean, *spread = self.actor.outputs(obs)
         stats = {
             "std": spread[0].mean(),
-            "temperature": duals["temperature"][0],
+            "temperature": duals["temperature"][0] * self.critic.scale,
             "penalty_temperature": duals["penalty"][0],
             "kl_weights_ratio": by_value.kl / self.target_kl,
             "kl_penalty_ratio": by_bounds.kl / self.target_kl_penalty,
@@ -131,7 +139,7 @@ class MPO(OffPolicyActorCritic):
         duals = self.policy.duals()
         with th.no_grad():
             old_log_probs = self.actor_target.log_probs(obs).t()  # [A, B]
-            values = self.critic_target.value(obs, _every_action(old_log_probs)).squeeze(-1)
+            values = self.critic_target.value(obs, _every_action(old_log_probs)).squeeze(-1) / self.critic.scale
         # The E-step sums over all actions, so it is exact.
         improved = e_step(values, duals["temperature"], self.target_kl, old_log_probs)
         log_probs = self.actor.log_probs(obs).t()
@@ -139,7 +147,7 @@ class MPO(OffPolicyActorCritic):
         loss = improved.loss + weighted_likelihood_loss(log_probs, improved.weights)
         return loss + trust_region_loss(kl, duals["kl"], self.target_kl_mean), {
             "entropy": weighted_likelihood_loss(log_probs, log_probs.exp()),
-            "temperature": duals["temperature"][0],
+            "temperature": duals["temperature"][0] * self.critic.scale,
             "dual_mean": duals["kl"][0],
             "kl_weights_ratio": improved.kl / self.target_kl,
             "kl_mean_ratio": kl / self.target_kl_mean,

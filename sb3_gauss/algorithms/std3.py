@@ -40,9 +40,10 @@ class STD3(TD3Family):
     def _training_actions(self, obs: PyTorchObs) -> th.Tensor:
         if self.weight_std == 0:
             return self.actor(obs)
+        most = self.batch_size // 2 if self.policy.batch_norm else self.batch_size  # batch statistics need two rows
         # theta + weight_std * xi
         draws = [
             {name: weight + self.weight_std * th.randn_like(weight) for name, weight in self.actor.weights().items()}
-            for _ in range(min(self.n_weight_samples, self.batch_size))
+            for _ in range(min(self.n_weight_samples, most))
         ]
         return self.actor(obs, draws=draws)

@@ -53,7 +53,7 @@ class TD3Family(OffPolicyActorCritic):
         return (actions + noise.clamp(-self.target_noise_clip, self.target_noise_clip)).clamp(-1, 1)
 
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
-        return -self.critic.q1_forward(obs, self._training_actions(obs)).mean(), {}
+        return -self.critic.q1_forward(obs, self._training_actions(obs)).mean() / self.critic.scale, {}
 
     def _default_noise(self, shape: tuple[int, ...]) -> np.ndarray:
         return np.random.normal(0, self.exploration_std, shape)

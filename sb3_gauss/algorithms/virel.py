@@ -15,6 +15,7 @@ from sb3_gauss.policies.stochastic import VIRELPolicy
 
 _RESIDUAL_RATE = 1 / 16
 _DEFAULT_RESIDUAL_SCALE = 0.012
+_NORMALIZED_RESIDUAL_SCALE = 1.0  # gives the same temperature where returns have a scale of about 80, as a walker's do
 
 
 @fields_as_arguments
@@ -25,7 +26,8 @@ class VIREL(OffPolicyActorCritic):
 
     :param temperature: the bonus's weight; or "residual", to make it follow the critic's squared TD error, so that
         exploration fades as the critic converges
-    :param residual_scale: the residual temperature is this times that error (default 0.012)
+    :param residual_scale: the residual temperature is this times that error (default 0.012); with normalised
+        rewards, both are in units of the critic's scale (default 1)
     :param policy_delay: critic updates for each update of the actor and the target
     """
 
@@ -38,9 +40,7 @@ class VIREL(OffPolicyActorCritic):
     policy_delay: int = 2
 
     def __post_init__(self, _init_setup_model: bool) -> None:
-        if self.residual_scale is None:
-            self.residual_scale = _DEFAULT_RESIDUAL_SCALE
-        elif self.temperature != "residual":
+        if self.residual_scale is not None and self.temperature != "residual":
             raise ValueError(f"residual_scale has no meaning with temperature={self.temperature!r}. Remove one.")
         super().__post_init__(_init_setup_model)
 
@@ -50,24 +50,30 @@ class VIREL(OffPolicyActorCritic):
             self.temperature = check_number("temperature", self.temperature, 0)
         elif self.temperature != "residual":
             raise ValueError(f"temperature={self.temperature!r} is not valid. Use a number, or 'residual'.")
-        self.residual_scale = check_number("residual_scale", self.residual_scale, 0, above=True)
+        if self.residual_scale is not None:
+            self.residual_scale = check_number("residual_scale", self.residual_scale, 0, above=True)
+
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if self.residual_scale is None:
+            self.residual_scale = _NORMALIZED_RESIDUAL_SCALE if self._normalizes_rewards else _DEFAULT_RESIDUAL_SCALE
 
     def next_actions(self, next_obs: PyTorchObs) -> th.Tensor:
         return self.actor(next_obs)  # a sample, and no entropy bonus
 
     def _after_critic_step(self, stats: Stats) -> None:
-        error, residual = stats["td_error"].square(), self.policy.residual
+        error, residual = (stats["td_error"] / self.critic.scale).square(), self.policy.residual
         running = th.where(residual > 0, residual.lerp(error, _RESIDUAL_RATE), error)
         residual.copy_(th.where(running.isfinite() & self._trainer.finite, running, residual))
 
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         residual = self.policy.residual
         if isinstance(self.temperature, str):
-            temperature = self.residual_scale * residual
+            temperature = self.residual_scale * residual * self.critic.scale
         else:
             temperature = th.full_like(residual, self.temperature)
         mean, std, shape = self.actor.outputs(obs)
         actions, log_prob = self.actor.head.distribution(mean, std, shape).rsample_with_log_prob()
         entropy = -log_prob.mean()
-        loss = -(self.critic.q1_forward(obs, actions).mean() + temperature * entropy)
+        loss = -(self.critic.q1_forward(obs, actions).mean() + temperature * entropy) / self.critic.scale
         return loss, {"temperature": temperature, "entropy": entropy, "std": std.mean()}

@@ -12,10 +12,12 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 from torch.func import functional_call
 
+from sb3_gauss.networks.batch_norm import BatchNorm
 from sb3_gauss.networks.head import ActionHead, HeadOutputs
 from sb3_gauss.networks.mlp import MLP, full_precision
 from sb3_gauss.networks.network import Network
 from sb3_gauss.networks.scaling import ActionScaling, centre_and_half_width, unscale
+from sb3_gauss.networks.weight_norm import project_weights
 
 WEIGHT_STD_BOUNDS = (1e-5, 0.5)
 Weights = dict[str, th.Tensor]
@@ -38,6 +40,14 @@ class Actor(Network, BasePolicy):
             return actions
         return self.scaling.fill(full_precision(actions), 0.0)
 
+    def project_weights(self) -> None:
+        # An output layer may stay shorter, or the first actions would not be centred, nor the std std_init.
+        for mlp in self.modules():
+            if isinstance(mlp, MLP):
+                layers = [layer for layer in mlp if isinstance(layer, nn.Linear)]
+                project_weights(layers[: mlp.n_hidden])
+                project_weights(layers[mlp.n_hidden :], shrink_only=True)
+
     def scale_action(self, action: np.ndarray) -> np.ndarray:
         """Map the environment's actions to [-1, 1], and a constant dimension to 0."""
         centre, half_width, *_ = self._box
@@ -59,6 +69,11 @@ class HeadActor(Actor):
     def outputs(self, obs: PyTorchObs) -> HeadOutputs:
         """Return the mean, the std and the shape parameters."""
         return self.head(self.features(obs))
+
+    def action_log_prob(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
+        """Return a squashed actor's reparameterised actions and their log-density, ``[B]``, as in SB3's SAC."""
+        squashed: Any = self.head.distribution(*self.outputs(obs))
+        return squashed.rsample_with_log_prob()
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self.head.distribution(*self.outputs(obs)).get_actions(deterministic).clamp(-1, 1)
@@ -94,7 +109,7 @@ class TanhActor(Actor):
         return {
             f"{prefix}.{name}": weight
             for prefix, layer in self.mu.named_modules()
-            if isinstance(layer, (nn.Linear, nn.LayerNorm))
+            if isinstance(layer, (nn.Linear, nn.LayerNorm, BatchNorm))
             for name, weight in layer.named_parameters()
         }
 

@@ -1,15 +1,19 @@
 """Action-value networks. A critic owns its target and its loss, so an algorithm never sees how it represents values."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch as th
+from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_gauss.keys import split_keys
-from sb3_gauss.networks.mlp import full_precision
+from sb3_gauss.keys import join_keys, split_keys
+from sb3_gauss.networks.batch_norm import batch_norms
+from sb3_gauss.networks.mlp import MLP, MLPOptions, full_precision
 from sb3_gauss.networks.network import Network
+from sb3_gauss.networks.weight_norm import project_weights
 
 _MAX_ROWS = 2560  # of sampled actions that are scored at once, which bounds the memory
 
@@ -33,23 +37,36 @@ class NextActions(NamedTuple):
 
 
 class Critic(Network):
-    """One or more MLPs that estimate Q(s, a) for normalised continuous actions.
+    """One or more networks that estimate Q(s, a), for normalised continuous actions or the index of a discrete one.
 
+    The networks work in units of ``scale``, and all that a critic returns but its loss is in the reward's.
     With ``share_features_extractor`` the extractor is the actor's, and only the actor trains it, as in SB3.
     """
 
     q_networks: Any
+    values: Any  # ScalarValues or CategoricalValues
 
     def __init__(self, *args: Any, share_features_extractor: bool, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.n_critics = len(self.q_networks)
         self.share_features_extractor = share_features_extractor
+        self.discrete = isinstance(self.action_space, spaces.Discrete)
+        self.stacks_batches = bool(batch_norms(self.q_networks))
+        self.scale = nn.Buffer(th.ones(()))
+
+    @classmethod
+    def make_network(cls, input_dim: int, output_dim: int, net_arch: Sequence[int], layers: MLPOptions) -> nn.Module:
+        """Return one of the networks, which maps ``[rows, input_dim]`` to ``[rows, output_dim]``."""
+        return MLP(input_dim, net_arch, layers, output_dim)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return dict(super()._get_constructor_parameters(), share_features_extractor=self.share_features_extractor)
 
     def input_layers(self) -> list[nn.Module]:
-        return [network[0] for network in self.q_networks]
+        return [network[0] if isinstance(network, nn.Sequential) else network for network in self.q_networks]
+
+    def project_weights(self) -> None:
+        project_weights(self.q_networks.modules())
 
     def _inputs(self, obs: PyTorchObs, trains_extractor: bool) -> th.Tensor:
         """Return the features. They keep their gradient if the extractor learns from it, or the caller asks for it."""
@@ -57,41 +74,59 @@ class Critic(Network):
         with th.set_grad_enabled(wanted and th.is_grad_enabled()):
             return self.features(obs)
 
-    def _estimate(self, network: nn.Module, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+    def _outputs(self, network: nn.Module, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
+        """Return a network's K outputs for each action: ``[B, K]`` or ``[N, B, K]``."""
+        if self.discrete:  # the network has outputs for every action
+            outputs = full_precision(network(features)).unflatten(-1, (-1, self.values.size))
+            index = actions.long().unsqueeze(-1).expand(*actions.shape, self.values.size)
+            return outputs.expand(*actions.shape[:-1], -1, -1).gather(-2, index).squeeze(-2)
         if actions.dim() == 2:
             return full_precision(network(th.cat([features, actions], dim=1)))
         chunks = actions.split(max(_MAX_ROWS // features.shape[0], 1))
-        values = [self._estimate(network, features.repeat(chunk.shape[0], 1), chunk.flatten(0, 1)) for chunk in chunks]
-        return th.cat(values).unflatten(0, actions.shape[:2])
+        outputs = [self._outputs(network, features.repeat(chunk.shape[0], 1), chunk.flatten(0, 1)) for chunk in chunks]
+        return th.cat(outputs).unflatten(0, actions.shape[:2])
 
-    def forward(self, obs: PyTorchObs, actions: th.Tensor) -> tuple[th.Tensor, ...]:
-        """Return each network's estimate: ``[B, 1]`` for actions ``[B, D]``, and ``[N, B, 1]`` for ``[N, B, D]``."""
+    def forward(self, obs: PyTorchObs, actions: th.Tensor, raw: bool = False) -> tuple[th.Tensor, ...]:
+        """Return each network's estimate: ``[B, 1]`` for actions ``[B, D]``, and ``[N, B, 1]`` for ``[N, B, D]``.
+
+        :param raw: return the networks' outputs, such as the logits of the atoms, in place of the estimates
+        """
         features = self._inputs(obs, trains_extractor=not self.share_features_extractor)
-        return tuple(self._estimate(network, features, actions) for network in self.q_networks)
+        outputs = [self._outputs(network, features, actions) for network in self.q_networks]
+        return tuple(outputs if raw else [self.scale * self.values(output) for output in outputs])
 
     def q1_forward(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
         """Return the first estimate alone, for an actor's loss."""
-        return self._estimate(self.q_networks[0], self._inputs(obs, trains_extractor=False), actions)
+        features = self._inputs(obs, trains_extractor=False)
+        return self.scale * self.values(self._outputs(self.q_networks[0], features, actions))
 
     def value(self, obs: PyTorchObs, actions: th.Tensor) -> th.Tensor:
         """Return the lowest estimate."""
         return functools.reduce(th.minimum, self(obs, actions))
 
-    def loss(self, batch: Batch, following: NextActions, target: "Critic") -> tuple[th.Tensor, th.Tensor]:
-        """Return the sum of the networks' mean squared errors, and their TD errors as ``[n_critics, B, 1]``."""
+    def _both_outputs(self, batch: Batch, next_actions: th.Tensor, target: "Critic") -> tuple[th.Tensor, th.Tensor]:
+        """Return the own outputs for the batch, ``[C, B, K]``, and the target's for what follows, ``[C, N, B, K]``."""
+        if not self.stacks_batches:
+            with th.no_grad():
+                following = th.stack(target(batch.next_obs, next_actions, raw=True))
+            return th.stack(self(batch.obs, batch.actions, raw=True)), following
+        # The policy's actions differ from the buffer's. In one batch, both are normalised by the same statistics.
+        size, later = batch.actions.shape[0], split_keys(batch.next_obs)
+        obs = join_keys({key: th.cat([part, later[key]]) for key, part in split_keys(batch.obs).items()})
+        actions = th.cat([batch.actions.expand_as(next_actions), next_actions], dim=1)
         with th.no_grad():
-            values = target.value(batch.next_obs, following.actions)
-            if following.actions.dim() == 3:
-                values = values.mean(0) if following.weights is None else (following.weights * values).sum(0)
-            if following.bonus is not None:
-                values = values + following.bonus
-            targets = batch.returns + batch.discounts * values
-        errors = targets - th.stack(self(batch.obs, batch.actions))
-        return self.n_critics * errors.square().mean(), errors.detach()
+            following = th.stack([output[:, size:] for output in target(obs, actions, raw=True)])
+        return th.stack([output[0, :size] for output in self(obs, actions, raw=True)]), following
 
-
-class DiscreteCritic(Critic):
-    """MLPs with one output per action. An action is its index, so D is 1."""
-
-    def _estimate(self, network: nn.Module, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
-        return full_precision(network(features)).expand(*actions.shape[:-1], -1).gather(-1, actions.long())
+    def loss(self, batch: Batch, following: NextActions, target: "Critic") -> tuple[th.Tensor, dict[str, th.Tensor]]:
+        """Return the sum of the networks' losses, and statistics: among them ``td_error``, a root mean square."""
+        actions = following.actions if following.actions.dim() == 3 else following.actions.unsqueeze(0)
+        outputs, next_outputs = self._both_outputs(batch, actions, target)
+        with th.no_grad():
+            weights = 1 / actions.shape[0] if following.weights is None else following.weights
+            rewards = batch.returns if following.bonus is None else batch.returns + batch.discounts * following.bonus
+            targets = self.values.target(next_outputs, weights, rewards / self.scale, batch.discounts)
+        loss, target_values, stats = self.values.loss(outputs, targets)
+        values = self.values(outputs.detach())
+        td_error = (target_values - values).square().mean().sqrt()
+        return loss, {"q_mean": self.scale * values.mean(), "td_error": self.scale * td_error, **stats}

@@ -9,6 +9,8 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
+from sb3_gauss.networks.batch_norm import BatchNorm
+
 WEIGHT_INITS = ("orthogonal", "normal", "torch")
 HIDDEN_GAIN = math.sqrt(2)
 MEAN_GAIN = 0.01  # the first actions are centred in every state
@@ -23,13 +25,15 @@ class MLPOptions:
     layer_norm: bool = False
     weight_init: str = "orthogonal"
     bfloat16: bool = False  # for the products of the hidden layers
+    batch_norm: bool = False  # it takes the place of the hidden layers' biases
 
 
 class BFloat16Linear(nn.Linear):
     """A linear layer that multiplies in bfloat16. Its weights, its bias and its output stay float32."""
 
     def forward(self, input: th.Tensor) -> th.Tensor:
-        return F.linear(input.bfloat16(), self.weight.bfloat16()).float() + self.bias
+        output = F.linear(input.bfloat16(), self.weight.bfloat16()).float()
+        return output if self.bias is None else output + self.bias
 
 
 @th.no_grad()
@@ -50,7 +54,7 @@ def initialize(module: nn.Module, weight_init: str, gain: float = HIDDEN_GAIN) -
 
 
 class MLP(nn.Sequential):
-    """Hidden layers (Linear, LayerNorm if asked, activation), then a linear output layer if ``output_dim`` is given."""
+    """Hidden layers (Linear, a norm if asked, activation), then a linear output layer if ``output_dim`` is given."""
 
     def __init__(
         self,
@@ -62,9 +66,9 @@ class MLP(nn.Sequential):
     ) -> None:
         super().__init__()
         for width in hidden:
-            self.append((BFloat16Linear if options.bfloat16 else nn.Linear)(input_dim, width))
-            if options.layer_norm:
-                self.append(nn.LayerNorm(width))
+            self.append((BFloat16Linear if options.bfloat16 else nn.Linear)(input_dim, width, not options.batch_norm))
+            if options.layer_norm or options.batch_norm:
+                self.append(BatchNorm(width) if options.batch_norm else nn.LayerNorm(width))
             self.append(options.activation())
             input_dim = width
         initialize(self, options.weight_init)
@@ -76,6 +80,7 @@ class MLP(nn.Sequential):
         if output_dim is not None:
             self.append(nn.Linear(input_dim, output_dim))
             initialize(self[-1], options.weight_init, output_gain)
+        self.n_hidden = len(hidden)
         self.output_dim = input_dim if output_dim is None else output_dim
 
     def __getitem__(self, index: int | slice) -> Any:

@@ -52,6 +52,7 @@ class Network(BaseModel):
 
     features_extractor: Any
     normalizer: Any
+    weight_norm = False  # whether project_weights follows each step
 
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Space, normalize_images: bool, **modules: nn.Module
@@ -74,4 +75,8 @@ class Network(BaseModel):
 
     def input_layers(self) -> list[nn.Module]:
         """Return the layers that read the features."""
+        raise NotImplementedError
+
+    def project_weights(self) -> None:
+        """Apply weight norm to the linear layers behind the features extractor."""
         raise NotImplementedError

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
+from sb3_gauss.networks.batch_norm import BatchNorm
 from sb3_gauss.networks.statistics import is_constant
 
 Moments = Mapping[str | None, RunningMeanStd]
@@ -95,11 +97,40 @@ def _weight_and_bias(layer: nn.Module) -> tuple[Any, Any]:
     return (layer.weight, layer.bias) if isinstance(layer, nn.Linear) else (None, None)
 
 
+def _batch_norm_after(layer: nn.Module, network: nn.Module) -> BatchNorm | None:
+    pairs = (pair for module in network.modules() if isinstance(module, nn.Sequential) for pair in pairwise(module))
+    return next((after for before, after in pairs if before is layer and isinstance(after, BatchNorm)), None)
+
+
 def can_compensate(network: Any) -> bool:
-    """Tell whether the normalised observations of ``network`` go straight into plain linear maps with a bias."""
-    tensors = [tensor for layer in network.input_layers() for tensor in _weight_and_bias(layer)]
+    """Tell whether the normalised observations of ``network`` go straight into plain linear maps that can be changed.
+
+    A shift needs a bias or a batch norm to take it up. Weight norm would undo the change, unless a batch norm follows.
+    """
+
+    def is_free(layer: nn.Module) -> bool:
+        weight, bias = _weight_and_bias(layer)
+        has_bias = isinstance(bias, nn.Parameter) and not getattr(network, "weight_norm", False)
+        return isinstance(weight, nn.Parameter) and (has_bias or _batch_norm_after(layer, network) is not None)
+
     flattens = type(network.features_extractor) in (FlattenExtractor, CombinedExtractor)
-    return flattens and all(isinstance(tensor, nn.Parameter) for tensor in tensors)
+    return flattens and all(map(is_free, network.input_layers()))
+
+
+def _change_inputs(layer: nn.Module, norm: BatchNorm | None, columns: slice, ratio: Any, shift: Any) -> None:
+    weight, bias = _weight_and_bias(layer)
+    offset, length = weight[:, columns] @ weight.new_tensor(shift.ravel()), weight.norm(dim=1)
+    weight[:, columns] *= weight.new_tensor(ratio.ravel())
+    if norm is None:
+        bias += offset
+        return
+    # The batch norm takes up any factor, so each unit's weights keep their length, as weight norm needs.
+    growth = (weight.norm(dim=1) / length).nan_to_num(1.0)
+    weight /= growth.unsqueeze(1)
+    norm.running_mean.sub_(offset).div_(growth)
+    std = (norm.running_var + norm.eps).sqrt()
+    norm.running_var.div_(growth.square())
+    norm.weight.mul_(growth * (norm.running_var + norm.eps).sqrt() / std)  # differs from 1 by eps alone
 
 
 @th.no_grad()
@@ -119,6 +150,5 @@ def compensate(network: Any, moments: Moments) -> None:
         # old input = new input * ratio + shift
         ratio = np.where(is_constant(new), 1, old_scale * np.sqrt(new.var))
         shift = (new.mean - old_mean) * old_scale + old.offset.numpy(force=True)
-        for weight, bias in map(_weight_and_bias, network.input_layers()):
-            bias += weight[:, columns] @ weight.new_tensor(shift.ravel())
-            weight[:, columns] *= weight.new_tensor(ratio.ravel())
+        for layer in network.input_layers():
+            _change_inputs(layer, _batch_norm_after(layer, network), columns, ratio, shift)

@@ -3,12 +3,23 @@
 import torch as th
 from torch import nn
 
+from sb3_gauss.networks.batch_norm import BatchNorm
+
 
 @th.no_grad()
-def polyak_update(online: nn.Module, target: nn.Module, tau: float) -> None:
-    """Move the target's parameters a fraction ``tau`` of the way. Buffers, such as batch statistics, are copied."""
+def polyak_update(online: nn.Module, target: nn.Module, tau: float, own_statistics: bool = False) -> None:
+    """Move the target's parameters a fraction ``tau`` of the way. Buffers are copied, as in SB3.
+
+    The statistics of our :class:`BatchNorm` belong to the weights before it, so they move as those do.
+
+    :param own_statistics: leave those statistics alone, for a target that tracks its own
+    """
     for source, follower in zip(online.parameters(), target.parameters(), strict=True):
         follower.lerp_(source, tau)
+    norms = [name for name, module in online.named_modules() if isinstance(module, BatchNorm)]
     for (name, buffer), copy in zip(online.named_buffers(), target.buffers(), strict=True):
-        if not name.startswith(("normalizer.", "scaling.")):  # the policy keeps these equal in all its networks
+        if name.rpartition(".")[0] in norms:
+            if not own_statistics:
+                copy.lerp_(buffer, tau)
+        elif not name.startswith(("normalizer.", "scaling.", "values.")):  # these are equal in all networks already
             copy.copy_(buffer)

@@ -1,5 +1,6 @@
 """Parse and check the options of the networks, against the observation space."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -63,6 +64,18 @@ def parse_layers(options: Options) -> MLPOptions:
         weight_init = "orthogonal" if check_bool("ortho_init", options["ortho_init"]) else "torch"
     check_choice("weight_init", weight_init, WEIGHT_INITS)
     return MLPOptions(activation, check_bool("layer_norm", options["layer_norm"]), weight_init)
+
+
+def parse_norm(options: Options, layers: MLPOptions) -> MLPOptions:
+    """Return ``layers`` with the off-policy option ``norm``. Its value "auto" leaves the choice to ``layer_norm``."""
+    given = options.maps[0]
+    norm = given.get("norm", "auto") if "layer_norm" in given else options["norm"]
+    check_choice("norm", norm, ("layer", "batch", None, "auto"))
+    if norm == "auto":
+        return layers
+    if "layer_norm" in given and layers.layer_norm != (norm == "layer"):
+        raise ValueError(f"norm={norm!r} and layer_norm={layers.layer_norm} contradict each other. Remove layer_norm.")
+    return dataclasses.replace(layers, layer_norm=norm == "layer", batch_norm=norm == "batch")
 
 
 def parse_arch(options: Options, default: Mapping[str, Sequence[int]], keys: Sequence[str]) -> dict[str, list[int]]:

@@ -12,13 +12,14 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_gauss.checks import check_bool, check_int
-from sb3_gauss.networks.critic import Critic, DiscreteCritic
-from sb3_gauss.networks.mlp import MLP, MLPOptions, initialize
+from sb3_gauss.checks import check_bool, check_int, resolve
+from sb3_gauss.networks.critic import Critic
+from sb3_gauss.networks.mlp import MLPOptions, initialize
 from sb3_gauss.networks.network import Network, set_mode
 from sb3_gauss.networks.normalizer import ObservationNormalizer
 from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.networks.targets import polyak_update
+from sb3_gauss.networks.values import CategoricalValues, ScalarValues
 from sb3_gauss.policies.base import ConfiguredPolicy
 from sb3_gauss.policies.head_options import Options, parse_scaling
 from sb3_gauss.policies.network_options import (
@@ -26,9 +27,12 @@ from sb3_gauss.policies.network_options import (
     STOCK_KEYS,
     parse_arch,
     parse_layers,
+    parse_norm,
     parse_normalizer,
     parse_stock,
 )
+
+_OWN_KEYS = ("n_critics", "share_features_extractor", "norm", "n_atoms", "weight_norm", "critic_class")
 
 
 class ActorCritic(ConfiguredPolicy):
@@ -37,6 +41,9 @@ class ActorCritic(ConfiguredPolicy):
     The networks see only the action dimensions that can vary, in [-1, 1].
     """
 
+    added_options: ClassVar[dict[str, Any]] = dict(
+        ConfiguredPolicy.added_options, norm="auto", n_atoms=None, weight_norm=False, critic_class=None
+    )
     defaults: ClassVar[dict[str, Any]] = dict(
         net_arch=dict(pi=[256, 256], qf=[256, 256]),
         layer_norm=True,
@@ -45,10 +52,16 @@ class ActorCritic(ConfiguredPolicy):
         normalize_observations=True,
         n_critics=2,
         share_features_extractor=False,
+        norm="auto",
+        n_atoms=None,
+        weight_norm=False,
+        critic_class=None,
     )
-    option_keys: ClassVar[Collection[str]] = (*NETWORK_KEYS, *STOCK_KEYS, "n_critics", "share_features_extractor")
+    option_keys: ClassVar[Collection[str]] = (*NETWORK_KEYS, *STOCK_KEYS, *_OWN_KEYS)
     serves: ClassVar[str] = "the off-policy algorithms of sb3-gauss"
     has_actor_target: ClassVar[bool] = True
+    #: Whether the actor gets LayerNorm in place of batch norm, and no weight norm.
+    plain_actor: ClassVar[bool] = False
 
     net_arch: dict[str, list[int]]
     actor: Any
@@ -75,7 +88,10 @@ class ActorCritic(ConfiguredPolicy):
         stock = parse_stock(options, observation_space, adam_eps=1e-8)
         is_box = isinstance(action_space, spaces.Box)
         super(ConfiguredPolicy, self).__init__(observation_space, action_space, squash_output=is_box, **stock)
-        layers = dataclasses.replace(parse_layers(options), bfloat16=self.precision == "bfloat16")
+        layers = dataclasses.replace(parse_norm(options, parse_layers(options)), bfloat16=self.precision == "bfloat16")
+        self.batch_norm, actor_layers = layers.batch_norm, layers
+        if self.plain_actor and self.batch_norm:
+            actor_layers = dataclasses.replace(layers, layer_norm=True, batch_norm=False)
         arch_keys = ("pi", "qf", "std") if "std_source" in self.option_keys else ("pi", "qf")
         self.net_arch = parse_arch(options, self._defaults["net_arch"], arch_keys)
         self.activation_fn = layers.activation
@@ -93,9 +109,15 @@ class ActorCritic(ConfiguredPolicy):
         features_dim = int(arguments["features_extractor"].features_dim)
         if isinstance(action_space, spaces.Box):
             arguments["scaling"] = self.scaling = parse_scaling("auto", action_space, bounded=True)
-        self.actor = self._make_actor(arguments, features_dim, layers, options)
+        self.actor = self._make_actor(arguments, features_dim, actor_layers, options)
         arguments = front(self.actor.features_extractor if self.share_features_extractor else None)
         self.critic = self._make_critic(arguments, features_dim, layers, options)
+        if check_bool("weight_norm", options["weight_norm"]):
+            for network in [self.critic] if self.plain_actor else [self.actor, self.critic]:
+                network.weight_norm = True
+                network.project_weights()
+        self.return_moments = nn.Buffer(th.zeros(4))  # from which normalize_rewards sets the critic's scale
+        self.register_load_state_dict_pre_hook(_add_reward_scale)
         self.eval()
         self.actor_target, self.critic_target = copy.deepcopy(
             (self.actor if self.has_actor_target else None, self.critic)
@@ -107,14 +129,25 @@ class ActorCritic(ConfiguredPolicy):
             network.optimizer = self.optimizer_class(trained.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
     def _make_critic(self, front: dict[str, Any], inputs: int, layers: MLPOptions, options: Options) -> Critic:
-        outputs, kind = 1, Critic
+        given = options["critic_class"]
+        kind = Critic if given is None else resolve("critic_class", given) if isinstance(given, str) else given
+        if not (isinstance(kind, type) and issubclass(kind, Critic)):
+            raise ValueError(
+                f"critic_class={given!r} is not valid. Give a subclass of sb3_gauss.networks.critic.Critic, "
+                "or its dotted path."
+            )
+        self.n_atoms = None if options["n_atoms"] is None else check_int("n_atoms", options["n_atoms"], 2)
+        values = ScalarValues() if self.n_atoms is None else CategoricalValues(self.n_atoms)
+        outputs = self.n_atoms or 1
         if isinstance(self.action_space, spaces.Discrete):
-            outputs, kind = int(self.action_space.n), DiscreteCritic
+            outputs *= int(self.action_space.n)
         else:
             inputs += len(self.scaling.scale)
         n_critics = check_int("n_critics", options["n_critics"])
-        q_networks = nn.ModuleList(MLP(inputs, self.net_arch["qf"], layers, outputs) for _ in range(n_critics))
-        return kind(**front, q_networks=q_networks, share_features_extractor=self.share_features_extractor)
+        networks = nn.ModuleList(
+            kind.make_network(inputs, outputs, self.net_arch["qf"], layers) for _ in range(n_critics)
+        )
+        return kind(**front, q_networks=networks, values=values, share_features_extractor=self.share_features_extractor)
 
     def _normalized_networks(self) -> list[Any]:
         return [network for network in self.children() if isinstance(network, Network)]
@@ -125,9 +158,9 @@ class ActorCritic(ConfiguredPolicy):
     def update_critic_target(self, tau: float) -> None:
         """Move the target critic towards the critic. An extractor that it shares with the target actor moves there."""
         if self.actor_target and self.actor_target.features_extractor is self.critic_target.features_extractor:
-            polyak_update(self.critic.q_networks, self.critic_target.q_networks, tau)
+            polyak_update(self.critic.q_networks, self.critic_target.q_networks, tau, own_statistics=True)
         else:
-            polyak_update(self.critic, self.critic_target, tau)
+            polyak_update(self.critic, self.critic_target, tau, own_statistics=True)
 
     def set_training_mode(self, mode: bool) -> None:
         """Switch the actor and the critic. As in SB3, the targets stay in eval mode."""
@@ -149,3 +182,11 @@ class ActorCritic(ConfiguredPolicy):
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         return self.actor.unscale_action(scaled_action)
+
+
+def _add_reward_scale(policy: ActorCritic, state: dict, prefix: str, *_: Any) -> None:
+    """Complete a state from before ``normalize_rewards``."""
+    if f"{prefix}return_moments" not in state:
+        state[f"{prefix}return_moments"] = th.zeros(4)
+        for name in ("critic", "critic_target"):
+            state.setdefault(f"{prefix}{name}.scale", th.ones(()))

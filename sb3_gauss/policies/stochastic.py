@@ -1,5 +1,6 @@
-"""The policies of MPO and VIREL, whose actors are the action head."""
+"""The policies of SAC, MPO and VIREL, whose actors are the action head."""
 
+import math
 from collections import ChainMap
 from collections.abc import Collection
 from typing import Any, ClassVar
@@ -75,6 +76,7 @@ class MPOPolicy(StochasticPolicy):
     distribution: ClassVar[str] = "gaussian"
     defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, n_critics=1, parameterization="softplus")
     option_keys: ClassVar[Collection[str]] = (*StochasticPolicy.option_keys, "covariance")
+    plain_actor: ClassVar[bool] = True  # the noise of batch statistics alone would use up its trust region
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
         super()._construct(observation_space, action_space, lr_schedule)
@@ -95,4 +97,24 @@ class VIRELPolicy(StochasticPolicy):
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
         super()._construct(observation_space, action_space, lr_schedule)
-        self.residual = nn.Buffer(th.zeros(()))  # 0 until the first batch
+        self.residual = nn.Buffer(th.zeros(()))  # in units of the critic's scale; 0 until the first batch
+
+
+class SACPolicy(StochasticPolicy):
+    """A squashed Gaussian actor, twin categorical critics, and the learned weight of the entropy bonus."""
+
+    distribution: ClassVar[str] = "squashed"
+    defaults: ClassVar[dict[str, Any]] = dict(
+        StochasticPolicy.defaults,
+        net_arch=dict(pi=[128, 128], qf=[256, 256]),
+        norm="batch",
+        n_atoms=51,
+        weight_norm=True,
+        std_bounds=[1e-4, 5.0],
+    )
+    has_actor_target: ClassVar[bool] = False
+
+    def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
+        super()._construct(observation_space, action_space, lr_schedule)
+        self.log_ent_coef = nn.Parameter(th.full([1], math.log(0.01)))  # in units of the critic's scale
+        self.ent_coef_optimizer = th.optim.Adam([self.log_ent_coef], lr=lr_schedule(1), fused=True)
