@@ -6,6 +6,7 @@ from sb3_gauss.algorithms.loading import load
 from sb3_gauss.algorithms.mpo import MPO
 from sb3_gauss.algorithms.nastd3 import NASTD3
 from sb3_gauss.algorithms.ppo import PPO
+from sb3_gauss.algorithms.sac import SAC
 from sb3_gauss.algorithms.std3 import STD3
 from sb3_gauss.algorithms.virel import VIREL
 from sb3_gauss.checks import NonFiniteError
@@ -19,6 +20,7 @@ __all__ = [
     "MPO",
     "NASTD3",
     "PPO",
+    "SAC",
     "STD3",
     "VIREL",
     "GaussPolicy",

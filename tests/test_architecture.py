@@ -37,7 +37,7 @@ LAYERS = [
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
 PUBLIC = {
-    "sb3_gauss": "GaussPolicy RecurrentGaussPolicy from_stock PPO MPO VIREL D2TD3 STD3 NASTD3 load export_policy "
+    "sb3_gauss": "GaussPolicy RecurrentGaussPolicy from_stock PPO MPO VIREL D2TD3 STD3 NASTD3 SAC load export_policy "
     "NonFiniteError OffPolicyActorCritic",
     "sb3_gauss.distributions": "ActionDistribution WishartNormal " + " ".join(f.__name__ for f in FAMILIES.values()),
     "sb3_gauss.wrappers": "GuidedAction ShrinkToBounds",
@@ -86,7 +86,8 @@ def test_an_algorithms_signature_lists_each_argument_that_it_documents(algorithm
     documented = {name for base in ours for name in re.findall(r"(?m)^ *:param (\w+):", base.__doc__)}
     listed = set(inspect.signature(algorithm).parameters) - {"_init_setup_model"}
     assert documented <= listed <= documented | set(inspect.signature(OffPolicyAlgorithm).parameters)
-    assert listed == set(accepted_arguments(algorithm)) and "learning_rate" in listed and "use_sde" not in listed
+    assert listed == set(accepted_arguments(algorithm)) and "learning_rate" in listed
+    assert ("use_sde" in listed) == (algorithm is sb3_gauss.SAC)  # it has a place among SB3's positional arguments
 
 
 def test_only_accelerate_uses_private_names_of_torch():

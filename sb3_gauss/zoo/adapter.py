@@ -48,12 +48,16 @@ from sb3_gauss.zoo.space import Space, parse_space
 from sb3_gauss.zoo.trained_agent import check_trained_agent
 
 ON_POLICY: dict[str, type[BaseAlgorithm]] = {"gauss_ppo": PPO, "gauss_ppo_lstm": RecurrentGaussPPO}
-OFF_POLICY: dict[str, type[BaseAlgorithm]] = {name.lower(): algorithm for name, algorithm in ALGORITHMS.items()}
+OFF_POLICY: dict[str, type[BaseAlgorithm]] = {
+    "gauss_sac" if name == "SAC" else name.lower(): algorithm  # the Zoo's sac stays SB3's
+    for name, algorithm in ALGORITHMS.items()
+}
 
 
 def register() -> None:
-    """Add ``gauss_ppo``, ``gauss_ppo_lstm``, ``mpo``, ``virel``, ``d2td3``, ``std3`` and ``nastd3`` to the RL Zoo.
+    """Add our algorithms to the RL Zoo.
 
+    They are ``gauss_ppo``, ``gauss_ppo_lstm``, ``gauss_sac``, ``mpo``, ``virel``, ``d2td3``, ``std3`` and ``nastd3``.
     After this, ``rl_zoo3.train.train()`` and ``rl_zoo3.enjoy.enjoy()`` take them as ``--algo``, with their YAMLs and
     search spaces. The Zoo's own algorithms are left as they are. Calling it again does no harm.
     """

@@ -84,7 +84,7 @@ def _log(low: float, high: float) -> FloatDistribution:
     return FloatDistribution(low, high, log=True)
 
 
-_DELAY = {"policy_delay": CategoricalDistribution([1, 2, 3])}
+_DELAY: dict[str, BaseDistribution] = {"policy_delay": CategoricalDistribution([1, 2, 3])}
 _TD3 = {**_DELAY, "exploration_std": FloatDistribution(0.05, 0.5)}
 OFF_POLICY_SPACES: dict[str, dict[str, BaseDistribution]] = {
     "mpo": {
@@ -97,6 +97,7 @@ OFF_POLICY_SPACES: dict[str, dict[str, BaseDistribution]] = {
     "d2td3": {**_TD3, "weight_std": _log(0.003, 0.2), "smooth_target": CategoricalDistribution([True, False])},
     "std3": {**_TD3, "weight_std": _log(0.003, 0.2)},
     "nastd3": _TD3,
+    "gauss_sac": _DELAY,
 }
 
 

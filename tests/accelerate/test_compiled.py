@@ -7,7 +7,7 @@ from gymnasium import spaces
 from sb3_gauss import MPO, STD3, VIREL, NonFiniteError
 from sb3_gauss.accelerate import compiler as compiler_module
 from sb3_gauss.accelerate.rewrites import CpuRewrites
-from tests.algorithms.support import camera_space, each_algorithm, make, same, snapshot
+from tests.algorithms.support import camera_space, each_algorithm, make, same, snapshot, spoil_rewards
 from tests.envs import SpacesEnv, box
 
 needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
@@ -41,7 +41,7 @@ def test_ten_compiled_updates_equal_ten_uncompiled_ones_and_a_bad_one_is_not_app
     assert any(name.startswith("Torch-Compiled Region") for name in called)
     assert not any(name.startswith(("Optimizer.step", "autograd::engine")) for name in called)
 
-    model.replay_buffer.rewards[:] = 1e38  # finite, but its square is not
+    spoil_rewards(model)
     trained = th.nn.ModuleList([model.actor, model.critic])
     weights, moments = [p.clone() for p in trained.parameters()], snapshot(model.critic.optimizer)
     with pytest.raises(NonFiniteError, match="gradient is not finite"):

@@ -6,10 +6,10 @@ import pytest
 import torch as th
 from gymnasium import spaces
 
-from sb3_gauss import D2TD3, MPO, NASTD3, STD3, VIREL
+from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, VIREL
 from tests.envs import SpacesEnv, box
 
-ALGORITHMS = [MPO, VIREL, D2TD3, STD3, NASTD3]
+ALGORITHMS = [MPO, VIREL, D2TD3, STD3, NASTD3, SAC]
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 
 
@@ -32,6 +32,11 @@ def same(first, second):
 
 def is_finite(model):
     return all(parameter.isfinite().all() for parameter in model.policy.parameters())
+
+
+def spoil_rewards(model):
+    """Make the next gradient overflow. A categorical critic cuts off even an infinite target."""
+    model.replay_buffer.rewards[:] = np.nan if model.policy.n_atoms else 1e38  # finite, but its square is not
 
 
 class Bandit(gym.Env):

@@ -11,7 +11,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_gauss import D2TD3, MPO, NASTD3, STD3, VIREL, NonFiniteError, load
-from tests.algorithms.support import each_algorithm, is_finite, make, same, snapshot
+from tests.algorithms.support import each_algorithm, is_finite, make, same, snapshot, spoil_rewards
 from tests.envs import Fault, SpacesEnv, box
 
 BAD_VALUES = [
@@ -138,14 +138,15 @@ def test_the_guilty_environment_and_key_are_named_under_vec_normalize():
 @pytest.mark.parametrize("optimizer", [th.optim.Adam, th.optim.RMSprop])
 def test_a_diverged_update_is_not_applied(algorithm, optimizer):
     model = make(algorithm, policy_kwargs=dict(optimizer_class=optimizer)).learn(20)
-    model.replay_buffer.rewards[:] = 1e38  # finite, but its square is not
+    spoil_rewards(model)
     trained = th.nn.ModuleList([model.actor, model.critic])
     before, moments = snapshot(trained), [dict(state) for state in model.critic.optimizer.state.values()]
     moments = [{name: value.clone() for name, value in state.items()} for state in moments]
     with pytest.raises(NonFiniteError, match="gradient is not finite"):
         model.train(gradient_steps=4, batch_size=16)
     after = snapshot(trained)
-    for name in before:  # normalising NASTD3's logits again may move their last bit
+    for name in (name for name in before if ".running_" not in name):  # the batch's own statistics were fine
+        # Normalising NASTD3's logits again may move their last bit.
         th.testing.assert_close(after[name], before[name], rtol=0, atol=1e-6 * name.endswith("logits"))
     assert all(same(*pair) for pair in zip(moments, model.critic.optimizer.state.values(), strict=True))
     assert all(tensor.isfinite().all() for tensor in model.policy.state_dict().values())

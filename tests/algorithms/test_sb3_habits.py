@@ -18,7 +18,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, Combine
 from stable_baselines3.common.vec_env import VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from sb3_gauss import D2TD3, MPO, NASTD3, STD3, VIREL, load
+from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, VIREL, load
 from tests.algorithms.support import ALGORITHMS, camera_space, each_algorithm, is_finite, make, same, snapshot
 from tests.envs import SpacesEnv, box
 
@@ -27,6 +27,7 @@ LOGGED = {
     + [f"train/kl_{part}_ratio" for part in ("weights", "penalty", "mean", "std")],
     VIREL: ["train/temperature", "train/std", "train/entropy"],
     D2TD3: ["train/weight_std", "train/weight_std_min", "train/weight_std_max"],
+    SAC: ["train/ent_coef", "train/ent_coef_loss", "train/entropy", "train/edge_mass", "train/q_mean"],
     STD3: [],
     NASTD3: ["train/gumbel_temperature", "architecture/0_to_2_relu"],
 }
@@ -93,7 +94,8 @@ class BatchNormExtractor(BaseFeaturesExtractor):
 @pytest.mark.parametrize("shared", [False, True])
 def test_targets_follow_the_extractor_and_its_batch_statistics(algorithm, shared):
     options = dict(features_extractor_class=BatchNormExtractor, share_features_extractor=shared)
-    own = dict(actor_target_interval=2) if algorithm is MPO else {}
+    # SAC's target moves before the actor's step, in which the extractor sees one more batch.
+    own = {MPO: dict(actor_target_interval=2), SAC: dict(policy_delay=3)}.get(algorithm, {})
     model = make(algorithm, policy_kwargs=options, tau=1.0, **own).learn(20)
     online, target = model.critic.features_extractor, model.critic_target.features_extractor
     assert (online is model.actor.features_extractor) == shared

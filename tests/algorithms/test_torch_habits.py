@@ -32,7 +32,7 @@ def test_hooks_on_the_critic_and_on_every_layer_are_called(algorithm):
 
 @each_algorithm
 def test_networks_learn_in_train_mode_and_act_in_eval_mode(algorithm):
-    model, modes = make(algorithm), set()
+    model, modes = make(algorithm, policy_kwargs=dict(norm="layer")), set()
     for name in ("actor", "critic", "critic_target"):
         layer = next(m for m in getattr(model, name).modules() if isinstance(m, nn.LayerNorm))
         layer.register_forward_hook(lambda m, inputs, _, name=name: modes.add((name, len(inputs[0]) > 1, m.training)))

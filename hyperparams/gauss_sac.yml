@@ -1,0 +1,10 @@
+# sb3_gauss.SAC for `sb3-gauss train --algo gauss_sac`. What an entry leaves out has the constructor's default.
+
+# One setting for all tasks.
+default:
+  policy: MlpPolicy
+  n_timesteps: !!float 1e6
+
+Pendulum-v1:
+  policy: MlpPolicy
+  n_timesteps: 20000

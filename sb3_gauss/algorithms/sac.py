@@ -1,0 +1,141 @@
+"""Soft actor-critic (Haarnoja et al. 2018; arXiv 1812.05905), by default with a normalised categorical critic."""
+
+import math
+from dataclasses import KW_ONLY
+from typing import Any, ClassVar
+
+import torch as th
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
+
+from sb3_gauss.accelerate.step import Stats
+from sb3_gauss.algorithms.arguments import EXTRACTORS
+from sb3_gauss.algorithms.base import OffPolicyActorCritic
+from sb3_gauss.arguments import fields_as_arguments
+from sb3_gauss.checks import check_int, check_number
+from sb3_gauss.networks.critic import Batch, NextActions
+from sb3_gauss.policies.stochastic import SACPolicy
+
+_FALLING_RATE = LinearSchedule(1e-3, 5e-4, 1.0)
+
+
+def _first_ent_coef(ent_coef: str) -> float:
+    """Return the number in "auto_0.1"."""
+    kind, _, number = ent_coef.partition("_")
+    try:
+        return check_number("ent_coef", float(number) if kind == "auto" else None, 0, above=True)
+    except ValueError:
+        raise ValueError(f"ent_coef={ent_coef!r} is not valid. Use a number, 'auto', or as in 'auto_0.1'.") from None
+
+
+@fields_as_arguments
+class SAC(OffPolicyActorCritic):
+    """SAC: the actor and the critic both count an entropy bonus, whose weight is steered to a target entropy.
+
+    It takes the arguments of SB3's SAC in their order, with other defaults, and those of :class:`OffPolicyActorCritic`.
+
+    :param ent_coef: the bonus's weight, in the reward's units; "auto" learns it from 0.01 of the critic's scale, and
+        "auto_0.1" from 0.1
+    :param target_update_interval: updates between moves of the target critic
+    :param target_entropy: of the normalised action; "auto" is -1/2 for each dimension
+    :param use_sde: must be False; ``sde_sample_freq`` and ``use_sde_at_warmup`` then have no effect, as in SB3
+    :param policy_delay: critic updates for each update of the actor
+    """
+
+    name: ClassVar[str] = "SAC"
+    policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, SACPolicy)
+
+    learning_rate: float | Schedule = _FALLING_RATE
+    learning_starts: int = 2000
+    batch_size: int = 128
+    tau: float = 0.01
+    n_steps: int | str | None = 1  # type: ignore[assignment]
+    ent_coef: float | str = "auto"
+    target_update_interval: int = 1
+    target_entropy: float | str = "auto"
+    use_sde: bool = False
+    sde_sample_freq: int = -1
+    use_sde_at_warmup: bool = False
+    _: KW_ONLY
+    normalize_rewards: bool | str = True
+    policy_delay: int = 2
+
+    def __post_init__(self, _init_setup_model: bool) -> None:
+        if self.use_sde:
+            raise ValueError(
+                "use_sde=True is not supported by sb3_gauss.SAC, whose std depends on the state already "
+                "(std_source='head'). Remove it; for smooth exploration, pass an action_noise."
+            )
+        super().__post_init__(_init_setup_model)
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        if not isinstance(self.ent_coef, str):
+            self.ent_coef = check_number("ent_coef", self.ent_coef, 0)
+        elif self.ent_coef != "auto":
+            _first_ent_coef(self.ent_coef)
+        if self.target_entropy == "auto":
+            self.target_entropy = -int((self.action_space.low < self.action_space.high).sum()) / 2
+        self.target_entropy = check_number("target_entropy", self.target_entropy)
+        self.target_update_interval = check_int("target_update_interval", self.target_update_interval)
+
+    @property
+    def log_ent_coef(self) -> Any:
+        """The learned weight's logarithm, in units of ``critic.scale``; None if the weight is fixed."""
+        return self.policy.log_ent_coef if isinstance(self.ent_coef, str) else None
+
+    @property
+    def ent_coef_optimizer(self) -> Any:
+        """The optimizer of ``log_ent_coef``; None if the weight is fixed."""
+        return self.policy.ent_coef_optimizer if isinstance(self.ent_coef, str) else None
+
+    def _ent_coef(self) -> Any:
+        return self.ent_coef if self.log_ent_coef is None else self.log_ent_coef.detach().exp() * self.critic.scale
+
+    def next_actions(self, next_obs: PyTorchObs) -> NextActions:
+        actions, log_prob = self.actor.action_log_prob(next_obs)
+        return NextActions(actions, bonus=-self._ent_coef() * log_prob.unsqueeze(-1))
+
+    def actor_loss(self: Any, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
+        mean, std, shape = self.actor.outputs(obs)
+        actions, log_prob = self.actor.head.distribution(mean, std, shape).rsample_with_log_prob()
+        entropy, ent_coef = -log_prob.mean(), self._ent_coef()
+        loss = -(self.critic.value(obs, actions).mean() + ent_coef * entropy) / self.critic.scale
+        stats = {"actor_loss": loss, "ent_coef": ent_coef, "entropy": entropy, "std": std.mean()}
+        if self.log_ent_coef is not None:
+            stats["ent_coef_loss"] = self.log_ent_coef.sum() * (entropy.detach() - self.target_entropy)
+            loss = loss + stats["ent_coef_loss"]
+        return loss, stats
+
+    def _actor_optimizers(self) -> list[th.optim.Optimizer]:
+        return list(filter(None, [self.actor.optimizer, self.ent_coef_optimizer]))
+
+    def _before_updates(self) -> None:
+        super()._before_updates()
+        if isinstance(self.ent_coef, str):
+            update_learning_rate(self.ent_coef_optimizer, self.lr_schedule(self._current_progress_remaining))
+            if self.ent_coef != "auto" and not self.ent_coef_optimizer.state:  # only now is the scale known
+                th.nn.init.constant_(self.log_ent_coef, math.log(_first_ent_coef(self.ent_coef) / self.critic.scale))
+
+    # The target follows each step of the critic, and so within its compiled graph, unless it has to wait.
+
+    @property
+    def _target_waits(self) -> bool:
+        return self.target_update_interval > 1 or self.policy.share_features_extractor
+
+    def _after_critic_step(self, stats: Stats) -> None:
+        if not self._target_waits:
+            self.policy.update_critic_target(self.tau)
+
+    def _after_actor_step(self, stats: Stats) -> None:
+        pass
+
+    def _update(self, batch: Batch) -> Stats:
+        stats = super()._update(batch)
+        if self._target_waits and (self._n_updates - 1) % self.target_update_interval == 0:
+            self.policy.update_critic_target(self.tau)
+        return stats
+
+    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        state_dicts, tensors = super()._get_torch_save_params()
+        return [*state_dicts, "policy.ent_coef_optimizer"], tensors

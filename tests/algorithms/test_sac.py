@@ -1,0 +1,64 @@
+"""SAC against SB3's."""
+
+import inspect
+
+import numpy as np
+import pytest
+import stable_baselines3 as sb3
+import torch as th
+
+from sb3_gauss import SAC
+from tests.algorithms.support import make
+from tests.envs import SpacesEnv
+
+
+def parameters(model):
+    return [*model.actor.parameters(), *model.critic.parameters(), *model.critic_target.parameters()]
+
+
+@pytest.mark.parametrize(("ent_coef", "interval"), [("auto_1.0", 1), (0.2, 3)])
+def test_set_up_as_stock_ten_updates_equal_sb3s(ent_coef, interval, monkeypatch):
+    shared = dict(ent_coef=ent_coef, target_update_interval=interval, target_entropy=-3, tau=0.1, learning_rate=3e-3)
+    plain = dict(norm=None, n_atoms=None, weight_norm=False, normalize_observations=False, std_init=1.0)
+    ours = make(SAC, "Pendulum-v1", policy_kwargs=plain, normalize_rewards=False, policy_delay=1, **shared).learn(16)
+    stock = make(sb3.SAC, "Pendulum-v1", **shared).learn(16)
+    stock.replay_buffer = ours.replay_buffer
+    for own, other in zip(parameters(ours), parameters(stock), strict=True):
+        other.data.copy_(own)
+    before = [parameter.clone() for parameter in parameters(ours)]
+
+    noise = th.randn(16, 1)  # the two draw for the states and the next states in opposite order
+    monkeypatch.setattr(th, "randn_like", lambda _: noise)
+    monkeypatch.setattr(th.distributions.Normal, "rsample", lambda self: self.loc + self.scale * noise)
+    for model in (ours, stock):
+        np.random.seed(0)
+        model.train(10, 16)
+    assert not any(map(th.equal, parameters(ours), before))
+    th.testing.assert_close(parameters(ours), parameters(stock), rtol=0, atol=1e-5)
+    th.testing.assert_close(ours.log_ent_coef, stock.log_ent_coef)
+    for key in ("train/ent_coef", "train/actor_loss"):
+        assert ours.logger.name_to_value[key] == pytest.approx(stock.logger.name_to_value[key], rel=1e-4)
+
+
+def test_it_takes_sb3s_arguments_in_their_order():
+    ours, stock = (inspect.signature(algorithm).parameters for algorithm in (SAC, sb3.SAC))
+    positional = [name for name in ours if ours[name].kind is ours[name].POSITIONAL_OR_KEYWORD]
+    assert positional == list(stock)[: list(stock).index("stats_window_size")]
+    defaults = {name: stock[name].default for name in list(stock)[2:]} | dict(buffer_size=10)
+    assert SAC(sb3.sac.MlpPolicy, SpacesEnv(), **defaults).target_entropy == -1.5
+
+
+@pytest.mark.parametrize("ent_coef", [0.3, "auto_0.3"])
+def test_a_given_ent_coef_is_in_the_rewards_units(ent_coef):
+    model = make(SAC, "Pendulum-v1", ent_coef=ent_coef, policy_delay=1).learn(17)
+    assert model.critic.scale > 5
+    assert model.logger.name_to_value["train/ent_coef"] == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("use_sde", True), ("ent_coef", "auto_0"), ("ent_coef", "high"), ("ent_coef", -1), ("target_entropy", "low")],
+)
+def test_what_cannot_work_is_refused_by_name(name, value):
+    with pytest.raises(ValueError, match=f"{name}={value!r}"):
+        make(SAC, **{name: value})
