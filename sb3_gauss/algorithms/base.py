@@ -311,11 +311,15 @@ class OffPolicyActorCritic(OffPolicyArguments):
     def _actor_optimizers(self) -> list[th.optim.Optimizer]:
         return [self.actor.optimizer]
 
+    def _if_applied(self, rate: float) -> th.Tensor:
+        """Return ``rate``, or 0 once a step has not been applied. A compiled graph cannot branch on that."""
+        return rate * self._trainer.finite
+
     def _after_actor_step(self, stats: Stats) -> None:
         """Move the targets."""
-        self.policy.update_critic_target(self.tau)
+        self.policy.update_critic_target(self._if_applied(self.tau))
         if self.actor_target is not None:
-            polyak_update(self.actor, self.actor_target, self.tau)
+            polyak_update(self.actor, self.actor_target, self._if_applied(self.tau))
 
     def _finish_critic_step(self, stats: Stats) -> None:
         if self.critic.weight_norm:

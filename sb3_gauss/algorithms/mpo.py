@@ -158,12 +158,12 @@ class MPO(OffPolicyActorCritic):
 
     def _after_actor_step(self, stats: Stats) -> None:
         self.policy.duals.bound()
-        self.policy.update_critic_target(self.tau)
+        self.policy.update_critic_target(self._if_applied(self.tau))
 
     def _update(self, batch: Batch) -> Stats:
         stats = super()._update(batch)
         if self._n_updates % self.actor_target_interval == 0:
-            polyak_update(self.actor, self.actor_target, tau=1.0)
+            polyak_update(self.actor, self.actor_target, tau=self._if_applied(1.0))
         return stats
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

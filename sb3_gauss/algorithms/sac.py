@@ -125,7 +125,7 @@ class SAC(OffPolicyActorCritic):
 
     def _after_critic_step(self, stats: Stats) -> None:
         if not self._target_waits:
-            self.policy.update_critic_target(self.tau)
+            self.policy.update_critic_target(self._if_applied(self.tau))
 
     def _after_actor_step(self, stats: Stats) -> None:
         pass
@@ -133,7 +133,7 @@ class SAC(OffPolicyActorCritic):
     def _update(self, batch: Batch) -> Stats:
         stats = super()._update(batch)
         if self._target_waits and (self._n_updates - 1) % self.target_update_interval == 0:
-            self.policy.update_critic_target(self.tau)
+            self.policy.update_critic_target(self._if_applied(self.tau))
         return stats
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:

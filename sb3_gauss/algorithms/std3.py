@@ -1,16 +1,14 @@
 """STD3, smoothed TD3."""
 
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_gauss.algorithms.arguments import EXTRACTORS
 from sb3_gauss.algorithms.td3_family import TD3Family
 from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_int, check_number
-from sb3_gauss.policies.deterministic import STD3Policy
 
 
 @fields_as_arguments
@@ -26,7 +24,6 @@ class STD3(TD3Family):
     """
 
     name: ClassVar[str] = "STD3"
-    policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, STD3Policy)
 
     _: KW_ONLY
     weight_std: float = 0.04

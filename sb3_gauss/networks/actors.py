@@ -68,15 +68,16 @@ class HeadActor(Actor):
 
     def outputs(self, obs: PyTorchObs) -> HeadOutputs:
         """Return the mean, the std and the shape parameters."""
-        return self.head(self.features(obs))
+        return self(obs, all_outputs=True)
 
     def action_log_prob(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor]:
         """Return a squashed actor's reparameterised actions and their log-density, ``[B]``, as in SB3's SAC."""
         squashed: Any = self.head.distribution(*self.outputs(obs))
         return squashed.rsample_with_log_prob()
 
-    def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        return self.head.distribution(*self.outputs(obs)).get_actions(deterministic).clamp(-1, 1)
+    def forward(self, obs: PyTorchObs, deterministic: bool = False, all_outputs: bool = False) -> Any:
+        outputs = self.head(self.features(obs))
+        return outputs if all_outputs else self.head.distribution(*outputs).get_actions(deterministic).clamp(-1, 1)
 
 
 class CategoricalActor(Actor):
@@ -133,6 +134,8 @@ class NoisyActor(TanhActor):
     def draw(self) -> Weights:
         """Return ``mean + std * noise``. Autograd then gives g for the mean and g * noise * std for the log std."""
         means = self.weights()
+        if sum(mean.numel() for mean in means.values()) != self.log_weight_std.numel():
+            raise ValueError("D2TD3 has a std for each weight of the actor as it was built. Set its size by net_arch.")
         noise = self.log_weight_std.exp() * th.randn_like(self.log_weight_std)
         offsets = zip(means.items(), noise.split([mean.numel() for mean in means.values()]), strict=True)
         return {name: mean + offset.view_as(mean) for (name, mean), offset in offsets}

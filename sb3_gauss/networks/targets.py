@@ -7,14 +7,17 @@ from sb3_gauss.networks.batch_norm import BatchNorm
 
 
 @th.no_grad()
-def polyak_update(online: nn.Module, target: nn.Module, tau: float, own_statistics: bool = False) -> None:
+def polyak_update(online: nn.Module, target: nn.Module, tau: th.Tensor, own_statistics: bool = False) -> None:
     """Move the target's parameters a fraction ``tau`` of the way. Buffers are copied, as in SB3.
 
     The statistics of our :class:`BatchNorm` belong to the weights before it, so they move as those do.
 
     :param own_statistics: leave those statistics alone, for a target that tracks its own
     """
-    for source, follower in zip(online.parameters(), target.parameters(), strict=True):
+    sources, followers = list(online.parameters()), list(target.parameters())
+    if [source.shape for source in sources] != [follower.shape for follower in followers]:
+        raise ValueError("A network's parameters differ from its target's. Make the same change to the target network.")
+    for source, follower in zip(sources, followers, strict=True):
         follower.lerp_(source, tau)
     norms = [name for name, module in online.named_modules() if isinstance(module, BatchNorm)]
     for (name, buffer), copy in zip(online.named_buffers(), target.buffers(), strict=True):

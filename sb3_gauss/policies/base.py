@@ -64,7 +64,7 @@ class ConfiguredPolicy(BasePolicy):
         self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Any = None, **options: Any
     ) -> None:
         self._check_algorithm()
-        self.precision = options.pop("precision", getattr(self, "precision", "float32"))  # the algorithm passes it
+        self.precision = options.pop("precision", "float32")  # the algorithm passes it
         for name, cure in _REFUSED.items():
             if options.pop(name, False):
                 cure = cure if "distribution" in self.option_keys else "Remove it."

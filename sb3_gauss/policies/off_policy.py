@@ -69,13 +69,6 @@ class ActorCritic(ConfiguredPolicy):
     critic: Any
     critic_target: Any
 
-    def __init__(self, *args: Any, precision: str = "float32", **options: Any) -> None:
-        self.precision = precision
-        super().__init__(*args, **options)
-
-    def _get_constructor_parameters(self) -> dict[str, Any]:
-        return dict(super()._get_constructor_parameters(), precision=self.precision)
-
     def _replaces(self, policy: type) -> bool:
         return issubclass(policy, ActorCritic)
 
@@ -155,7 +148,7 @@ class ActorCritic(ConfiguredPolicy):
     def advance_std(self, steps: int) -> None:
         """Move the std's schedule to ``steps`` environment steps. A deterministic actor has none."""
 
-    def update_critic_target(self, tau: float) -> None:
+    def update_critic_target(self, tau: th.Tensor) -> None:
         """Move the target critic towards the critic. An extractor that it shares with the target actor moves there."""
         if self.actor_target and self.actor_target.features_extractor is self.critic_target.features_extractor:
             polyak_update(self.critic.q_networks, self.critic_target.q_networks, tau, own_statistics=True)

@@ -42,7 +42,7 @@ def test_ten_compiled_updates_equal_ten_uncompiled_ones_and_a_bad_one_is_not_app
     assert not any(name.startswith(("Optimizer.step", "autograd::engine")) for name in called)
 
     spoil_rewards(model)
-    trained = th.nn.ModuleList([model.actor, model.critic])
+    trained = model.policy
     weights, moments = [p.clone() for p in trained.parameters()], snapshot(model.critic.optimizer)
     with pytest.raises(NonFiniteError, match="gradient is not finite"):
         model.train(4)

@@ -23,7 +23,8 @@ def go_on(model, steps=4):
 @each_algorithm
 def test_hooks_on_the_critic_and_on_every_layer_are_called(algorithm):
     model, called = make(algorithm).learn(18), set()
-    modules = {model.critic, model.critic_target, *(m for m in model.policy.modules() if isinstance(m, nn.Linear))}
+    layers = [module for module in model.policy.modules() if isinstance(module, nn.Linear)]
+    modules = {model.actor, model.critic, model.critic_target, *layers}
     for module in modules:
         module.register_forward_hook(lambda module, *_: called.add(module))
     go_on(model)
@@ -56,6 +57,13 @@ def test_a_layer_with_a_computed_weight_trains(algorithm, wrap):
     assert is_finite(model.learn(20))
     for layer, old in zip(layers, before, strict=True):
         assert not any(map(th.equal, layer.parameters(), old))
+
+
+def test_a_change_to_an_online_network_alone_names_the_target():
+    model = make(STD3)
+    model.critic.q_networks[0].append(nn.Linear(1, 1))
+    with pytest.raises(ValueError, match="same change to the target"):
+        model.learn(20)
 
 
 def test_a_gradient_penalty_on_the_critic_has_autograds_value():
