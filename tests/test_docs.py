@@ -62,6 +62,7 @@ def short_training(monkeypatch):
         return setup_learn(self, min(total_timesteps, MAX_STEPS), *args, **kwargs)
 
     monkeypatch.setattr(BaseAlgorithm, "_setup_learn", capped)
+    monkeypatch.setattr("sb3_gauss.accelerate.step._UPDATES_TO_REPAY", float("inf"))  # the short run would not
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if python_blocks(page.read_text())], ids=name)

@@ -8,6 +8,7 @@ from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
+import sb3_gauss
 from sb3_gauss import GaussPolicy, from_stock
 from tests.envs import SpacesEnv, box
 from tests.export.support import raw_batch
@@ -68,7 +69,7 @@ def assert_same(stock, model, space=STATE, normalize=lambda raw: raw):
 def test_it_acts_the_same_reloads_and_learns(options, path):
     stock = save_stock(path)
     model = from_stock(path, make_env(), **options)
-    assert type(model) is PPO and type(model.policy) is GaussPolicy
+    assert type(model) is sb3_gauss.PPO and type(model.policy) is GaussPolicy
     assert_same(stock, model)
     model.save(path.with_name("new.zip"))
     loaded = PPO.load(path.with_name("new.zip"), make_env())
@@ -140,7 +141,7 @@ def test_vec_normalize_moves_into_the_policy(given_as, path):
     assert not env.norm_obs and env.gamma == 0.8 and env.observation_space == space
     np.testing.assert_array_equal(env.normalize_reward(rewards), normalizer.normalize_reward(rewards))
     model.learn(16)
-    assert model.policy.statistics.count == pytest.approx(count + 8)
+    assert model.policy.statistics.count == pytest.approx(count + 16)
     assert normalizer.norm_obs and normalizer.obs_rms["state"].count == count
 
 

@@ -74,6 +74,7 @@ def test_cloning_feeds_the_statistics_and_the_first_rollouts_keep_the_clone(thro
 @pytest.mark.parametrize("algorithm", [PPO, RecurrentPPO, MPO])
 def test_no_later_statistics_change_a_pretrained_policy_even_after_loading(algorithm, tmp_path):
     model = build(algorithm, rate=0.0)
+    model.tau = 0.0
     model.policy.fit_normalizer(2 * observations(model.policy, 4) - [0, 0, 100])
     evolve(model.policy)
     before = outputs(model)

@@ -45,9 +45,12 @@ def explain(error: Exception) -> str:
     """Return one line on why a compile has failed."""
     if isinstance(error, exc.FailOnRecompileLimitHit):
         return "a Python value that the step reads, such as an argument or a counter in a hook, keeps changing"
+    if isinstance(error, exc.BackendCompilerFailed):
+        error = error.inner_exception
     frames = getattr(error, "real_stack", None)
     where = f", at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-    return f"torch cannot compile the step ({str(error).strip().splitlines()[0].rstrip('.')}{where})"
+    first_line = str(error).strip().partition("\n")[0]
+    return f"torch cannot compile the step ({type(error).__name__}: {first_line.rstrip('.')}{where})"
 
 
 def compile_step(function: Any, device: th.device, announce: Callable[[], None]) -> Callable[..., Any]:

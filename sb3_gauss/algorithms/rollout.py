@@ -69,6 +69,7 @@ def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any
     check_transition(self._last_obs, np.zeros(0), [], self.num_timesteps, self._vec_normalize_env)
     policy.start_rollout(self._last_obs)
     callback.on_rollout_start()
+    log_probs: Any
     time_limits, score = [], functools.partial(_score_step, policy)
 
     while n_steps < n_rollout_steps:
@@ -93,7 +94,7 @@ def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any
         if not callback.on_step():
             return False
         self._update_info_buffer(infos, dones)
-        for idx in ended:
+        for idx in ended.tolist():
             if infos[idx].get("TimeLimit.truncated") and infos[idx].get("terminal_observation") is not None:
                 time_limits.append((n_steps, idx, infos[idx]["terminal_observation"]))
         _store(rollout_buffer, self._last_obs, actions, rewards, self._last_episode_starts)

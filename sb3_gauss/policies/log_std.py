@@ -27,13 +27,13 @@ class LogStd(th.Tensor):
 
     head: ActionHead
     read: Callable[[], th.Tensor]  # returns the whole log std, as a new tensor
-    select: Callable[[th.Tensor], th.Tensor]  # leads from there to the part that this object stands for
+    locate: Callable[[th.Tensor], th.Tensor]  # leads from there to the part that this object stands for
 
     @staticmethod
-    def of(head: ActionHead, read: Callable[[], th.Tensor], select: Callable[..., th.Tensor] = _whole) -> "LogStd":
-        """Return a stand-in for ``select(read())``."""
-        proxy = select(read()).detach().as_subclass(LogStd)
-        proxy.head, proxy.read, proxy.select = head, read, select
+    def of(head: ActionHead, read: Callable[[], th.Tensor], locate: Callable[..., th.Tensor] = _whole) -> "LogStd":
+        """Return a stand-in for ``locate(read())``."""
+        proxy = locate(read()).detach().as_subclass(LogStd)
+        proxy.head, proxy.read, proxy.locate = head, read, locate
         return proxy
 
     @classmethod
@@ -46,12 +46,12 @@ class LogStd(th.Tensor):
         rest, kwargs = [_plain(arg) for arg in args[1:]], {key: _plain(arg) for key, arg in kwargs.items()}
         if not isinstance(proxy := args[0], LogStd):
             return func(*map(_plain, args), **kwargs)
-        if proxy.select is _whole and (func in _CHANGES or (func in _QUERIES and proxy.head.source == "global")):
+        if proxy.locate is _whole and (func in _CHANGES or (func in _QUERIES and proxy.head.source == "global")):
             parameter = _parameter(proxy.head)
             return proxy if (result := func(parameter, *rest, **kwargs)) is parameter else result
 
         whole = proxy.read()
-        before, part = whole.detach().clone(), proxy.select(whole)
+        before, part = whole.detach().clone(), proxy.locate(whole)
         result = func(part.detach() if func in _COPIES else part, *rest, **kwargs)
         in_place = result is part and func.__name__.endswith("_")
         if not th.equal(whole, before) or (in_place and proxy.head.source != "global"):
@@ -59,15 +59,15 @@ class LogStd(th.Tensor):
         if isinstance(result, np.ndarray):
             result.flags.writeable = False  # a write to it could not be noticed
         if isinstance(result, th.Tensor) and result.untyped_storage().data_ptr() == whole.untyped_storage().data_ptr():
-            select = proxy.select
-            return proxy if in_place else LogStd.of(proxy.head, proxy.read, lambda x: func(select(x), *rest, **kwargs))
+            locate = proxy.locate
+            return proxy if in_place else LogStd.of(proxy.head, proxy.read, lambda x: func(locate(x), *rest, **kwargs))
         return result
 
 
 def _plain(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_plain, value))
-    return value.select(value.read()) if isinstance(value, LogStd) else value
+    return value.locate(value.read()) if isinstance(value, LogStd) else value
 
 
 def _parameter(head: ActionHead) -> th.Tensor:

@@ -363,7 +363,8 @@ class GaussPolicy(OnPolicyBase):
         if not actions_only:
             return self._rollout_forward(obs, deterministic=deterministic)
         actions = self._get_action_dist_from_latent(self._actor_latent(obs)).get_actions(deterministic)
-        return actions if len(self.action_space.shape) < 2 else actions.reshape(-1, *self.action_space.shape)
+        shape = self.action_space.shape or ()
+        return actions if len(shape) < 2 else actions.reshape(-1, *shape)
 
     def critic_parameters(self) -> list[nn.Parameter]:
         """Return the parameters that only the value depends on. As for TRPO, a custom part's are named "value"."""

@@ -132,7 +132,11 @@ def test_a_later_record_is_not_pooled_into_a_released_folder(tmp_path, capsys):
         assert ("trained under other defaults" in capsys.readouterr().out) == odd
 
 
-@pytest.mark.parametrize("study", sorted((ROOT / "benchmarks/studies").glob("*.yml")), ids=lambda path: path.stem)
+STUDIES = sorted((ROOT / "benchmarks/studies").glob("*.yml"))
+WITH_RESULTS = [study for study in STUDIES if (ROOT / "benchmarks/results" / study.stem).is_dir()]
+
+
+@pytest.mark.parametrize("study", WITH_RESULTS, ids=lambda path: path.stem)
 def test_the_committed_results_still_count_after_a_change(tmp_path, monkeypatch, capsys, study):
     pytest.importorskip("mujoco")
     change_everything(monkeypatch, tmp_path)

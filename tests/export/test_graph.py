@@ -44,7 +44,7 @@ def test_full_covariance_and_tanh_mean(tmp_path):
 def test_off_policy_archives(algorithm, tmp_path):
     env = SpacesEnv(action_space=box([-2000, 3, 0.001], [2000, 3, 0.1]))
     model = trained(algorithm("MlpPolicy", env, policy_kwargs=dict(net_arch=[8]), **OFF_POLICY))
-    assert model.policy.normalizer.by_key[None].table[0].any()  # the statistics are in use
+    assert model.actor.normalizer.by_key[None].mean.any()  # the statistics are in use
     model.save(tmp_path / "model.zip")
     export_archive(tmp_path / "model.zip", tmp_path / "policy.onnx")
     assert_file_predicts(tmp_path / "policy.onnx", model)

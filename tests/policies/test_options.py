@@ -251,7 +251,7 @@ def test_the_wide_presets(preset, parameterization):
     head, std = policy.action_net, policy.action_net.std.options
     assert [widths(head.trunk), widths(head.spread_net)] == [[1024, 512], [1024, 512, 3]]
     assert widths(policy.value_net) == [4096, 2048, 1]
-    assert [type(layer) for layer in head.trunk.layers[:3]] == [nn.Linear, nn.LayerNorm, nn.ReLU]
+    assert [type(layer) for layer in head.trunk[:3]] == [nn.Linear, nn.LayerNorm, nn.ReLU]
     assert (std.parameterization, std.low[0], std.high[0]) == (parameterization, 1e-5, 1)
 
 

@@ -45,7 +45,7 @@ def test_gauss_ppo_always_uses_our_policy(tmp_path, capsys, algo, alias, policy)
     assert main(train_args(algo, tmp_path, policy=alias)) == 0
     stock = ALGOS[algo.removeprefix("gauss_")]
     assert type(stock.load(run_folder(tmp_path, algo) / "Toy-v0.zip").policy) is policy
-    other = stock.policy_aliases[alias]
+    other = stock.policy_aliases[alias] if "lstm" in algo else RecurrentGaussPolicy  # SB3's MlpPolicy means ours
     assert main(train_args(algo, tmp_path, policy=f"{other.__module__}.{other.__name__}")) == 2
     assert f"always uses {policy.__name__}" in capsys.readouterr().err
 
@@ -154,9 +154,9 @@ def test_our_agents_go_on_training(tmp_path, algo):
         (["train", "-conf", "missing.yml"], "missing.yml is not a file"),
         (["train", "-params", "gamma=0.9"], "Write key:value"),
         (["train", "-params", "env_wrapper:gymnasium.wrappers.Nope"], "does not exist"),
-        (["train", "--device", "cuda:99"], "'cuda:99' cannot be used"),
-        (["train", "--device", "gpu"], "'gpu' cannot be used"),
-        (["enjoy", "--device", "cuda:99"], "'cuda:99' cannot be used"),
+        (["train", "--device", "cuda:99"], "'cuda:99' is not available"),
+        (["train", "--device", "gpu"], "'gpu' is not known"),
+        (["enjoy", "--device", "cuda:99"], "'cuda:99' is not available"),
         (["train", "-i", "missing.zip"], "valid path"),
         (["enjoy", "--algo", "gauss_ppo"], "logs/gauss_ppo folder was not found"),
     ],

@@ -60,7 +60,7 @@ def test_a_failure_keeps_the_earlier_video(tmp_path, camera):
     [
         (["--out", "run.gif"], {}, "ends in .mp4"),
         (["-n", "0"], {}, "at least 1"),
-        (["--device", "cuda:99"], {}, "cannot be used"),
+        (["--device", "cuda:99"], {}, "is not available"),
         (["--load-best"], {}, "No model found"),
         ([], {"metadata": {"render_modes": []}}, "cannot draw itself"),
         ([], {"__init__": envs.Toy.__init__}, "takes no render_mode"),
