@@ -90,4 +90,4 @@ class MLP(nn.Sequential):
 
 def full_precision(x: th.Tensor) -> th.Tensor:
     """Return a network's output as float32 if ``torch.autocast`` has made it coarser."""
-    return x if x.dtype == th.float64 else x.float()
+    return x.float() if x.dtype in (th.bfloat16, th.float16) else x

@@ -60,7 +60,7 @@ class Standardizer(nn.Module):
     def forward(self, x: th.Tensor) -> th.Tensor:
         if not self.active:
             return x
-        return th.addcmul(self.offset, x - self.mean, self.inverse_std).clamp(-self.clip, self.clip)
+        return th.addcmul(self.offset, x - self.mean, self.inverse_std).clamp_(-self.clip, self.clip)
 
 
 class ObservationNormalizer(nn.Module):

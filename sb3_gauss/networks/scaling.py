@@ -129,7 +129,7 @@ class ScaledDistribution(Distribution):
 
     def get_actions(self, deterministic: bool = False) -> th.Tensor:
         """Return the mode, or for each row a sample with the chance ``sample_prob`` and otherwise the mode."""
-        actions = super().get_actions(deterministic)
+        actions = self.mode() if deterministic else self.sample()
         if deterministic or self.sample_prob == 1:
             return actions
         return th.where(th.rand_like(actions[:, :1]) < self.sample_prob, actions, self.mode())

@@ -120,7 +120,11 @@ class BoundedStd(nn.Module):
 
     def forward(self, raw: th.Tensor) -> th.Tensor:
         if not (raw.requires_grad and th.is_grad_enabled()) or th.jit.is_tracing():  # which cannot save a Function
-            return self._to_std(raw).clamp(self.low, self.high)
+            return self._to_std(raw).clamp_(self.low, self.high)
+        if raw.is_cpu and not th.compiler.is_dynamo_compiling():  # where it is cheap to look, skip an idle clamp
+            std = self._to_std(raw)
+            if th.equal(std, std.detach().clamp(self.low, self.high)):
+                return std
         std = self._to_std(InwardClamp.apply(raw, self.raw_low, self.raw_high))
         # Rounding can leave the std one float outside a bound. Correct the value, and keep the gradient.
         value = std.detach()

@@ -15,10 +15,10 @@ class SharedTrunk(nn.Module):
         self.latent_dim_pi = self.latent_dim_vf = shared_net.output_dim
 
     def forward_actor(self, features: th.Tensor) -> th.Tensor:
-        return self.shared_net(features)
+        return net(features) if (net := self.shared_net) else features
 
     forward_critic = forward_actor
 
     def forward(self, features: th.Tensor) -> tuple[th.Tensor, th.Tensor]:
-        latent = self.shared_net(features)
+        latent = self.forward_actor(features)
         return latent, latent

@@ -161,8 +161,8 @@ class ConfiguredPolicy(BasePolicy):
 
     def observe(self, observations: Any) -> None:
         """Count a batch of raw observations. The policy acts as before until :meth:`commit_statistics`."""
-        if not self.statistics.frozen:
-            self.statistics.observe(observations)
+        if not (statistics := self.statistics).frozen:
+            statistics.observe(observations)
 
     def commit_statistics(self) -> None:
         """Normalise by all that has been observed.

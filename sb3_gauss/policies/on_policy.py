@@ -206,7 +206,8 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def start_rollout(self, first_observations: Any = None) -> None:
         """Move the statistics and the std's schedule. They then stay as they are until the rollout has been learned."""
         self.clock.updated = False
-        self._end_pretraining()
+        if self.clock.steps == 0:
+            self._end_pretraining()
         if first_observations is not None and not self.statistics.count and not self._is_trained():
             self.observe(first_observations)  # raw observations of any size would reach a new actor's actions
         self.commit_statistics()
@@ -229,11 +230,10 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self.commit_statistics()
 
     def _end_pretraining(self) -> None:
-        if self.clock.steps == 0:
-            self.note_first_step()
-            if self._pretraining and not self.pretrained:
-                self.statistics.clear()  # those batches were only looked at
-            self._pretraining = False
+        self.note_first_step()
+        if self._pretraining and not self.pretrained:
+            self.statistics.clear()  # those batches were only looked at
+        self._pretraining = False
 
     def fit_normalizer(self, observations: Any) -> None:
         super().fit_normalizer(observations)
@@ -254,7 +254,8 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         batch, clock = as_numpy(obs), self.clock
         steps = clock.steps
         check_finite("observation", batch, steps)
-        self._end_pretraining()
+        if steps == 0:
+            self._end_pretraining()
         if clock.updated:
             self.start_rollout()
         self.observe(batch)
