@@ -48,6 +48,8 @@ def ours(algorithm: str, compile: bool = True, n_envs: int = 1, **options: Any) 
 WIDE = dict(net_arch=[256, 256])
 AS_TD3 = dict(n_steps=1, weight_std=0, target_policy_noise=0.2, batch_size=256)
 AS_TD3["policy_kwargs"] = dict(WIDE, layer_norm=False, normalize_observations=False)
+AS_STOCK = dict(normalize_returns=False, separate_clipping=False, policy_kwargs=dict(preset="stock"))
+N_ENVS = (1, 8)
 #: By suite: the contenders, and the pairs whose ratio is reported.
 SUITES: dict[str, tuple[dict[str, Contender], list[tuple[str, str]]]] = {
     "off_policy": (
@@ -57,7 +59,8 @@ SUITES: dict[str, tuple[dict[str, Contender], list[tuple[str, str]]]] = {
             "STD3 as TD3": ours("STD3", **AS_TD3),
             "STD3 as TD3, uncompiled": ours("STD3", False, **AS_TD3),
             "STD3 as TD3, bfloat16": ours("STD3", **AS_TD3, precision="bfloat16"),
-            **{name: ours(name) for name in OURS},
+            "SB3 SAC": Contender("stable_baselines3", "SAC"),
+            **{name: ours(name) for name in ("SAC", *OURS)},
             **{f"{name} 0.1": Contender("sb3_gauss", name, released=True) for name in OURS},
         },
         [
@@ -65,15 +68,25 @@ SUITES: dict[str, tuple[dict[str, Contender], list[tuple[str, str]]]] = {
             ("STD3 as TD3", "SBX TD3"),
             ("STD3 as TD3, uncompiled", "SB3 TD3"),
             ("STD3 as TD3, bfloat16", "SB3 TD3"),
+            ("SAC", "SB3 SAC"),
             *((name, f"{name} 0.1") for name in OURS),
         ],
     ),
     "on_policy": (
         {
-            "SB3 PPO": Contender("stable_baselines3", "PPO"),
             "SB3 PPO with GaussPolicy": Contender("stable_baselines3", "PPO", dict(policy="GaussPolicy")),
+            **{f"SB3 PPO x{n}": Contender("stable_baselines3", "PPO", {}, n) for n in N_ENVS},
+            **{
+                f"SBX PPO x{n}": Contender("sbx", "PPO", dict(policy_kwargs=dict(net_arch=[64, 64])), n) for n in N_ENVS
+            },
+            **{f"PPO x{n}": ours("PPO", True, n, **AS_STOCK) for n in N_ENVS},
+            **{f"PPO x{n}, uncompiled": ours("PPO", False, n, **AS_STOCK) for n in N_ENVS},
         },
-        [("SB3 PPO with GaussPolicy", "SB3 PPO")],
+        [
+            ("SB3 PPO with GaussPolicy", "SB3 PPO x1"),
+            *((f"PPO x{n}", f"{other} PPO x{n}") for n in N_ENVS for other in ("SB3", "SBX")),
+            *((f"PPO x{n}, uncompiled", f"SB3 PPO x{n}") for n in N_ENVS),
+        ],
     ),
 }
 
