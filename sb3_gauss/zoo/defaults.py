@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_zoo3 import ALGOS
+from stable_baselines3.common.utils import ConstantSchedule, FloatSchedule, LinearSchedule
 
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.zoo import config
@@ -20,6 +21,8 @@ from sb3_gauss.zoo.yaml_file import read_yaml
 Defaults = dict[str, dict[str, Any]]
 RELEASE_0_1: Defaults = read_yaml(Path(__file__).with_name("release_0_1.yml"))  # that release recorded none
 _UNRECORDED = {*FLAGS, "compile", "stats_window_size", "policy_kwargs"}
+# The only objects that are built from a record, so that a folder of JSON cannot name code to run.
+_SCHEDULES = {fingerprint(cls): cls for cls in (ConstantSchedule, FloatSchedule, LinearSchedule)}
 
 
 def current_defaults(algo: str, policy: Any, source: str) -> Defaults:
@@ -41,12 +44,34 @@ def under_defaults(recorded: Defaults, algo: str, arguments: dict[str, Any]) -> 
     """Return a constructor's ``arguments``, with what it takes to build the model under the ``recorded`` defaults."""
     for owner, (values, added) in _declared(algo, arguments["policy"]).items():
         old = added | recorded.get(owner, values)
-        changed = {name: old[name] for name in values if name in old and old[name] != values[name]}
+        changed = [name for name in values if name in old and differences((old[name], values[name]))]
         if owner == algo:
-            arguments = changed | arguments
+            rebuilt = {name: _rebuild(name, old[name]) for name in changed if name not in arguments}
+            arguments = rebuilt | arguments
         elif changed:
             arguments = arguments | {"policy_kwargs": {"_defaults": old, **arguments.get("policy_kwargs", {})}}
     return arguments
+
+
+def _rebuild(name: str, recorded: Any) -> Any:
+    """Return the default whose fingerprint is ``recorded``. A tuple comes back as a list, as it does from YAML."""
+    if isinstance(recorded, list):
+        return [_rebuild(name, item) for item in recorded]
+    if recorded in ("inf", "-inf"):
+        return float(recorded)
+    if not isinstance(recorded, dict):
+        return recorded
+    kind = next((key for key in recorded if "." in key), None)  # an object or a function is kept under its dotted name
+    if kind is None:
+        return {key: _rebuild(name, item) for key, item in recorded.items()}
+    if kind not in _SCHEDULES:
+        raise ValueError(
+            f"The default of {name} has changed, and the earlier one, {kind}, cannot be built from its record. "
+            "Restore that default, or start again under another name."
+        )
+    schedule = object.__new__(_SCHEDULES[kind])
+    vars(schedule).update(_rebuild(name, recorded[kind]))
+    return schedule
 
 
 def in_effect(defaults: Defaults, env: str, hyperparams: Mapping[str, Any]) -> Defaults:

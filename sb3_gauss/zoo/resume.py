@@ -101,6 +101,7 @@ class ResumingManager(Manager):
             raise SystemExit(0)
         print(f"Resuming {self.folder} from step {checkpoint.state['steps']}")
         self.checkpoint, self.continue_training = checkpoint, True
+        self.recorded = {}  # the archive holds the model's arguments, also those that no record could rebuild
         self.seed = self.args.seed = checkpoint.state["seed"]
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:

@@ -1,5 +1,6 @@
 """A job goes on under the shipped entry and the defaults that it began with."""
 
+import inspect
 import json
 import shutil
 import signal
@@ -7,6 +8,7 @@ from functools import partial
 
 import pytest
 from rl_zoo3 import ALGOS
+from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_gauss import GaussPolicy
 from sb3_gauss.cli import main
@@ -111,3 +113,51 @@ def test_a_subclass_of_our_policy_has_its_parents_recorded_defaults_unless_it_de
     for policy, activation in ((Inheriting, "ReLU"), (Declaring, "Tanh")):
         model = ALGOS["ppo"](env="Pendulum-v1", **under_defaults(RELEASE_0_1, "ppo", {"policy": policy}))
         assert activations(model) == {activation}
+
+
+@pytest.mark.parametrize("later", [3e-4, LinearSchedule(1e-2, 0.0, 0.5)], ids=["number", "schedule"])
+def test_a_schedule_is_built_again_after_its_default_has_changed(monkeypatch, later):
+    register()
+    first = inspect.signature(ALGOS["gauss_sac"]).parameters["learning_rate"].default
+    before = json.loads(json.dumps(current_defaults("gauss_sac", "MlpPolicy", "")))
+    change_arguments(monkeypatch, "gauss_sac", learning_rate=later)
+    arguments = under_defaults(before, "gauss_sac", {"policy": "MlpPolicy", "buffer_size": 10})
+    model = ALGOS["gauss_sac"](env="Pendulum-v1", **arguments)
+    assert [model.lr_schedule(left) for left in (1, 0.5, 0)] == [first(left) for left in (1, 0.5, 0)]
+
+
+@pytest.mark.parametrize("algo", OURS)
+def test_every_default_of_a_constructor_comes_back_from_its_record(monkeypatch, algo):
+    register()
+    policy = next(iter(ALGOS[algo].policy_aliases))
+    before = json.loads(json.dumps(current_defaults(algo, policy, "")))
+    signature = inspect.signature(ALGOS[algo]).parameters
+    first = {name: signature[name].default for name in before[algo] if name in signature}
+    change_arguments(monkeypatch, algo, **dict.fromkeys(first, "changed"))
+    rebuilt = under_defaults(before, algo, {"policy": policy})
+    for name, value in first.items():
+        assert repr(rebuilt[name]) == repr(list(value) if isinstance(value, tuple) else value)
+    ALGOS[algo](env="Pendulum-v1", **rebuilt)
+
+
+def test_no_other_object_is_built_from_a_record():
+    register()
+    recorded = {"mpo": {"learning_rate": {"my_lab.Cosine": {"start": 1e-3}}, "reward_scale": "inf"}}
+    with pytest.raises(ValueError, match=r"learning_rate has changed.*my_lab\.Cosine"):
+        under_defaults(recorded, "mpo", {"policy": "MlpPolicy"})
+    given = under_defaults(recorded, "mpo", {"policy": "MlpPolicy", "learning_rate": 0.1})
+    assert (given["learning_rate"], given["reward_scale"]) == (0.1, float("inf"))
+
+
+def test_a_job_resumes_though_its_default_cannot_be_built_from_a_record(tmp_path, monkeypatch):
+    argv = train_args("gauss_sac", tmp_path, "--resume", steps=32)
+    change_arguments(monkeypatch, "gauss_sac", critic_learning_rate=lambda left: 0.25)
+    monkeypatch.setattr(envs, "steps_taken", 0)
+    monkeypatch.setattr(envs, "step_hooks", [partial(hooks.send, signal.SIGTERM, 10, 60)])
+    with pytest.raises(SystemExit, match="143"):
+        main(argv)
+    monkeypatch.setattr(envs, "step_hooks", [])
+    change_arguments(monkeypatch, "gauss_sac", critic_learning_rate=0.5)
+    assert main(argv) == 0
+    model = ALGOS["gauss_sac"].load(run_folder(tmp_path, "gauss_sac") / "Toy-v0.zip")
+    assert model.critic_learning_rate(1.0) == 0.25
