@@ -6,7 +6,13 @@ from typing import Any
 from sb3_gauss.compare.folder import Record
 from sb3_gauss.compare.results import Results
 from sb3_gauss.compare.section import Section
+from sb3_gauss.policies.presets import PRESETS
+from sb3_gauss.zoo.adapter import OFF_POLICY, ON_POLICY
 from sb3_gauss.zoo.defaults import RELEASE_0_1, in_effect
+from sb3_gauss.zoo.fingerprint import without
+
+# Giving the first option of a policy puts the second one's default out of use.
+_REPLACES = {"log_std_init": "std_init", "ortho_init": "weight_init", "layer_norm": "norm", "norm": "layer_norm"}
 
 
 def settings(results: Results, env: str) -> Section | None:
@@ -26,12 +32,35 @@ def settings(results: Results, env: str) -> Section | None:
 def _resolved(run: Record) -> dict[str, str]:
     algo, given = run["config"].get("algo"), run["config"].get("hyperparams", {})
     recorded = run["defaults"] if "defaults" in run else in_effect(RELEASE_0_1, run["env"], given)
-    defaults = run.get("stock_defaults", {}) | recorded.get(algo, {})
+    # A record leaves out a default that reproduces the releases without it.
+    added = getattr((ON_POLICY | OFF_POLICY).get(algo), "added_arguments", {})
+    defaults = run.get("stock_defaults", {}) | added | recorded.get(algo, {})
     if "defaults" in run:  # a record of release 0.1 does not tell which policy class an alias stood for
-        for owner in recorded.keys() - {algo, f"{algo}.yml"}:
-            defaults["policy_kwargs"] = recorded[owner]
-    cells = {name: f"({value})" for name, value in _flat(defaults).items() if value is not None}
-    return cells | {name: str(value) for name, value in _flat(given | {"entry": run["source"], "algo": algo}).items()}
+        for owner in recorded.keys() - {algo}:
+            if not owner.endswith(".yml"):  # a subclass has the entries of its base, under that one's name
+                defaults["policy_kwargs"] = _open_options(owner, recorded[owner], given.get("policy_kwargs") or {})
+    cells = {name: f"({_text(value)})" for name, value in _flat(defaults).items() if value is not None}
+    return cells | {name: _text(value) for name, value in _flat(given | {"entry": run["source"], "algo": algo}).items()}
+
+
+def _open_options(policy: str, recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the defaults that a policy was built with: under its preset, and without those that others replace."""
+    policies = (algorithm.policy_aliases.values() for algorithm in (ON_POLICY | OFF_POLICY).values())
+    added = {cls.__name__: getattr(cls, "added_options", {}) for classes in policies for cls in classes}
+    options = {**added.get(policy, {}), **recorded, **PRESETS.get(given.get("preset", ""), {})}
+    replaced = {_REPLACES[name] for name in given if name in _REPLACES}
+    if "norm" in options:
+        replaced.add("norm" if options["norm"] == "auto" else "layer_norm")
+    return without(options, replaced)
+
+
+def _text(value: Any) -> str:
+    """Write an object, which a record keeps as its dotted class and its attributes, as a call."""
+    if isinstance(value, dict) and len(value) == 1:
+        ((kind, attributes),) = value.items()
+        if "." in kind and isinstance(attributes, dict):
+            return f"{kind.rpartition('.')[2]}({', '.join(f'{k}={_text(v)}' for k, v in attributes.items())})"
+    return str(value)
 
 
 def _flat(values: Mapping[str, Any]) -> dict[str, Any]:

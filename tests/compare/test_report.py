@@ -11,6 +11,8 @@ from sb3_gauss.compare import latex, plots
 from sb3_gauss.compare.folder import Folder
 from sb3_gauss.compare.results import Results
 from sb3_gauss.compare.tables import sections
+from sb3_gauss.zoo import register
+from sb3_gauss.zoo.defaults import current_defaults, in_effect
 from tests.zoo.helpers import ROOT
 
 
@@ -227,3 +229,29 @@ def test_the_settings_of_each_arm_are_resolved(stored):
     table = {name: dict(zip(results.arms, row, strict=True)) for name, row in rows(results, "Settings").items()}
     assert table["entry"]["mpo"] == "sb3_gauss/mpo.yml: Pendulum-v1"
     assert (table["gamma"]["mpo"], table["tau"]["std3"], table["tau"]["gauss_ppo"]) == ("0.98", "(0.005)", "")
+
+
+def test_the_settings_are_those_that_a_model_is_built_with(tmp_path):
+    arms = {
+        "sac": ("gauss_sac", {}),
+        "subclass": ("gauss_sac", {}),
+        "layer": ("gauss_sac", {"layer_norm": True}),
+        "mpo": ("mpo", {}),
+        "preset": ("gauss_ppo", {"preset": "stock", "log_std_init": -1}),
+    }
+
+    def record(arm, env, seed):
+        (algo, options), name = arms[arm], "lab.MySAC" if arm == "subclass" else arms[arm][0]
+        given = {"policy": "MlpPolicy", "policy_kwargs": options}
+        defaults = in_effect(current_defaults(algo, "MlpPolicy", f"sb3_gauss/{algo}.yml: default"), env, given)
+        defaults[name] = defaults.pop(algo)
+        return dict(config=dict(algo=name, steps=100, eval_episodes=2, hyperparams=given), defaults=defaults)
+
+    register()
+    table = rows(write(tmp_path, {(arm, "X"): [1] for arm in arms}, extra=record), "Settings")
+    assert table["learning_rate"][0].startswith("(LinearSchedule(end=") and "policy_kwargs.X" not in table
+    assert table["policy_kwargs.norm"] == ["(batch)", "(batch)", "", "", ""]
+    assert table["policy_kwargs.layer_norm"] == ["", "", "True", "(True)", "(False)"]
+    preset = {name: row[-1] for name, row in table.items()}
+    assert (preset["policy_kwargs.activation_fn"], preset["policy_kwargs.std_init"]) == ("(tanh)", "")
+    assert preset["precision"] == "(float32)"
