@@ -57,20 +57,21 @@ def sample_gauss_ppo(
     for key, choices in HEAD_CHOICES.items():
         if key in options or (key == "parameterization" and options.get("std_source") == "fixed"):
             continue
-        if valid := [value for value in choices if _is_valid(options | {key: value}, task.action_space)]:
+        if valid := [value for value in choices if _is_valid(options | {key: value}, task)]:
             # Optuna needs the same choices under one name in every trial, so a subset gets a name of its own.
             name = key if valid == choices else f"{key}:{'|'.join(map(str, valid))}"
             options[key] = trial.suggest_categorical(name, valid)
     return convert_gauss_ppo(trial.params)
 
 
-def _is_valid(options: dict[str, Any], action_space: spaces.Space) -> bool:
+def _is_valid(options: dict[str, Any], task: Task) -> bool:
     """Ask the policy itself, so that the rules of what combines live in one place."""
     try:
-        GaussPolicy(spaces.Box(-1, 1, (1,)), action_space, lambda _: 0.0, net_arch=[], **options)
+        policy: Any = GaussPolicy(spaces.Box(-1, 1, (1,)), task.action_space, lambda _: 0.0, net_arch=[], **options)
     except ValueError:
         return False
-    return True
+    needs_free_mean = task.hyperparams.get("bounds_coef") and isinstance(task.action_space, spaces.Box)
+    return not (needs_free_mean and policy.action_dist.squashes_mean)  # PPO refuses the penalty then
 
 
 def convert_gauss_ppo(sampled_params: dict[str, Any]) -> dict[str, Any]:

@@ -56,6 +56,12 @@ def test_the_search_keeps_and_respects_the_configs_options(given, actions):
         GaussPolicy(BOX, actions, lambda _: 0.0, **given | sampled["policy_kwargs"] | {"net_arch": []})
 
 
+def test_the_search_draws_only_heads_that_our_ppo_takes_with_the_configs_arguments():
+    config = dict(bounds_coef=0.1, adaptive_kl=0.01)
+    for sampled in samples("gauss_ppo", 8, config):
+        ALGOS["gauss_ppo"]("MlpPolicy", "Toy-v0", policy_kwargs=sampled["policy_kwargs"], **config)
+
+
 @pytest.mark.parametrize(
     ("algo", "env_id", "config"),
     [
