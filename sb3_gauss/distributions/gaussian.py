@@ -56,7 +56,11 @@ class CorrelatedNormal(Distribution):
 
     def whiten(self, columns: th.Tensor) -> th.Tensor:
         """Return ``inverse(scale_tril) @ columns``."""
-        return th.linalg.solve_triangular(self.scale_tril, columns, upper=False)
+        if self.scale_tril.dim() > 2:
+            return th.linalg.solve_triangular(self.scale_tril, columns, upper=False)
+        rows = columns.movedim(-2, 0)  # one system for the whole batch: broadcasting would copy the matrix per state
+        solved = th.linalg.solve_triangular(self.scale_tril, rows.flatten(1), upper=False)
+        return solved.reshape(rows.shape).movedim(0, -2)
 
     def log_prob(self, value: th.Tensor) -> th.Tensor:
         offset = value - self.loc

@@ -4,9 +4,13 @@ import numpy as np
 import pytest
 import torch as th
 from scipy import integrate, special, stats
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
+from sb3_gauss import MPO
 from sb3_gauss.distributions import BetaDistribution, GaussianDistribution, SquashedDistribution, StudentTDistribution
 from sb3_gauss.distributions.censored import log_cdf
+from tests.envs import SpacesEnv, box
 
 
 def correlated(seed, dim=4, rows=1, spread=1.0, dtype=th.float64):
@@ -116,3 +120,35 @@ def test_student_t_keeps_a_finite_variance_for_any_output():
     df = StudentTDistribution(2).with_params(th.zeros(1, 2), th.ones(2), th.tensor([-1e30, 1e30])).distribution.df
     assert 2.1 < df[0] < 2.2
     assert 400 < df[1] < 500
+
+
+class LargestTensor(TorchDispatchMode):
+    """Counts the elements of the largest tensor that an operation takes or gives, as if broadcasting copied it."""
+
+    size = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **(kwargs or {}))
+        sizes = [x.numel() for x in tree_leaves([args, result]) if isinstance(x, th.Tensor)]
+        if "solve_triangular" in str(operation):  # it copies the matrix for each system, unseen from here
+            sizes.append(result.shape[:-1].numel() * result.shape[-2])
+        self.size = max([self.size, *sizes])
+        return result
+
+
+@pytest.mark.parametrize(("std_source", "matrices"), [("head", 16), ("global", 5)])
+def test_an_update_of_mpo_holds_no_covariance_for_each_sampled_action(std_source, matrices):
+    dim, options = 40, dict(covariance="full", std_source=std_source, net_arch=[4])
+    env = SpacesEnv(action_space=box([-1] * dim, [1] * dim))
+    model = MPO("MlpPolicy", env, buffer_size=20, batch_size=16, compile=False, policy_kwargs=options).learn(20)
+    with LargestTensor() as largest:
+        model.train(1, 16)
+    assert dim * dim < largest.size <= matrices * dim * dim  # one for each state, unless all states share one
+
+
+@pytest.mark.parametrize("batch", [(), (5,), (3, 5)])
+def test_one_covariance_for_a_batch_whitens_as_its_copies_do(batch):
+    normal = correlated(0)[0].distribution
+    columns = th.randn(*batch, 4, 2, dtype=th.float64)
+    assert normal.scale_tril.dim() == 2
+    th.testing.assert_close(normal.whiten(columns), normal.scale_tril.inverse() @ columns)
