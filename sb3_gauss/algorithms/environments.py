@@ -1,0 +1,51 @@
+"""The environments that our algorithms take beyond SB3's: batched ones, and those with infinite action bounds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_gauss.algorithms.vector_env import VectorEnvAdapter
+
+
+def is_vector_only(env_id: str) -> bool:
+    """Tell whether an id is registered with a ``vector_entry_point`` alone."""
+    return env_id in gym.registry and gym.registry[env_id].entry_point is None
+
+
+def make_env(env: Any, verbose: int = 0) -> Any:
+    """Return an environment that SB3 can wrap, for an id, a ``VectorEnv``, or whatever SB3 takes."""
+    if isinstance(env, str):
+        env = gym.make_vec(env) if is_vector_only(env) else maybe_make_env(env, verbose)
+    return VectorEnvAdapter(env) if isinstance(env, VectorEnv) else env
+
+
+def wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
+    """Stand in for SB3's ``_wrap_env``, which the constructor, ``load`` and ``set_env`` all call."""
+    return BaseAlgorithm._wrap_env(make_env(env, verbose), verbose, monitor_wrapper)
+
+
+def reset_steps(env: Any) -> np.ndarray | None:
+    """Return which environments spent the last step on a reset, or None if ``env`` has no such steps."""
+    inner = getattr(env, "unwrapped", None)
+    return inner.resets if isinstance(inner, VectorEnvAdapter) and inner.has_reset_steps else None
+
+
+@contextmanager
+def any_action_bounds(model: Any, env: Any) -> Iterator[None]:
+    """Hide infinite action bounds from SB3's constructor, which refuses them. The model gets the true ones."""
+    space = getattr(env, "action_space", None)
+    if not isinstance(space, spaces.Box) or space.is_bounded():
+        yield
+        return
+    env.action_space = spaces.Box(-1, 1, space.shape)
+    try:
+        yield
+    finally:
+        env.action_space = model.action_space = space

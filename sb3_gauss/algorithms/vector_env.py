@@ -1,0 +1,196 @@
+"""A Gymnasium ``VectorEnv`` as one of SB3's ``VecEnv``, with no Python work per environment in a step."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import VecEnv
+
+from sb3_gauss.keys import join_keys, map_keys, split_keys
+
+
+def _row(info: dict[str, Any], index: int, size: int) -> dict[str, Any]:
+    """Return one environment's part of a batched ``info``, in which ``_name`` tells who has a ``name``."""
+    row = {}
+    for name, value in info.items():
+        if (str(name).startswith("_") and name[1:] in info) or (f"_{name}" in info and not info[f"_{name}"][index]):
+            continue
+        if isinstance(value, dict):
+            row[name] = _row(value, index, size)
+        else:
+            row[name] = value[index] if getattr(value, "shape", ())[:1] == (size,) else value
+    return row
+
+
+class Infos(Sequence[dict[str, Any]]):
+    """SB3's list of ``info`` dicts for one step. Each is made when it is first read; our PPO reads the arrays.
+
+    The arrays have a row for each environment. ``last_obs`` is from before any reset.
+    """
+
+    def __init__(self, info: dict[str, Any], last_obs: Any, seconds: float, **arrays: np.ndarray) -> None:
+        self.info, self.last_obs, self.seconds = info, last_obs, seconds
+        self.ended, self.time_limits, self.resets = arrays["ended"], arrays["time_limits"], arrays["resets"]
+        self.returns, self.lengths = arrays["returns"], arrays["lengths"]
+        self.made: dict[int, dict[str, Any]] = {}  # a wrapper may have changed these
+
+    def __len__(self) -> int:
+        return len(self.ended)
+
+    def __getitem__(self, index: Any) -> Any:
+        index = range(len(self))[index]
+        if isinstance(index, range):
+            return [self[i] for i in index]
+        if index not in self.made:
+            self.made[index] = self._make(index)
+        return self.made[index]
+
+    def __setitem__(self, index: int, info: dict[str, Any]) -> None:
+        self.made[range(len(self))[index]] = info
+
+    def episode(self, index: int) -> dict[str, Any]:
+        """Return the record of an episode that has ended, as SB3's ``Monitor`` gives it."""
+        return {"r": float(self.returns[index]), "l": int(self.lengths[index]), "t": self.seconds}
+
+    def own(self, index: int) -> dict[str, Any]:
+        """Return what the environment itself reported."""
+        info = _row(self.info, index, len(self)) if self.info else {}
+        info.pop("final_obs", None)
+        final = info.pop("final_info", None)
+        return final if self.ended[index] and final is not None else info
+
+    def _make(self, index: int) -> dict[str, Any]:
+        info: dict[str, Any] = {"autoreset": True} if self.resets[index] else self.own(index)
+        info["TimeLimit.truncated"] = bool(self.time_limits[index])
+        if self.ended[index]:
+            info["episode"] = self.episode(index)
+        if self.ended[index] or self.resets[index]:
+            info["terminal_observation"] = map_keys(lambda part: part[index], self.last_obs)
+        return info
+
+
+def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
+    # SyncVectorEnv may share its metadata with others of the same environment, so its attribute comes first.
+    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        raise ValueError(
+            f"{type(env.unwrapped).__name__} has the autoreset mode {mode!r}, so it is not known when it resets. Set "
+            "env.metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode: NEXT_STEP, SAME_STEP or DISABLED."
+        ) from None
+
+
+class VectorEnvAdapter(VecEnv):
+    """Makes a Gymnasium ``VectorEnv`` a ``VecEnv`` that logs its episodes. Our algorithms apply it themselves.
+
+    In the next-step mode, an environment spends the step after an episode on its reset. That step is passed on as an
+    episode of its own, with ``info["autoreset"]`` and no ``info["episode"]``. Our algorithms do not learn from it.
+
+    :param env: in any autoreset mode; it takes and returns NumPy arrays
+    """
+
+    def __init__(self, env: VectorEnv) -> None:
+        self.env, self.mode, self.t_start = env, _autoreset_mode(env), time.time()
+        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
+        #: Whether some steps are spent on resets, and which environments spent the last one so.
+        self.has_reset_steps = self.mode is AutoresetMode.NEXT_STEP and self.num_envs > 1
+        self.resets = self._due = np.zeros(self.num_envs, bool)
+        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+
+    def _copy(self, obs: Any) -> Any:
+        """A simulator may write the next observation into the same array."""
+        parts = split_keys(obs)
+        return join_keys({k: np.array(parts[k], s.dtype) for k, s in split_keys(self.observation_space).items()})
+
+    def reset(self) -> Any:
+        obs, _ = self.env.reset(seed=self._seeds[0], options=self._options[0] or None)
+        self._reset_seeds()
+        self._reset_options()
+        self.resets = self._due = np.zeros(self.num_envs, bool)
+        self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+        return self._copy(obs)
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> Any:
+        obs, rewards, terminated, truncated, info = self.env.step(self._actions)
+        obs = last_obs = self._copy(obs)
+        self.resets, terminated, truncated = self._due, np.asarray(terminated, bool), np.asarray(truncated, bool)
+        ended = (terminated | truncated) & ~self.resets
+        time_limits, rewards = ended & ~terminated, np.where(self.resets, 0.0, rewards)
+        returns, lengths = self._returns + rewards, self._lengths + ~self.resets
+        self._returns, self._lengths, self._due = np.where(ended, 0, returns), lengths * ~ended, np.zeros_like(ended)
+        if self.mode is AutoresetMode.NEXT_STEP and not ended.all():
+            self._due = ended
+        elif self.mode is AutoresetMode.SAME_STEP and ended.any():
+            last_obs = self._final_observations(obs, info, ended, time_limits)
+        elif ended.any():
+            info = _copy_arrays(info)
+            obs = self._reset_now(obs, ended)
+        arrays = dict(ended=ended, time_limits=time_limits, resets=self.resets, returns=returns, lengths=lengths)
+        infos = Infos(info, last_obs, round(time.time() - self.t_start, 6), **arrays)
+        return obs, rewards.astype(np.float32), ended | self.resets, infos
+
+    def _reset_now(self, obs: Any, ended: np.ndarray) -> Any:
+        if self.mode is AutoresetMode.NEXT_STEP:  # all have ended, so no other loses a step
+            return self._copy(self.env.step(self._actions)[0])
+        obs, first = self._copy(obs), split_keys(self.env.reset(options={"reset_mask": ended.copy()})[0])
+        for key, part in split_keys(obs).items():
+            part[ended] = first[key][ended]
+        return obs
+
+    def _final_observations(self, obs: Any, info: dict[str, Any], ended: np.ndarray, time_limits: np.ndarray) -> Any:
+        """Return ``obs`` with the rows of ``info["final_obs"]``: a batch, or an array of single observations."""
+        if (final := info.get("final_obs")) is None:
+            if time_limits.any():
+                raise ValueError(
+                    "An episode was truncated, and info has no 'final_obs' to bootstrap from. A VectorEnv in the "
+                    "same-step mode must give the observations from before the reset there."
+                )
+            return obs
+        last_obs, singles = self._copy(obs), not isinstance(final, dict) and final.dtype == object
+        for key, part in split_keys(last_obs).items():
+            part[ended] = [split_keys(x)[key] for x in final[ended]] if singles else split_keys(final)[key][ended]
+        return last_obs
+
+    def close(self) -> None:
+        self.env.close()
+
+    def get_images(self) -> Any:
+        return self.env.render()
+
+    # The environments of a batch are no objects of their own. These methods reach the batch, once.
+
+    def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
+        value = getattr(self.env if hasattr(self.env, attr_name) else self.env.unwrapped, attr_name)
+        return [value] * len(list(self._get_indices(indices)))
+
+    def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
+        self._check_all(indices)
+        if hasattr(batch := self.env.unwrapped, "set_attr"):
+            batch.set_attr(attr_name, [value] * self.num_envs)
+        else:
+            setattr(batch, attr_name, value)
+
+    def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
+        self._check_all(indices)
+        if hasattr(batch := self.env.unwrapped, "call"):
+            return list(batch.call(method_name, *args, **kwargs))
+        return [self.get_attr(method_name, 0)[0](*args, **kwargs)] * self.num_envs
+
+    def _check_all(self, indices: Any) -> None:
+        if len(set(self._get_indices(indices))) < self.num_envs:
+            raise ValueError(f"indices={indices!r} cannot be used: a VectorEnv changes as a whole. Leave it out.")
+
+    def env_is_wrapped(self, wrapper_class: type[gym.Wrapper], indices: Any = None) -> list[bool]:
+        return [wrapper_class is Monitor] * len(list(self._get_indices(indices)))
+
+
+def _copy_arrays(info: dict[str, Any]) -> dict[str, Any]:
+    return {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in info.items()}
