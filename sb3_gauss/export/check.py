@@ -10,7 +10,7 @@ from sb3_gauss.export.formats import Runner
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.export.source import Source
 from sb3_gauss.export.tracing import Arrays
-from sb3_gauss.keys import join_keys, split_keys
+from sb3_gauss.keys import join_keys
 from sb3_gauss.policies.base import ConfiguredPolicy
 
 
@@ -28,7 +28,7 @@ def probe_inputs(source: Source, graph: PolicyGraph) -> Arrays:
 
 def check_file(run: Runner, source: Source, inputs: Arrays) -> None:
     """Raise unless the file gives what ``predict`` does, for the whole batch and for its first row alone."""
-    n_keys = len(split_keys(source.policy.observation_space))
+    n_keys = len(source.raw_spaces())
     first_row = [array[:1] for array in inputs[:n_keys]] + [array[:, :1].copy() for array in inputs[n_keys:]]
     for batch in (inputs, first_row):
         observation, state = _as_in_training(source, batch[:n_keys]), tuple(batch[n_keys:]) or None
@@ -41,10 +41,11 @@ def check_file(run: Runner, source: Source, inputs: Arrays) -> None:
 
 def _as_in_training(source: Source, arrays: Arrays) -> Any:
     """Return raw observations as the policy got them, computed apart from the graph."""
-    parts = dict(zip(split_keys(source.policy.observation_space), arrays, strict=True))
-    for key in source.channels_last:
+    parts = dict(zip(source.raw_spaces(), arrays, strict=True))
+    for key in source.channels_last & parts.keys():
         parts[key] = np.moveaxis(parts[key], -1, 1)
-    for key, moments in source.moments.items():
+    for key in source.moments.keys() & parts.keys():
+        moments = source.moments[key]
         standardized = (parts[key] - moments.mean) / np.sqrt(moments.var + source.epsilon)
         parts[key] = standardized.clip(-source.clip, source.clip).astype(np.float32)
     return join_keys(parts)

@@ -15,6 +15,7 @@ from sb3_gauss.export.float32 import Float32Mode
 from sb3_gauss.export.source import Source
 from sb3_gauss.keys import join_keys, split_keys
 from sb3_gauss.networks.scaling import centre_and_half_width, unscale
+from sb3_gauss.policies.off_policy import ActorCritic
 
 
 class PolicyGraph(nn.Module):
@@ -29,7 +30,7 @@ class PolicyGraph(nn.Module):
         # The copy keeps the policy that the file is checked against as it is.
         self.source = replace(source, policy=copy.deepcopy(source.policy).float()) if float32 else source
         self.float32 = float32
-        self.keys = list(split_keys(source.policy.observation_space))
+        self.keys = list(source.raw_spaces())
         lstm = getattr(source.policy, "lstm_actor", None)
         self.state_shape = None if lstm is None else (lstm.num_layers, lstm.hidden_size)
 
@@ -74,11 +75,11 @@ class PolicyGraph(nn.Module):
         dtype = getattr(th, space.dtype.name)  # not from a tensor: torch 2.9 fails to trace an unused one
         if not isinstance(space, spaces.Box):
             return action.to(dtype)
-        low, high = th.tensor(space.low), th.tensor(space.high)
         if policy.squash_output:
-            centre, half_width = (th.tensor(x.astype(space.dtype)) for x in centre_and_half_width(space))
-            return unscale(action.to(dtype), centre, half_width, low, high)
-        return action.to(dtype).maximum(low).minimum(high)
+            box = policy.actor.action_space if isinstance(policy, ActorCritic) else space  # action_scale narrows it
+            centre, half_width = (th.tensor(x.astype(space.dtype)) for x in centre_and_half_width(box))
+            return unscale(action.to(dtype), centre, half_width, th.tensor(box.low), th.tensor(box.high))
+        return action.to(dtype).maximum(th.tensor(space.low)).minimum(th.tensor(space.high))
 
 
 def _lstm_step(lstm: nn.LSTM, x: th.Tensor, hidden: th.Tensor, cell: th.Tensor) -> tuple[th.Tensor, ...]:

@@ -17,7 +17,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from sb3_gauss.export.layout import guess_layout, pickles_strides, transposed_keys
 from sb3_gauss.export.wrappers import STACKING, stacks_frames, wrapper_caveats
 from sb3_gauss.export.zoo_run import find_run
-from sb3_gauss.keys import split_keys
+from sb3_gauss.keys import join_keys, split_keys
 from sb3_gauss.storage.archives import read_archive
 from sb3_gauss.storage.files import existing
 from sb3_gauss.storage.vec_normalize import (
@@ -44,7 +44,7 @@ class Source:
     raw_dtypes: dict[str | None, np.dtype] = field(default_factory=dict)
 
     def raw_spaces(self) -> dict[str | None, spaces.Space]:
-        """Return the parts of the observation space as the environment has them."""
+        """Return the parts of the observation space that the actor reads, as the environment has them."""
         parts = split_keys(self.policy.observation_space)
         for key, dtype in self.raw_dtypes.items():
             if dtype == np.uint8 and parts[key].dtype != dtype:  # VecNormalize gives an image a space of floats
@@ -52,7 +52,7 @@ class Source:
         for key in self.channels_last:
             channels, *size = parts[key].shape
             parts[key] = spaces.Box(0, 255, (*size, channels), np.uint8)
-        return parts
+        return {key: parts[key] for key in split_keys(getattr(self.policy, "actor_space", join_keys(parts)))}
 
     def add_statistics(self, vec_normalize: Any, attributes: Mapping[str, Any], stacked: bool) -> None:
         """Take over the observation statistics of a ``VecNormalize``, or of its file."""

@@ -24,10 +24,14 @@ def set_mode(module: nn.Module, training: bool) -> None:
 
 
 class Preprocessor:
-    """Turns raw observations into floats as SB3 does. SB3's function reads the space, which a compiler cannot trace."""
+    """Turns raw observations into floats as SB3 does. SB3's function reads the space, which a compiler cannot trace.
+
+    Keys that are not in the space are dropped.
+    """
 
     def __init__(self, space: spaces.Space, normalize_images: bool) -> None:
         parts = split_keys(space)
+        self.keys = list(parts)
         self.images = [key for key, part in parts.items() if normalize_images and is_image_space(part)]
         self.classes = {
             key: np.ravel(part.n if isinstance(part, spaces.Discrete) else part.nvec).tolist()
@@ -37,7 +41,7 @@ class Preprocessor:
 
     def __call__(self, obs: Any, key: str | None = None) -> Any:
         if isinstance(obs, dict):
-            return {name: self(part, name) for name, part in obs.items()}
+            return {name: self(part, name) for name, part in obs.items() if name in self.keys}
         if key in self.classes:
             columns = zip(obs.long().reshape(obs.shape[0], -1).unbind(1), self.classes[key], strict=True)
             return th.cat([F.one_hot(column, n) for column, n in columns], dim=1).float()
@@ -65,6 +69,12 @@ class Network(BaseModel):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return dict(super()._get_constructor_parameters(), **dict(self.named_children()))
+
+    def obs_to_tensor(self, observation: Any) -> Any:
+        """Convert as SB3 does, less the keys that only another network reads."""
+        if isinstance(observation, dict) and isinstance(self.observation_space, spaces.Dict):
+            observation = {key: part for key, part in observation.items() if key in self.observation_space.spaces}
+        return super().obs_to_tensor(observation)
 
     def extract_features(self, obs: Any, features_extractor: nn.Module) -> th.Tensor:
         return features_extractor(self.normalizer(self.preprocess(obs)))

@@ -102,6 +102,8 @@ class ObservationStatistics(nn.Module):
 
     def observe(self, observations: Any) -> None:
         """Count a batch of raw observations: an array, or a dict of them."""
+        if isinstance(observations, dict) and (missing := [key for key in self.by_key if key not in observations]):
+            raise ValueError(f"The observations lack {missing}. The normaliser needs the critic's keys too: add them.")
         for key, part in self.by_key.items():
             part.observe(observations if key is None else observations[key])
 

@@ -20,6 +20,7 @@ from sb3_gauss.networks.normalizer import can_compensate, compensate
 from sb3_gauss.networks.scaling import ActionScaling
 from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.policies.head_options import check_std
+from sb3_gauss.policies.observation_keys import select
 from sb3_gauss.policies.presets import with_preset
 from sb3_gauss.storage.migrations import FORMAT_VERSION, migrate_format_1
 from sb3_gauss.storage.records import check_version
@@ -59,6 +60,9 @@ class ConfiguredPolicy(BasePolicy):
     serves: ClassVar[str]
     scaling: ActionScaling
     statistics: ObservationStatistics
+    #: The parts of the observation space that each network reads. If they are equal, they are one object.
+    actor_space: Any
+    critic_space: Any
 
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Any = None, **options: Any
@@ -120,6 +124,16 @@ class ConfiguredPolicy(BasePolicy):
         # A single observation, as SB3 passes at a time limit, may be any environment's.
         check_finite("observation", as_numpy(tensor), first_env=0 if vectorized else None)
         return tensor, vectorized
+
+    def _for_actor(self, observation: Any) -> Any:
+        is_whole = self.actor_space is self.observation_space
+        return observation if is_whole else select(observation, self.actor_space.keys())
+
+    def predict(
+        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[np.ndarray, Any]:
+        """Act as in SB3. Only the actor's keys of a Dict observation are needed, and the others are ignored."""
+        return super().predict(self._for_actor(observation), state, episode_start, deterministic)
 
     # Observation statistics
 
@@ -225,7 +239,7 @@ class ConfiguredPolicy(BasePolicy):
         """Return the std, in the action's shape, from the head's outputs that ``outputs(tensor)`` gives."""
         self._continuous_head()
         self.set_training_mode(False)
-        tensor, vectorized = self.obs_to_tensor(observation)
+        tensor, vectorized = self.obs_to_tensor(self._for_actor(observation))
         with th.no_grad():
             mean, std, _ = outputs(tensor)
             std = self.scaling.fill(std.expand_as(mean), 0.0)

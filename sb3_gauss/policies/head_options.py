@@ -1,6 +1,7 @@
 """Parse and check the options of the action head, against the action space."""
 
 import inspect
+import warnings
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +12,7 @@ from gymnasium import spaces
 from sb3_gauss.checks import check_choice, check_int, check_keys, check_number, per_dimension, resolve
 from sb3_gauss.distributions import FAMILIES, ActionDistribution
 from sb3_gauss.networks.head import STD_SOURCES, HeadOptions
-from sb3_gauss.networks.scaling import ActionScaling, flat_bounds, has_bounds
+from sb3_gauss.networks.scaling import HUGE, ActionScaling, flat_bounds, has_bounds
 from sb3_gauss.networks.std import PARAMETERIZATIONS, StdOptions
 
 STD_KEYS = ("std_source", "parameterization", "std_init", "log_std_init", "std_bounds", "std_schedule", "std_rate")
@@ -42,9 +43,52 @@ def parse_head(options: Options, space: spaces.Box, std_arch: Sequence[int]) -> 
     family = _parse_family(options, int((space.low < space.high).sum()))
     action_scale = options.maps[0].get("action_scale", "auto" if family.bounded else options["action_scale"])
     scaling = parse_scaling(action_scale, space, family.bounded)
+    if isinstance(action_scale, str):
+        _warn_of_placeholder(options, space)
     family.set_resolution(scaling.resolution())
     mean_range = _parse_mean_range(options["mean_activation"], space, family, scaling)
     return HeadOptions(family, _parse_std(options, family, scaling), std_arch, mean_range), scaling
+
+
+def parse_acting_space(options: Options, space: spaces.Space) -> spaces.Space:
+    """Return the part of the space that an off-policy actor spans: what lies within ``centre +- action_scale``."""
+    if not isinstance(space, spaces.Box):
+        refuse_head_options(options, space)
+        return space
+    if (action_scale := options["action_scale"]) is None:
+        raise ValueError(
+            "action_scale=None is not valid off-policy, where the actor spans a range. Use 'auto' or numbers."
+        )
+    if isinstance(action_scale, str) and not has_bounds(space).all():
+        raise ValueError(
+            f"An off-policy actor needs real bounds, and those of {space} are infinite or huge. "
+            "Set action_scale in policy_kwargs to the size of the largest useful action."
+        )
+    scaling = parse_scaling(action_scale, space, bounded=False)
+    if isinstance(action_scale, str):
+        _warn_of_placeholder(options, space)
+        return space
+    low, high = flat_bounds(space)
+    low[scaling.varies] = np.maximum(low[scaling.varies], scaling.centre - scaling.scale)
+    high[scaling.varies] = np.minimum(high[scaling.varies], scaling.centre + scaling.scale)
+    low, high = (bound.reshape(space.shape).astype(space.dtype) for bound in (low, high))
+    acting = spaces.Box(low, high, dtype=space.dtype.type)
+    if not has_bounds(acting).all() or ((acting.low < acting.high).ravel() != scaling.varies).any():
+        raise ValueError(f"action_scale={action_scale!r} is too extreme for {space}. Use the largest useful action.")
+    return acting
+
+
+def _warn_of_placeholder(options: Options, space: spaces.Box) -> None:
+    """Warn of bounds that only stand for "no bound": in every dimension, plus and minus a power of ten from 100 up."""
+    low, high = flat_bounds(space)
+    is_round = 100 <= high[0] <= HUGE and np.log10(high[0]).is_integer()
+    if is_round and (high == high[0]).all() and (low == -high).all() and "action_scale" not in options.maps[0]:
+        warnings.warn(
+            f"The bounds of {space} look like a simulator's placeholder, and the policy will explore all of that "
+            "range. Set action_scale in policy_kwargs to the size of a useful action, as action_scale=1.0, "
+            "or to 'auto' if the range is real.",
+            stacklevel=2,
+        )
 
 
 def _parse_family(options: Options, action_dim: int) -> ActionDistribution:

@@ -21,7 +21,7 @@ from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.networks.targets import polyak_update
 from sb3_gauss.networks.values import CategoricalValues, ScalarValues
 from sb3_gauss.policies.base import ConfiguredPolicy
-from sb3_gauss.policies.head_options import Options, parse_scaling
+from sb3_gauss.policies.head_options import Options, parse_acting_space, parse_scaling
 from sb3_gauss.policies.network_options import (
     NETWORK_KEYS,
     STOCK_KEYS,
@@ -31,18 +31,27 @@ from sb3_gauss.policies.network_options import (
     parse_normalizer,
     parse_stock,
 )
+from sb3_gauss.policies.observation_keys import OBSERVATION_KEYS, parse_keys
 
-_OWN_KEYS = ("n_critics", "share_features_extractor", "norm", "n_atoms", "weight_norm", "critic_class")
+_OWN_KEYS = ("n_critics", "share_features_extractor", "norm", "n_atoms", "weight_norm", "critic_class", "action_scale")
 
 
 class ActorCritic(ConfiguredPolicy):
     """An actor, a critic and their targets, which all normalise observations by the same statistics.
 
-    The networks see only the action dimensions that can vary, in [-1, 1].
+    The networks see only the action dimensions that can vary, in [-1, 1]. Their ``action_space`` is the Box that
+    this range stands for, which ``action_scale`` may have narrowed.
     """
 
     added_options: ClassVar[dict[str, Any]] = dict(
-        ConfiguredPolicy.added_options, norm="auto", n_atoms=None, weight_norm=False, critic_class=None
+        ConfiguredPolicy.added_options,
+        norm="auto",
+        n_atoms=None,
+        weight_norm=False,
+        critic_class=None,
+        action_scale="auto",
+        actor_keys=None,
+        critic_keys=None,
     )
     defaults: ClassVar[dict[str, Any]] = dict(
         net_arch=dict(pi=[256, 256], qf=[256, 256]),
@@ -57,7 +66,7 @@ class ActorCritic(ConfiguredPolicy):
         weight_norm=False,
         critic_class=None,
     )
-    option_keys: ClassVar[Collection[str]] = (*NETWORK_KEYS, *STOCK_KEYS, *_OWN_KEYS)
+    option_keys: ClassVar[Collection[str]] = (*NETWORK_KEYS, *STOCK_KEYS, *OBSERVATION_KEYS, *_OWN_KEYS)
     serves: ClassVar[str] = "the off-policy algorithms of sb3-gauss"
     has_actor_target: ClassVar[bool] = True
     #: Whether the actor gets LayerNorm in place of batch norm, and no weight norm.
@@ -79,6 +88,7 @@ class ActorCritic(ConfiguredPolicy):
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
         options = ChainMap(self._options, self._defaults)
         stock = parse_stock(options, observation_space, adam_eps=1e-8)
+        self.actor_space, self.critic_space = parse_keys(options, observation_space)
         is_box = isinstance(action_space, spaces.Box)
         super(ConfiguredPolicy, self).__init__(observation_space, action_space, squash_output=is_box, **stock)
         layers = dataclasses.replace(parse_norm(options, parse_layers(options)), bfloat16=self.precision == "bfloat16")
@@ -92,18 +102,22 @@ class ActorCritic(ConfiguredPolicy):
         normalizer = parse_normalizer(options, observation_space)
         self.statistics = ObservationStatistics(normalizer.shapes, normalizer.frozen)
 
-        def front(extractor: nn.Module | None = None) -> dict[str, Any]:
+        acting = parse_acting_space(options, action_space)
+
+        def front(space: spaces.Space, extractor: Any = None) -> dict[str, Any]:
             if extractor is None:
-                initialize(extractor := self.make_features_extractor(), layers.weight_init)
-            common = super(ConfiguredPolicy, self)._get_constructor_parameters()
+                extractor = self.features_extractor_class(space, **self.features_extractor_kwargs)
+                initialize(extractor, layers.weight_init)
+            common = dict(observation_space=space, action_space=acting, normalize_images=self.normalize_images)
             return dict(common, features_extractor=extractor, normalizer=ObservationNormalizer(normalizer))
 
-        arguments = front()
+        arguments = front(self.actor_space)
         features_dim = int(arguments["features_extractor"].features_dim)
-        if isinstance(action_space, spaces.Box):
-            arguments["scaling"] = self.scaling = parse_scaling("auto", action_space, bounded=True)
+        if isinstance(acting, spaces.Box):
+            arguments["scaling"] = self.scaling = parse_scaling("auto", acting, bounded=True)
         self.actor = self._make_actor(arguments, features_dim, actor_layers, options)
-        arguments = front(self.actor.features_extractor if self.share_features_extractor else None)
+        arguments = front(self.critic_space, self.actor.features_extractor if self.share_features_extractor else None)
+        features_dim = int(arguments["features_extractor"].features_dim)
         self.critic = self._make_critic(arguments, features_dim, layers, options)
         if check_bool("weight_norm", options["weight_norm"]):
             for network in [self.critic] if self.plain_actor else [self.actor, self.critic]:

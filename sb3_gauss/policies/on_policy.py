@@ -46,6 +46,7 @@ from sb3_gauss.policies.network_options import (
     parse_normalizer,
     parse_stock,
 )
+from sb3_gauss.policies.observation_keys import OBSERVATION_KEYS, Branch, KeepKeys, parse_keys
 from sb3_gauss.policies.presets import DEFAULTS
 
 _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -58,11 +59,12 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     """Puts our action head, MLPs and normaliser into an SB3 actor-critic policy, recurrent or not."""
 
     defaults: ClassVar[dict[str, Any]] = DEFAULTS
-    added_options: ClassVar[dict[str, Any]] = dict(std_rate=1.0)
+    added_options: ClassVar[dict[str, Any]] = dict(std_rate=1.0, actor_keys=None, critic_keys=None)
     option_keys: ClassVar[Collection[str]] = (
         *HEAD_KEYS,
         *NETWORK_KEYS,
         *STOCK_KEYS,
+        *OBSERVATION_KEYS,
         "share_features_extractor",
         "preset",
     )
@@ -78,6 +80,9 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         check_action_space(action_space, _ACTION_SPACES, type(self).__name__)
         self._merged = options = ChainMap(self._options, self._defaults)
         stock.update(parse_stock(options, observation_space, adam_eps=1e-5))
+        self.actor_space, self.critic_space = parse_keys(options, observation_space)
+        self._unread = [self.actor_space, self.critic_space]  # SB3 makes the actor's extractor, and then the critic's
+        shares = options.get("share_features_extractor", self.actor_space is self.critic_space)
         default_arch = self._defaults["net_arch"]
         if stock["features_extractor_class"] is NatureCNN and options.get("preset") in (None, "stock"):
             default_arch = dict(pi=[], vf=[])  # as in stock: the CNN ends in a wide layer of its own
@@ -88,9 +93,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             lr_schedule,
             net_arch=parse_arch(options, default_arch, ("pi", "vf", "shared", "std")),
             activation_fn=self._layers.activation,
-            share_features_extractor=check_bool(
-                "share_features_extractor", options.get("share_features_extractor", True)
-            ),
+            share_features_extractor=check_bool("share_features_extractor", shares),
             **stock,
         )
         self._guard_optimizer()
@@ -104,23 +107,33 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         if not hasattr(self.optimizer, "gradient_check"):
             vars(self.optimizer)["gradient_check"] = self.optimizer.register_step_pre_hook(_check_step)
 
-    def _trunk_input_dim(self) -> int:
-        return self.features_dim
+    def make_features_extractor(self) -> Any:
+        space = self._unread.pop(0) if self._unread else self.actor_space
+        return self.features_extractor_class(space, **self.features_extractor_kwargs)
+
+    def _trunk_input_dims(self) -> tuple[int, int]:
+        """Return the widths of what the actor and the critic pass to ``mlp_extractor``."""
+        return self.features_dim, self.vf_features_extractor.features_dim
 
     def _build_mlp_extractor(self) -> None:
         """As in SB3, a subclass may put its own network here. It then takes the place of the hidden layers."""
         arch: Any = self.net_arch
-        self.mlp_extractor = SharedTrunk(MLP(self._trunk_input_dim(), arch["shared"], self._layers))
+        actor_dim, critic_dim = self._trunk_input_dims()
+        self.mlp_extractor = SharedTrunk(MLP(actor_dim, arch["shared"], self._layers))
+        if not arch["shared"]:
+            self.mlp_extractor.latent_dim_vf = critic_dim
 
     def _build(self, lr_schedule: Schedule) -> None:
         options, layers = self._merged, self._layers
         arch: Any = self.net_arch
+        self._unread = []
         normalizer = parse_normalizer(options, self.observation_space)
         self.statistics = ObservationStatistics(normalizer.shapes, normalizer.frozen)
         self.normalizer = ObservationNormalizer(normalizer)
-        for extractor in dict.fromkeys([self.pi_features_extractor, self.vf_features_extractor]):
+        extractors = {self.pi_features_extractor: self.actor_space, self.vf_features_extractor: self.critic_space}
+        for extractor, space in extractors.items():
             initialize(extractor, layers.weight_init)
-            self._normalize_input_of(extractor)
+            self._prepare_input_of(extractor, space)
         self.preprocess = Preprocessor(self.observation_space, self.normalize_images)
         self.clock = RolloutClock()
         self._pretraining = False  # whether the statistics come from batches of training, and not from rollouts
@@ -143,8 +156,10 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         self.value_net = MLP(self.mlp_extractor.latent_dim_vf, arch["vf"], layers, output_dim=1)
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
-    def _normalize_input_of(self, extractor: nn.Module) -> None:
-        """Normalise whatever ``extractor`` is called with. Only a hook covers all the ways that SB3 reaches it."""
+    def _prepare_input_of(self, extractor: nn.Module, space: Any) -> None:
+        """Give ``extractor`` the keys of ``space``, normalised. Only hooks cover all the ways that SB3 reaches it."""
+        if space is not self.observation_space:
+            extractor.register_forward_pre_hook(KeepKeys(tuple(space.keys())), prepend=True)
         if self.normalizer.by_key and not any(hasattr(part, "normalizes_input") for part in extractor.modules()):
             extractor.register_forward_pre_hook(self.normalizer.before_extractor)
             vars(extractor)["normalizes_input"] = True
@@ -156,7 +171,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
                 self.log_std.requires_grad_(value.requires_grad)
             return
         if name.endswith("features_extractor") and isinstance(value, nn.Module) and hasattr(self, "normalizer"):
-            self._normalize_input_of(value)
+            self._prepare_input_of(value, self.critic_space if name.startswith("vf_") else self.actor_space)
         super().__setattr__(name, value)
 
     def to(self, *args: Any, **kwargs: Any) -> Any:
@@ -169,10 +184,13 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         return super().to(*args, **kwargs)
 
     def _normalized_networks(self) -> list[Any]:
-        return [self]
+        if self.actor_space is self.critic_space:
+            return [self]
+        actor = Branch(self, self.pi_features_extractor, lambda: self.input_layers()[:-1] or [self.mlp_extractor])
+        return [actor, Branch(self, self.vf_features_extractor, lambda: self.input_layers()[-1:])]
 
     def input_layers(self) -> list[nn.Module]:
-        """Return the layers that read the features."""
+        """Return the layers that read the features. If the critic has one of its own, that is the last."""
         if not isinstance(self.mlp_extractor, SharedTrunk):
             return [self.mlp_extractor]
         return list(self.mlp_extractor.shared_net)[:1] or [*self.action_net.input_layers(), self.value_net[0]]
@@ -356,6 +374,8 @@ class GaussPolicy(OnPolicyBase):
     :param weight_init: "orthogonal", "normal" or "torch"
     :param ortho_init: in its place, as in stock
     :param normalize_observations: a bool, or ``dict(keys=, clip=, frozen=)``
+    :param actor_keys: the keys of a Dict observation that the actor reads, and ``predict`` needs; by default all
+    :param critic_keys: those that the critic reads; by default all
     :param preset: "stock", "wide" or "wide_log_var"; explicit options override it
     """
 
@@ -383,6 +403,10 @@ class GaussPolicy(OnPolicyBase):
         mean, scaling = self.action_net(self._actor_latent(obs), all_outputs=True).mean, self.scaling
         low, high = ((bound - scaling.shift) / scaling.gain for bound in (scaling.low, scaling.high))
         return mean - mean.clamp(low, high)
+
+    def normalized_action(self, obs: PyTorchObs) -> th.Tensor:
+        """Return the deterministic action in normalised units, ``[B, D]``: a Gaussian's mean, which is not clipped."""
+        return self.action_net.distribution(*self.action_net(self._actor_latent(obs), all_outputs=True)).mode()
 
     def _actor_latent(self, obs: PyTorchObs) -> th.Tensor:
         return self.mlp_extractor.forward_actor(self._actor_features(obs))

@@ -54,6 +54,18 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
         ):
             raise ValueError("shared_lstm=True needs enable_critic_lstm=False and share_features_extractor=True.")
         super()._construct(observation_space, action_space, lr_schedule, **stock, **lstm)
+        if self.actor_space is not self.critic_space:
+            self._resize_critic(int(self.vf_features_extractor.features_dim), lr_schedule)
+
+    def _resize_critic(self, features_dim: int, lr_schedule: Schedule) -> None:
+        """sb3-contrib has built the critic's first layer for the actor's features."""
+        width, layers = self.lstm_actor.hidden_size, self.lstm_actor.num_layers
+        if self.lstm_critic is None:
+            self.critic = th.nn.Linear(features_dim, width)
+        else:
+            self.lstm_critic = th.nn.LSTM(features_dim, width, layers, **self.lstm_kwargs)
+        self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
+        self._guard_optimizer()
 
     def _build(self, lr_schedule: Schedule) -> None:
         self.features_dim = int(self.features_dim)  # a NumPy integer for discrete observations, which nn.LSTM refuses
@@ -62,8 +74,8 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
     def input_layers(self) -> list[th.nn.Module]:
         return [layer for layer in (self.lstm_actor, self.lstm_critic, self.critic) if layer is not None]
 
-    def _trunk_input_dim(self) -> int:
-        return self.lstm_output_dim
+    def _trunk_input_dims(self) -> tuple[int, int]:
+        return self.lstm_output_dim, self.lstm_output_dim
 
     def forward(  # type: ignore[override]
         self, obs: th.Tensor, lstm_states: RNNStates, episode_starts: th.Tensor, deterministic: bool = False

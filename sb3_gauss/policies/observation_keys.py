@@ -1,0 +1,71 @@
+"""``actor_keys`` and ``critic_keys``: which parts of a Dict observation each network reads."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium import spaces
+from torch import nn
+
+from sb3_gauss.policies.head_options import Options
+
+OBSERVATION_KEYS = ("actor_keys", "critic_keys")
+
+
+def parse_keys(options: Options, space: spaces.Space) -> tuple[Any, Any]:
+    """Return the spaces that the actor and the critic read. Their keys keep the order that they have in ``space``."""
+    actor, critic = (_subspace(name, options.get(name), space) for name in OBSERVATION_KEYS)
+    if actor is critic or set(actor.keys()) == set(critic.keys()):
+        return actor, actor
+    given = options.maps[0]
+    arch = given.get("net_arch")
+    arch = arch[0] if isinstance(arch, list | tuple) and len(arch) == 1 else arch
+    shares = {f"{name}=True": given.get(name) for name in ("share_features_extractor", "shared_lstm")}
+    shares["net_arch['shared']"] = isinstance(arch, dict) and arch.get("shared")
+    for name in filter(shares.get, shares):
+        raise ValueError(
+            f"{name} cannot be used while the actor reads {list(actor.keys())} and the critic {list(critic.keys())}: "
+            "they can share no layer. Remove it."
+        )
+    return actor, critic
+
+
+def _subspace(name: str, keys: Any, space: spaces.Space) -> Any:
+    if keys is None:
+        return space
+    if not isinstance(space, spaces.Dict):
+        raise ValueError(f"{name}={keys!r} needs a Dict observation space, and {space} has no keys. Remove it.")
+    known = list(space.keys())
+    if not isinstance(keys, list | tuple) or not keys or any(key not in known for key in keys):
+        raise ValueError(f"{name}={keys!r} is not valid. Give a list of one or more of the space's keys: {known}.")
+    return spaces.Dict([(key, part) for key, part in space.items() if key in keys])
+
+
+def select(observation: Any, keys: Collection[str]) -> dict[str, Any]:
+    """Return the part of an observation that an actor reads."""
+    if not isinstance(observation, dict) or any(key not in observation for key in keys):
+        found = f"has {list(observation)}" if isinstance(observation, dict) else "is not a dict"
+        raise ValueError(f"The observation {found}. Give a dict with each of the actor's keys: {list(keys)}.")
+    return {key: observation[key] for key in keys}
+
+
+@dataclass(frozen=True)
+class KeepKeys:
+    """The forward pre-hook of a features extractor that may see only these keys."""
+
+    keys: tuple[str, ...]
+
+    def __call__(self, extractor: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
+        return ({key: args[0][key] for key in self.keys}, *args[1:])
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The actor's or the critic's side of an on-policy class, as the normaliser needs to see a network."""
+
+    policy: nn.Module
+    features_extractor: nn.Module
+    input_layers: Callable[[], list[Any]]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.policy, name)
