@@ -2,12 +2,14 @@
 
 from sb3_gauss.algorithms.base import OffPolicyActorCritic
 from sb3_gauss.algorithms.d2td3 import D2TD3
+from sb3_gauss.algorithms.diagnostics import DiagnosticsCallback
 from sb3_gauss.algorithms.loading import load
 from sb3_gauss.algorithms.mpo import MPO
 from sb3_gauss.algorithms.nastd3 import NASTD3
 from sb3_gauss.algorithms.ppo import PPO
 from sb3_gauss.algorithms.sac import SAC
 from sb3_gauss.algorithms.std3 import STD3
+from sb3_gauss.algorithms.vector_env import VectorEnvAdapter
 from sb3_gauss.algorithms.virel import VIREL
 from sb3_gauss.checks import NonFiniteError
 from sb3_gauss.convert.from_stock import from_stock
@@ -23,10 +25,12 @@ __all__ = [
     "SAC",
     "STD3",
     "VIREL",
+    "DiagnosticsCallback",
     "GaussPolicy",
     "NonFiniteError",
     "OffPolicyActorCritic",
     "RecurrentGaussPolicy",
+    "VectorEnvAdapter",
     "export_policy",
     "from_stock",
     "load",

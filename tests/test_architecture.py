@@ -38,7 +38,7 @@ LAYERS = [
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
 PUBLIC = {
     "sb3_gauss": "GaussPolicy RecurrentGaussPolicy from_stock PPO MPO VIREL D2TD3 STD3 NASTD3 SAC load export_policy "
-    "NonFiniteError OffPolicyActorCritic",
+    "NonFiniteError OffPolicyActorCritic DiagnosticsCallback VectorEnvAdapter",
     "sb3_gauss.distributions": "ActionDistribution WishartNormal " + " ".join(f.__name__ for f in FAMILIES.values()),
     "sb3_gauss.wrappers": "GuidedAction ShrinkToBounds",
     "sb3_gauss.opponent": "OpponentModel OpponentModelCallback",

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import torch as th
@@ -11,15 +11,20 @@ from gymnasium import spaces
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.distributions import kl_divergence
-from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import explained_variance
 from typing_extensions import Self
 
 from sb3_gauss.accelerate.hardware import resolve_precision
 from sb3_gauss.accelerate.step import Stats, Trainer
-from sb3_gauss.algorithms import rollout
+from sb3_gauss.algorithms import minibatches, rollout
+from sb3_gauss.algorithms.diagnostics import log_rollout
+from sb3_gauss.algorithms.environments import reset_steps
+from sb3_gauss.algorithms.minibatches import Minibatch
 from sb3_gauss.algorithms.ppo_arguments import PPOArguments
+from sb3_gauss.algorithms.ppo_losses import smoothness_loss, symmetry_loss
 from sb3_gauss.algorithms.return_scale import ReturnScale, standardized
+from sb3_gauss.algorithms.symmetry import Symmetry, parse_symmetry
+from sb3_gauss.algorithms.vector_env import Infos
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import NonFiniteError, check_keys, gradient_norm
 from sb3_gauss.policies.on_policy import GaussPolicy
@@ -27,18 +32,6 @@ from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.files import writing
 
 _RATE_STEP, _RATE_RANGE = 1.5, 100.0  # how far adaptive_kl moves the rate in one update, and in all
-
-
-class Minibatch(NamedTuple):
-    """Rows of a rollout. Values, advantages and returns are in the units that the critic learns in."""
-
-    obs: PyTorchObs
-    actions: th.Tensor
-    old_values: th.Tensor
-    old_log_probs: th.Tensor
-    advantages: th.Tensor
-    returns: th.Tensor
-    clip_ranges: th.Tensor  # of the ratio and of the value; as Python numbers, a schedule would compile again
 
 
 class PPO(PPOArguments):
@@ -49,6 +42,8 @@ class PPO(PPOArguments):
     :param normalize_returns: the critic learns standardised returns; ``predict_values`` stays in the reward's units
     :param separate_clipping: ``max_grad_norm`` applies to the actor's and the critic's gradients apart
     :param bounds_coef: the weight of a penalty on a mean outside the action range
+    :param smoothness_coef: the weight of a penalty on the change of the mean from one observation to the next
+    :param symmetry: ``dict(observation=, action=, augment=True, loss_coef=0.0)``, with a mirror for each space
     :param precision: "float32"; "bfloat16" for the products of the hidden layers; or "auto", which is bfloat16 where
         the device has it natively
     :param compile: "auto" compiles the update when a compiler works and the planned steps repay it; True compiles or
@@ -65,6 +60,7 @@ class PPO(PPOArguments):
 
     _return_scale = (0.0, 0.0)  # a ReturnScale, as plain data
     _rate_factor = 1.0  # adaptive_kl's
+    _resets: Any = None  # [n_steps, n_envs]: the steps of the rollout that a VectorEnv spent on resets
 
     @property
     def compiled(self) -> bool:
@@ -83,6 +79,12 @@ class PPO(PPOArguments):
         is_box = isinstance(self.action_space, spaces.Box)
         if self.bounds_coef and not (is_box and not self.policy.action_dist.squashes_mean):
             raise ValueError("bounds_coef has no meaning for a policy whose mean cannot leave the bounds. Remove it.")
+        if self.smoothness_coef and not is_box:
+            raise ValueError(f"smoothness_coef needs a Box action space, not {self.action_space}. Remove it.")
+        if self.smoothness_coef and self.n_steps < 2:
+            raise ValueError("smoothness_coef needs two consecutive steps in a rollout. Raise n_steps.")
+        self._symmetry = parse_symmetry(self.symmetry, self.observation_space, self.action_space, self.device)
+        self._action_shape = self.action_space.shape or ()  # a compiler cannot read the space
         if self.normalize_returns:
             self.policy.zero_values()  # the only first guess that is right in any units
         self._trainer = Trainer(type(self).__name__, self.device)
@@ -91,6 +93,11 @@ class PPO(PPOArguments):
     def _setup_learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> Any:
         if self.env is None:
             raise ValueError("PPO has no environment to learn in. Pass env to load, or call set_env.")
+        if self._symmetry and getattr(self._vec_normalize_env, "norm_obs", False):
+            raise ValueError(
+                "symmetry mirrors raw observations, and VecNormalize hands over normalised ones. "
+                "Give it norm_obs=False: the policy normalises its own."
+            )
         weights = sum(parameter.numel() for parameter in self.policy.parameters())
         self._trainer.plan(self.compile, total_timesteps * self.n_epochs / self.batch_size, self.batch_size * weights)
         return super()._setup_learn(total_timesteps, *args, **kwargs)
@@ -102,20 +109,38 @@ class PPO(PPOArguments):
 
     def collect_rollouts(self, env: Any, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Collect as SB3 does. A ``forward`` or a buffer class of the user's gets SB3's own loop, which calls both."""
+        self._resets = None if reset_steps(env) is None else np.zeros((n_rollout_steps, env.num_envs), bool)
         stock_buffer = type(rollout_buffer) in (RolloutBuffer, DictRolloutBuffer)
-        if not stock_buffer or getattr(self.policy.forward, "__func__", None) is not GaussPolicy.forward:
-            return super().collect_rollouts(env, callback, rollout_buffer, n_rollout_steps)
+        lean = stock_buffer and getattr(self.policy.forward, "__func__", None) is GaussPolicy.forward
+        collect = rollout.collect if lean else PPOArguments.collect_rollouts
         try:
-            return rollout.collect(self, env, callback, rollout_buffer, n_rollout_steps)
+            goes_on = collect(self, env, callback, rollout_buffer, n_rollout_steps)
         except NonFiniteError:
             self._last_obs = None  # the next learn() starts from a reset
             raise
+        if goes_on:
+            log_rollout(self, self._resets)
+        elif self._resets is not None:
+            self._last_obs = None  # the step on which a callback stops is dropped, and it may have been a reset
+        return goes_on
 
-    # One step on a minibatch. These two are functions of tensors, which may be compiled.
+    def _update_info_buffer(self, infos: Any, dones: np.ndarray | None = None) -> None:
+        """Note the episodes and the resets of a step. Both loops call this before they store it."""
+        if self._resets is not None:
+            self._resets[self.rollout_buffer.pos] = reset_steps(self.env)
+        if isinstance(infos, Infos) and not infos.made:  # only as many as the log keeps
+            ended = infos.ended.nonzero()[0][-self._stats_window_size :]
+            infos, dones = [infos.own(index) | {"episode": infos.episode(index)} for index in ended], infos.ended[ended]
+        super()._update_info_buffer(infos, dones)
+
+    # One step on a minibatch. These are functions of tensors, which may be compiled.
 
     def _objective(self, batch: Minibatch) -> tuple[th.Tensor, Stats]:
+        original, symmetry, (clip, value_clip) = batch, self._symmetry, batch.clip_ranges
+        if symmetry is not None and symmetry.augment:
+            batch = minibatches.with_mirror_image(batch, self._mirror_actions(symmetry, batch.actions))
         values, log_probs, entropy = self.policy.evaluate_actions(batch.obs, batch.actions)
-        values, advantages, (clip, value_clip) = values.flatten(), batch.advantages, batch.clip_ranges
+        values, advantages = values.flatten(), batch.advantages
         if self.normalize_advantage and len(advantages) > 1:
             advantages = (advantages - advantages.mean()) / (advantages.std() + 1e-8)
         log_ratio = log_probs - batch.old_log_probs
@@ -127,15 +152,35 @@ class PPO(PPOArguments):
         entropy_loss = -(entropy if self.ent_coef else entropy.detach()).mean()
         loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
         stats = dict(policy_gradient_loss=policy_loss, value_loss=value_loss, entropy_loss=entropy_loss)
-        if self.bounds_coef:
-            stats["bounds_loss"] = self.policy.excess_of_mean(batch.obs).square().sum(-1).mean()
-            loss = loss + self.bounds_coef * stats["bounds_loss"]
+        for name, weight, penalty in self._penalties(original):
+            stats[name], loss = penalty, loss + weight * penalty
         with th.no_grad():
+            ratio, log_ratio = (x[: original.actions.shape[0]] for x in (ratio, log_ratio))  # not the mirror images
             stats["clip_fraction"] = ((ratio - 1).abs() > clip).float().mean()
             stats["approx_kl"] = (ratio - 1 - log_ratio).mean()
             if self.target_kl is not None:  # as in SB3, the step that goes too far is not taken, nor any later one
                 self._trainer.finite.logical_and_(~(stats["approx_kl"] > 1.5 * self.target_kl))
         return loss, {**stats, "loss": loss}
+
+    def _mirror_actions(self, symmetry: Symmetry, actions: th.Tensor) -> th.Tensor:
+        image = symmetry.action(actions.reshape(actions.shape[0], *self._action_shape))
+        return image.reshape(actions.shape).to(actions.dtype)
+
+    def _penalties(self, batch: Minibatch) -> list[tuple[str, float, th.Tensor]]:
+        """Return the name, the weight and the value of each penalty on the actor's mean."""
+        policy, symmetry, penalties = self.policy, self._symmetry, []
+        if self.bounds_coef:
+            penalties += [("bounds_loss", self.bounds_coef, policy.excess_of_mean(batch.obs).square().sum(-1).mean())]
+        if self.smoothness_coef or (symmetry is not None and symmetry.loss_coef):
+            mean = policy.normalized_action(batch.obs)
+        if self.smoothness_coef:
+            change = smoothness_loss(mean, policy.normalized_action(batch.next_obs), batch.has_next)
+            penalties += [("smoothness_loss", self.smoothness_coef, change)]
+        if symmetry is not None and symmetry.loss_coef:
+            image = policy.scaling.from_env(self._mirror_actions(symmetry, policy.scaling.to_env(mean.detach())))
+            asymmetry = symmetry_loss(policy.normalized_action(batch.mirrored_obs), image)
+            penalties += [("symmetry_loss", symmetry.loss_coef, asymmetry)]
+        return penalties
 
     def _clip(self, gradients: list[Any]) -> list[Any]:
         """Scale the gradients down to ``max_grad_norm``. The actor's come first."""
@@ -172,15 +217,12 @@ class PPO(PPOArguments):
             optimizer.param_groups = groups
 
     def _minibatches(self, mean: float, std: float, clip_ranges: th.Tensor) -> Iterator[Minibatch]:
-        # Cutting up one shuffled copy gives the minibatches that SB3 draws, in less time. Images need too much room.
-        is_small = type(self.rollout_buffer) is RolloutBuffer and len(self.rollout_buffer.obs_shape) < 3
-        for _ in range(self.n_epochs):
-            for data in self.rollout_buffer.get(None if is_small else self.batch_size):
-                values, returns = (data.old_values - mean) / std, (data.returns - mean) / std
-                actions = rollout.as_scored(data.actions, self.action_space)
-                columns = data.observations, actions, values, data.old_log_prob, data.advantages / std, returns
-                for rows in zip(*(x.split(self.batch_size) for x in columns), strict=True) if is_small else [columns]:
-                    yield Minibatch(*rows, clip_ranges)  # type: ignore[call-arg]
+        symmetry, pairs = self._symmetry, bool(self.smoothness_coef)
+        for batch in minibatches.draw(
+            self.rollout_buffer, self.n_epochs, self.batch_size, mean, std, self._resets, pairs
+        ):
+            image = symmetry and minibatches.mirrored(symmetry.observation, batch.obs, self.observation_space)
+            yield batch._replace(mirrored_obs=image, clip_ranges=clip_ranges)
 
     def _distributions(self, obs: Any) -> list[Any]:
         return list(rollout.in_chunks(self.policy.get_distribution, obs, device=self.device))
@@ -202,7 +244,8 @@ class PPO(PPOArguments):
         buffer, progress, trainer = self.rollout_buffer, self._current_progress_remaining, self._trainer
         obs = rollout.flat_observations(buffer)
         old = self._distributions(obs) if self.adaptive_kl else []
-        scale = ReturnScale(*self._return_scale).updated(buffer.returns) if self.normalize_returns else ReturnScale()
+        values, returns = (minibatches.transitions(buffer, x, self._resets) for x in (buffer.values, buffer.returns))
+        scale = ReturnScale(*self._return_scale).updated(returns) if self.normalize_returns else ReturnScale()
         mean, std = (scale.mean, scale.std) if 0 < scale.std < math.inf else (0.0, 1.0)
         clip, value_clip = self.clip_range(progress), self.clip_range_vf(progress) if self.clip_range_vf else 0.0
         batches = self._minibatches(mean, std, th.tensor([clip, value_clip / std], device=self.device))
@@ -233,7 +276,7 @@ class PPO(PPOArguments):
         logged.update(approx_kl=logged["approx_kl"][(epochs - 1) * per_epoch :], loss=logged["loss"][-1:])
         record = {name: values.mean(dtype=np.float64) for name, values in logged.items()}
         record.update(value_loss=record["value_loss"] * std**2, clip_range=clip)
-        record["explained_variance"] = explained_variance(buffer.values.flatten(), buffer.returns.flatten())
+        record["explained_variance"] = explained_variance(values, returns)
         record |= {"clip_range_vf": value_clip} if self.clip_range_vf else {}
         record |= {"std": self.policy.log_std.exp().mean().item()} if hasattr(self.policy, "log_std") else {}
         for name, value in record.items():
@@ -243,7 +286,8 @@ class PPO(PPOArguments):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_trainer", "_n_actor_parameters"]
+        derived = "_trainer", "_n_actor_parameters", "_symmetry", "_action_shape", "_resets"
+        return [*super()._excluded_save_params(), *derived]
 
     def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
         """Save the model as SB3 does. The old file is replaced only once the new one is complete."""

@@ -5,10 +5,12 @@ from typing import Any, ClassVar
 
 import stable_baselines3 as sb3
 import torch as th
+from gymnasium.vector import VectorEnv
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_gauss.accelerate.step import check_compile
+from sb3_gauss.algorithms.environments import any_action_bounds, wrap_env
 from sb3_gauss.arguments import accepted_arguments, fields_as_arguments
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_number
 from sb3_gauss.policies.on_policy import GaussPolicy
@@ -28,11 +30,14 @@ class PPOArguments(sb3.PPO):
         normalize_returns=False,
         separate_clipping=False,
         bounds_coef=0.0,
+        smoothness_coef=0.0,
+        symmetry=None,
         precision="float32",
     )
+    _wrap_env = staticmethod(wrap_env)
 
     policy: Any
-    env: GymEnv | str | None  # type: ignore[assignment]
+    env: GymEnv | VectorEnv | str | None  # type: ignore[assignment]
     learning_rate: float | Schedule = 3e-4
     n_steps: int = 2048
     batch_size: int = 64
@@ -63,6 +68,8 @@ class PPOArguments(sb3.PPO):
     normalize_returns: bool = True
     separate_clipping: bool = True
     bounds_coef: float = 0.0
+    smoothness_coef: float = 0.0
+    symmetry: dict[str, Any] | None = None
     precision: str = "float32"
     compile: bool | str = "auto"
 
@@ -76,15 +83,19 @@ class PPOArguments(sb3.PPO):
                 "of GaussPolicy here, or SB3's PPO (the Zoo's ppo) for another policy."
             )
         self._check_arguments()  # before SB3 asserts
+        self.env = None if self.env is None else wrap_env(self.env, self.verbose)
         arguments = {name: vars(self).pop(name) for name in accepted_arguments(sb3.PPO)}
-        super().__init__(**arguments, _init_setup_model=_init_setup_model)
+        with any_action_bounds(self, arguments["env"]):
+            super().__init__(**arguments, _init_setup_model=False)
+        if _init_setup_model:
+            self._setup_model()
 
     def _check_arguments(self) -> None:
         for name in ("n_steps", "batch_size", "n_epochs"):
             setattr(self, name, check_int(name, getattr(self, name)))
         for name in ("gamma", "gae_lambda"):
             setattr(self, name, check_number(name, getattr(self, name), 0, 1))
-        for name in ("vf_coef", "bounds_coef"):
+        for name in ("vf_coef", "bounds_coef", "smoothness_coef"):
             setattr(self, name, check_number(name, getattr(self, name), 0))
         self.ent_coef = check_number("ent_coef", self.ent_coef)
         if self.max_grad_norm != float("inf"):

@@ -12,10 +12,11 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_gauss.algorithms.vector_env import Infos
 from sb3_gauss.checks import NonFiniteError, check_finite, check_transition
-from sb3_gauss.keys import join_keys, split_keys
+from sb3_gauss.keys import join_keys, map_keys, split_keys
 
-_CHUNK = 1024  # observations that are scored at once, which bounds the memory
+_IMAGE_CHUNK, _CHUNK = 1024, 4096  # observations that are scored at once, which bounds the memory
 
 
 class _Deferred(functools.partial):
@@ -53,8 +54,9 @@ class DeferringCallback(CallbackList):
 def in_chunks(function: Callable[..., Any], obs: Any, *more: np.ndarray, device: th.device) -> Iterator[Any]:
     """Yield ``function(obs, *more)`` for consecutive rows of the arrays, as tensors and without gradients."""
     parts = split_keys(obs)
-    for start in range(0, len(next(iter(parts.values()))), _CHUNK):
-        rows = slice(start, start + _CHUNK)
+    size = _IMAGE_CHUNK if any(part.ndim > 2 for part in parts.values()) else _CHUNK
+    for start in range(0, len(next(iter(parts.values()))), size):
+        rows = slice(start, start + size)
         tensors = obs_as_tensor(join_keys({key: part[rows] for key, part in parts.items()}), device)
         with th.no_grad():
             result = function(tensors, *(th.as_tensor(array[rows], device=device) for array in more))
@@ -84,19 +86,22 @@ def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any
                     f"The action at step {self.num_timesteps} is not finite, though the observation is. "
                     "Scale down observations that are near the limit of float32, or lower the learning rate."
                 )
+        infos: Any
         new_obs, rewards, dones, infos = env.step(clipped_actions)
         self.num_timesteps += env.num_envs
         ended = dones.nonzero()[0]
-        check_transition(new_obs, rewards, infos if len(ended) else [], self.num_timesteps, self._vec_normalize_env)
+        if _is_batch(infos) and infos.last_obs is not new_obs:
+            check_finite("observation", infos.last_obs, self.num_timesteps)
+        listed = infos if len(ended) and not _is_batch(infos) else []
+        check_transition(new_obs, rewards, listed, self.num_timesteps, self._vec_normalize_env)
 
         values, log_probs = _Deferred(score, obs_tensor, drawn, 0), _Deferred(score, obs_tensor, drawn, 1)
         callback.update_locals(locals())
         if not callback.on_step():
             return False
         self._update_info_buffer(infos, dones)
-        for idx in ended.tolist():
-            if infos[idx].get("TimeLimit.truncated") and infos[idx].get("terminal_observation") is not None:
-                time_limits.append((n_steps, idx, infos[idx]["terminal_observation"]))
+        if len(ended) and (cut := _time_limits(infos, ended)):
+            time_limits.append((np.full_like(cut[0], n_steps), *cut))
         _store(rollout_buffer, self._last_obs, actions, rewards, self._last_episode_starts)
         self._last_obs, self._last_episode_starts, n_steps = new_obs, dones, n_steps + 1
 
@@ -108,6 +113,26 @@ def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any
     callback.update_locals(locals())
     callback.on_rollout_end()
     return True
+
+
+def _is_batch(infos: Any) -> bool:
+    """Tell whether the arrays of a ``VectorEnv`` still hold, since no wrapper has touched its ``infos``."""
+    return type(infos) is Infos and not infos.made
+
+
+def _time_limits(infos: Any, ended: np.ndarray) -> tuple[np.ndarray, Any] | None:
+    """Return the environments whose episode a time limit has ended, and their last observations."""
+    if _is_batch(infos):
+        envs = infos.time_limits.nonzero()[0]
+        return (envs, map_keys(lambda part: part[envs], infos.last_obs)) if len(envs) else None
+    last = {i: infos[i].get("terminal_observation") for i in ended.tolist() if infos[i].get("TimeLimit.truncated")}
+    last = {i: obs for i, obs in last.items() if obs is not None}
+    return (np.array(list(last)), _combine(np.array, list(last.values()))) if last else None
+
+
+def _combine(function: Callable[[list[Any]], np.ndarray], observations: Any) -> Any:
+    keys = split_keys(observations[0])
+    return join_keys({key: function([split_keys(obs)[key] for obs in observations]) for key in keys})
 
 
 def _store(buffer: Any, obs: Any, actions: np.ndarray, rewards: np.ndarray, episode_starts: np.ndarray) -> None:
@@ -137,7 +162,7 @@ def _score_step(policy: Any, obs: Any, actions: th.Tensor, index: int) -> th.Ten
     return policy.evaluate_actions(obs, as_scored(actions, policy.action_space))[index]
 
 
-def _score(model: Any, buffer: Any, time_limits: list[tuple[int, int, Any]]) -> None:
+def _score(model: Any, buffer: Any, time_limits: list[tuple[np.ndarray, np.ndarray, Any]]) -> None:
     """Give the buffer its values and log-probabilities, and bootstrap the episodes that a time limit ended."""
     policy, device = model.policy, model.device
     policy.end_rollout(obs := flat_observations(buffer))
@@ -151,6 +176,5 @@ def _score(model: Any, buffer: Any, time_limits: list[tuple[int, int, Any]]) -> 
     check_finite("value", buffer.values.T)
     if time_limits:
         steps, envs, last = zip(*time_limits, strict=True)
-        last_obs = join_keys({key: np.array([split_keys(x)[key] for x in last]) for key in split_keys(obs)})
-        values = th.cat(list(in_chunks(policy.predict_values, last_obs, device=device)))
-        buffer.rewards[steps, envs] += model.gamma * values.flatten().cpu().numpy()
+        values = th.cat(list(in_chunks(policy.predict_values, _combine(np.concatenate, last), device=device)))
+        buffer.rewards[np.concatenate(steps), np.concatenate(envs)] += model.gamma * values.flatten().cpu().numpy()

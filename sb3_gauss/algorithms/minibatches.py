@@ -1,0 +1,99 @@
+"""Draw PPO's minibatches from a rollout."""
+
+import functools
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch as th
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
+
+from sb3_gauss.algorithms.rollout import as_scored
+from sb3_gauss.keys import join_keys, map_keys, split_keys
+
+_MAX_COPY = 2**26  # numbers in the observations of a rollout, beyond which a shuffled copy takes too much room
+
+
+class Minibatch(NamedTuple):
+    """Rows of a rollout. Values, advantages and returns are in the units that the critic learns in."""
+
+    obs: Any
+    actions: th.Tensor
+    old_values: th.Tensor
+    old_log_probs: th.Tensor
+    advantages: th.Tensor
+    returns: th.Tensor
+    next_obs: Any = None  # for smoothness_coef, as is the next
+    has_next: Any = None  # whether next_obs is from the same episode
+    mirrored_obs: Any = None  # for symmetry
+    clip_ranges: Any = None  # of the ratio and of the value; as Python numbers, a schedule would compile again
+
+
+def transitions(buffer: Any, array: np.ndarray, resets: np.ndarray | None) -> np.ndarray:
+    """Return the buffer's ``values`` or ``returns``, less those of the steps that were spent on ``resets``."""
+    if resets is None:
+        return array.ravel()
+    return array.ravel()[~(resets.T if buffer.generator_ready else resets).ravel()]
+
+
+def _samples(buffer: Any, n_epochs: int, size: int | None, resets: Any, pairs: bool) -> Iterator[tuple[Any, ...]]:
+    """Yield SB3's samples, and with ``pairs`` also ``next_obs`` and ``has_next``. Without a size, one is an epoch."""
+    if resets is None and not pairs:
+        yield from ((data,) for _ in range(n_epochs) for data in buffer.get(size))
+        return
+    if not buffer.generator_ready:
+        next(buffer.get(1))  # this flattens the arrays, so that each environment's steps follow one another
+    count = buffer.returns.size
+    has_next = np.pad(buffer.episode_starts[1:] == 0, ((0, 1), (0, 0))).T.ravel()
+    take = buffer._get_samples if size else functools.partial(_take, buffer._get_samples(np.arange(count)))
+    for _ in range(n_epochs):
+        order = np.random.permutation(count)
+        if resets is not None:  # other rows take their places, since a minibatch of another size would compile again
+            is_reset = resets.T.ravel()[order]
+            order[is_reset] = np.random.choice(order[~is_reset], is_reset.sum())
+        for rows in np.split(order, range(size, count, size)) if size else [order]:
+            following = (take(rows + has_next[rows]).observations, buffer.to_torch(has_next[rows])) if pairs else ()
+            yield take(rows), *following
+
+
+def _take(samples: Any, rows: np.ndarray) -> Any:
+    """Return some rows of SB3's samples. On a large rollout, torch gathers them several times faster than NumPy."""
+    index = th.as_tensor(rows, device=samples.returns.device)
+    return type(samples)(*(map_keys(lambda part: part.index_select(0, index), column) for column in samples))
+
+
+def _split(column: Any, size: int) -> list[Any]:
+    parts = {key: part.split(size) for key, part in split_keys(column).items()}
+    return [join_keys(dict(zip(parts, chunk, strict=True))) for chunk in zip(*parts.values(), strict=True)]
+
+
+def draw(
+    buffer: Any, n_epochs: int, batch_size: int, mean: float, std: float, resets: np.ndarray | None, pairs: bool
+) -> Iterator[Minibatch]:
+    """Yield the minibatches of an update, with values and returns standardised by ``mean`` and ``std``."""
+    # Cutting up one shuffled copy gives the minibatches that SB3 draws, in less time.
+    shapes = split_keys(buffer.obs_shape).values()
+    is_small = type(buffer) in (RolloutBuffer, DictRolloutBuffer) and all(len(shape) < 3 for shape in shapes)
+    is_small = is_small and buffer.returns.size * sum(map(math.prod, shapes)) <= _MAX_COPY
+    for data, *following in _samples(buffer, n_epochs, None if is_small else batch_size, resets, pairs):
+        values, returns = (data.old_values - mean) / std, (data.returns - mean) / std
+        actions = as_scored(data.actions, buffer.action_space)
+        columns = data.observations, actions, values, data.old_log_prob, data.advantages / std, returns, *following
+        for rows in zip(*(_split(x, batch_size) for x in columns), strict=True) if is_small else [columns]:
+            yield Minibatch(*rows)
+
+
+def with_mirror_image(batch: Minibatch, actions: th.Tensor) -> Minibatch:
+    """Append ``mirrored_obs`` and the mirrored ``actions``, with the advantages and old scores of the originals."""
+    mirrored = split_keys(batch.mirrored_obs)
+    obs = join_keys({key: th.cat([part, mirrored[key]]) for key, part in split_keys(batch.obs).items()})
+    same = (th.cat([x, x]) for x in (batch.old_values, batch.old_log_probs, batch.advantages, batch.returns))
+    return Minibatch(obs, th.cat([batch.actions, actions]), *same)
+
+
+def mirrored(mirror: Any, batch: Any, space: Any) -> Any:
+    """Apply a mirror to stored rows. It sees them in the shape of their space, which the buffer does not keep."""
+    parts, shapes = split_keys(batch), split_keys(map_keys(lambda part: part.shape, space))
+    image = split_keys(mirror(join_keys({key: x.reshape(x.shape[0], *shapes[key]) for key, x in parts.items()})))
+    return join_keys({key: image[key].reshape(x.shape).to(x.dtype) for key, x in parts.items()})
