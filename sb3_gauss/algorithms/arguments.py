@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from gymnasium.vector import VectorEnv
 from stable_baselines3 import HerReplayBuffer, sac, td3
-from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
@@ -17,9 +17,9 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
 from sb3_gauss.accelerate.step import check_compile
 from sb3_gauss.algorithms import replay
+from sb3_gauss.algorithms.environments import any_action_bounds, wrap_env
 from sb3_gauss.arguments import accepted_arguments, fields_as_arguments
 from sb3_gauss.checks import check_action_space, check_choice, check_int, check_number, check_observation_space
-from sb3_gauss.networks.scaling import has_bounds
 from sb3_gauss.policies.deterministic import STD3Policy
 
 #: SB3's three names for a policy differ in the default features extractor.
@@ -37,9 +37,10 @@ class OffPolicyArguments(OffPolicyAlgorithm):
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
     #: Each argument that release 0.1 lacks, with the value that reproduces the releases before it.
     added_arguments: ClassVar[dict[str, Any]] = dict(normalize_rewards="auto")
+    _wrap_env = staticmethod(wrap_env)
 
     policy: Any
-    env: GymEnv | str | None  # type: ignore[assignment]
+    env: GymEnv | VectorEnv | str | None  # type: ignore[assignment]
     learning_rate: float | Schedule = 1e-3
     buffer_size: int = 1_000_000
     learning_starts: int = 100
@@ -73,27 +74,22 @@ class OffPolicyArguments(OffPolicyAlgorithm):
             check_choice("policy", self.policy, self.policy_aliases)
         self._policy_name = self.policy if isinstance(self.policy, str) else None
         if self.env is not None:
-            self.env = maybe_make_env(self.env, self.verbose)
-            self._check_action_space(self.env.action_space)  # before SB3 asserts
+            self.env = wrap_env(self.env, self.verbose)
+            check_action_space(self.env.action_space, self.action_spaces, self.name)  # before SB3 asserts
         self.policy_kwargs = dict(self.policy_kwargs or {})
         self.replay_buffer_kwargs = dict(self.replay_buffer_kwargs or {})
         names = accepted_arguments(OffPolicyAlgorithm).keys() & {field.name for field in fields(OffPolicyArguments)}
-        super().__init__(**{name: vars(self).pop(name) for name in names}, support_multi_env=True, sde_support=False)
+        arguments = {name: vars(self).pop(name) for name in names}
+        with any_action_bounds(self, arguments["env"]):
+            super().__init__(**arguments, support_multi_env=True, sde_support=False)
         if _init_setup_model:
             self._setup_model()
 
     # `load` sets attributes and skips the constructor's arguments, so the checks run when the model is set up.
 
-    def _check_action_space(self, space: spaces.Space) -> None:
-        check_action_space(space, self.action_spaces, self.name)
-        if isinstance(space, spaces.Box) and not has_bounds(space).all():
-            raise ValueError(
-                f"{self.name} needs real bounds, and those of {space} are infinite or huge. Narrow the Box."
-            )
-
     def _check_arguments(self) -> None:
         """Refuse what is out of range, and settle the arguments whose default depends on others."""
-        self._check_action_space(self.action_space)
+        check_action_space(self.action_space, self.action_spaces, self.name)
         check_observation_space(self.observation_space)
         for name in ("learning_rate", "critic_learning_rate"):
             rate = getattr(self, name)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorchObs
@@ -20,6 +19,8 @@ from sb3_gauss.accelerate.hardware import resolve_precision
 from sb3_gauss.accelerate.step import Stats, Trainer
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.arguments import EXTRACTORS, OffPolicyArguments
+from sb3_gauss.algorithms.diagnostics import log_replay
+from sb3_gauss.algorithms.environments import reset_steps
 from sb3_gauss.algorithms.returns import ReturnTracker, update_scale
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import NonFiniteError, check_int, check_keys, check_transition, gradient_norm
@@ -161,7 +162,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
 
     def _use_replay_buffer(self, buffer: ReplayBuffer) -> None:
         """Take over a buffer that was filled earlier."""
-        replay.check_fits(buffer, self.observation_space, self.action_space, self.n_envs)
+        replay.check_fits(buffer, self.observation_space, self.actor.action_space, self.n_envs)
         replay.set_horizon(buffer, self.n_steps, self.gamma)
         if isinstance(buffer, HerReplayBuffer):
             buffer.env = self.env
@@ -180,6 +181,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
         if self.replay_buffer is None:
             self.replay_buffer = replay.make_buffer(self)
         replay.set_horizon(self.replay_buffer, self.n_steps, self.gamma)
+        if reset_steps(self.env) is not None:
+            replay.check_takes_reset_steps(self.replay_buffer)
         if isinstance(self.replay_buffer, HerReplayBuffer):
             self.replay_buffer.env = self.env  # after set_env, the old one may be closed
         if reset_num_timesteps or self._last_obs is None:
@@ -236,6 +239,10 @@ class OffPolicyActorCritic(OffPolicyArguments):
     ) -> tuple[np.ndarray, np.ndarray]:
         if self.num_timesteps >= learning_starts and not self.policy.statistics.count:
             self._count_new_observations()  # the policy's first action comes before its first update
+        if self.num_timesteps < learning_starts and self.actor.action_space is not self.action_space:
+            scaled = self.action_space.np_random.uniform(-1, 1, (n_envs, *self.action_space.shape))
+            scaled = scaled if action_noise is None else np.clip(scaled + action_noise(), -1, 1)
+            return self.policy.unscale_action(scaled), scaled  # the warm-up stays within action_scale
         if self.num_timesteps < learning_starts or not self.policy.squash_output:
             return super()._sample_action(learning_starts, action_noise, n_envs)
         # Not through predict: the observation is batched and checked, and the noise is added in normalised units.
@@ -264,7 +271,18 @@ class OffPolicyActorCritic(OffPolicyArguments):
         self, replay_buffer: ReplayBuffer, buffer_action: np.ndarray, new_obs: Any, reward: np.ndarray, *rest: Any
     ) -> None:
         self._check_transition(new_obs, reward, infos=rest[1])
+        row = replay_buffer.pos
         super()._store_transition(replay_buffer, buffer_action, new_obs, reward, *rest)
+        if (resets := reset_steps(self.env)) is not None and resets.any():
+            replay.replace_reset_steps(replay_buffer, resets)
+            self._returns.copies.update((row, env) for env in resets.nonzero()[0].tolist())
+            rest[0][resets] = False  # SB3 goes on to count these dones as episodes
+
+    def dump_logs(self) -> None:
+        """Write the log as SB3 does, with the diagnostics of the newest transitions."""
+        if self.logger.output_formats and self.replay_buffer is not None and self.replay_buffer.size():
+            log_replay(self)
+        super().dump_logs()
 
     def _count_new_observations(self) -> None:
         """Add the buffer's new rows to the observation statistics, once there are enough of them to matter."""
@@ -434,8 +452,6 @@ class OffPolicyActorCritic(OffPolicyArguments):
         if (name := saved[STAMP]["class"]) != cls.name:
             raise ValueError(f"{path} was saved by {name}, not {cls.name}. Use {name}.load or sb3_gauss.load.")
         check_keys(f"{cls.name}.load(...)", kwargs, [*accepted_arguments(cls), *sorted(saved)])
-        if isinstance(env, str):
-            env = maybe_make_env(env, verbose=0)
         absent = {name: value for name, value in cls.added_arguments.items() if name not in saved}
         kwargs = {**absent, **kwargs, "_replaced_at_load": [*kwargs, *(custom_objects or ()), "n_envs", "environment"]}
         return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)

@@ -75,7 +75,7 @@ def make_buffer(model: Any) -> ReplayBuffer | None:
         kwargs["env"] = model.env
     kwargs.update(device=model.device, n_envs=model.n_envs, optimize_memory_usage=model.optimize_memory_usage)
     try:
-        buffer = kind(model.buffer_size, space, model.action_space, **kwargs)
+        buffer = kind(model.buffer_size, space, model.actor.action_space, **kwargs)
     except TypeError as error:
         raise ValueError(f"replay_buffer_kwargs={model.replay_buffer_kwargs!r} does not fit: {error}.") from error
     set_horizon(buffer, model.n_steps, model.gamma)
@@ -109,7 +109,8 @@ def check_fits(buffer: ReplayBuffer, observation_space: spaces.Space, action_spa
     ):
         if saved != own:
             raise ValueError(
-                f"The replay buffer has {name} {saved}, and the model {own}. Use the environment that filled it."
+                f"The replay buffer has {name} {saved}, and the model {own}. Use the environment that filled it"
+                f"{', and the same action_scale' * ('actions' in name)}."
             )
 
 
@@ -137,6 +138,29 @@ def end_episodes(buffer: ReplayBuffer, n_steps: int) -> None:
         buffer.dones[last] = 1
     elif buffer.size() > 0 and n_steps > 1:
         buffer.dones[buffer.pos - 1] = 1  # this buffer was asked to treat every time limit as a termination
+
+
+def check_takes_reset_steps(buffer: ReplayBuffer) -> None:
+    """Refuse a buffer in which :func:`replace_reset_steps` cannot work."""
+    if type(buffer) not in _STOCK or not buffer.handle_timeout_termination:
+        raise ValueError(
+            f"This {type(buffer).__name__} cannot leave out the steps that a VectorEnv in the next-step mode spends on "
+            "resets. Use the default buffer with its default arguments, or the same-step or disabled autoreset mode."
+        )
+
+
+def replace_reset_steps(buffer: Any, resets: np.ndarray) -> None:
+    """Overwrite the newest row of the environments that spent it on a reset, since a row cannot have gaps.
+
+    Each gets a copy of one of its earlier transitions, drawn uniformly and cut off as by a time limit.
+    """
+    envs, row = resets.nonzero()[0], buffer.pos - 1  # a negative index wraps as the buffer does
+    sources = row - np.random.randint(1, max(buffer.size(), 2), len(envs))
+    for field in (buffer.observations, buffer.next_observations, buffer.actions, buffer.rewards):
+        for array in split_keys(field).values():
+            array[row, envs] = array[sources, envs]
+    buffer.timeouts[row, envs] = np.where(buffer.dones[sources, envs], buffer.timeouts[sources, envs], 1)
+    buffer.dones[row, envs] = 1
 
 
 def can_sample(buffer: ReplayBuffer, wanted: int) -> bool:

@@ -30,6 +30,7 @@ class ReturnTracker:
     def __init__(self, n_envs: int, position: int = 0) -> None:
         self.position = position
         self._episodes = [_Episode() for _ in range(n_envs)]
+        self.copies: set[tuple[int, int]] = set()  # the row and environment of new entries that belong to no episode
 
     def read(self, buffer: Any, gamma: float, normalize: Any, everything: bool) -> tuple[list[float], list[float]]:
         """Return G at each new step, and the mean discounted return from the steps of each episode that has ended.
@@ -47,7 +48,9 @@ class ReturnTracker:
         for env, steps in enumerate(zip(*columns, strict=True)):
             # A reset may have ended the episode after its last row was read.
             episode = _Episode() if everything or buffer.dones[buffer.pos - count - 1, env] else self._episodes[env]
-            for reward, done, timeout in zip(*steps, strict=True):
+            for row, reward, done, timeout in zip(rows.tolist(), *steps, strict=True):
+                if (row % buffer.buffer_size, env) in self.copies:
+                    continue
                 episode.steps += 1
                 episode.running = gamma * episode.running + reward
                 episode.weight = gamma * episode.weight + 1
@@ -61,6 +64,7 @@ class ReturnTracker:
                     )
                     episode = _Episode()
             self._episodes[env] = episode
+        self.copies.clear()
         return running, obtained
 
 

@@ -1,0 +1,44 @@
+"""The off-policy algorithms on a Gymnasium ``VectorEnv``, in each autoreset mode."""
+
+import gymnasium as gym
+import pytest
+import torch as th
+from gymnasium.vector import AutoresetMode
+
+from sb3_gauss import MPO, SAC, STD3
+from tests.batched import BatchedClock, clocks
+
+SETTINGS = dict(policy_kwargs=dict(net_arch=[8]), batch_size=8, gamma=0.5, seed=0)
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+@pytest.mark.parametrize("keyed", [False, True])
+def test_no_return_runs_across_a_reset_and_a_time_limit_bootstraps(mode, keyed):
+    policy = "MultiInputPolicy" if keyed else "MlpPolicy"
+    model = STD3(policy, clocks(mode, keyed), n_steps=2, buffer_size=50, learning_starts=90, **SETTINGS).learn(94)
+    batch = model._sample(2000)
+    (length, step), (next_length, next_step) = ((x["clock"] if keyed else x).T for x in (batch.obs, batch.next_obs))
+    taken = next_step - step
+    assert th.equal(length, next_length) and set(taken.tolist()) == {1, 2} and (step < length).all()
+    th.testing.assert_close(batch.returns.ravel(), step + 1 + 0.5 * (step + 2) * (taken == 2))
+    th.testing.assert_close(batch.discounts.ravel(), 0.5**taken * (next_step != 4))
+    assert model._episode_num == len(model.ep_info_buffer) > 10
+    assert {(episode["l"], episode["r"]) for episode in model.ep_info_buffer} == {(3, 6), (4, 10)}
+
+
+def test_the_returns_that_scale_the_critic_are_those_of_true_episodes():
+    model = SAC("MlpPolicy", BatchedClock(2), learning_starts=100, **SETTINGS).learn(60)
+    running, _ = model._returns.read(model.replay_buffer, 0.5, None, everything=True)
+    assert set(running) == {1, 2.5, 4.25, 6.125}
+
+
+def test_gymnasiums_vector_cartpole(tmp_path):
+    MPO("MlpPolicy", gym.make_vec("CartPole-v1", 4), learning_starts=180, **SETTINGS).learn(200).save(tmp_path / "m")
+    model = MPO.load(tmp_path / "m", gym.make_vec("CartPole-v1", 3), learning_starts=300).learn(240)
+    assert (model.replay_buffer.rewards[:80] == 1).all() and len(model.ep_info_buffer) > 3  # a reset pays 0
+
+
+def test_a_buffer_that_would_keep_reset_steps_is_refused():
+    settings = dict(SETTINGS, replay_buffer_kwargs=dict(handle_timeout_termination=False))
+    with pytest.raises(ValueError, match="same-step or disabled"):
+        STD3("MlpPolicy", BatchedClock(2), **settings).learn(1)
