@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from stable_baselines3.common.callbacks import BaseCallback
 
+from sb3_gauss.algorithms.vector_env import Infos
+
 CURVE_POINTS = 50
 SUCCESS = "is_success"
 Row = dict[str, float]
@@ -73,7 +75,8 @@ class Curve(BaseCallback):
         self.episodes: list[Row] = []
 
     def _on_step(self) -> bool:
-        for info in self.locals.get("infos", ()):
+        infos = self.locals.get("infos", ())
+        for info in map(infos.__getitem__, infos.ended.nonzero()[0]) if isinstance(infos, Infos) else infos:
             if "episode" in info:  # from the Monitor, under every wrapper that changes rewards
                 row = {"steps": self.num_timesteps, "seconds": self.stopwatch.read()[0]}
                 self.episodes.append(

@@ -20,7 +20,7 @@ import optuna
 import rl_zoo3.enjoy
 import rl_zoo3.train
 from optuna.storages.journal import JournalFileBackend, JournalStorage
-from rl_zoo3 import ALGOS
+from rl_zoo3 import ALGOS, exp_manager
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from rl_zoo3.utils import StoreDict, create_test_env
@@ -32,6 +32,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
+from sb3_gauss.algorithms.base import OffPolicyActorCritic
 from sb3_gauss.algorithms.loading import ALGORITHMS
 from sb3_gauss.algorithms.ppo import PPO
 from sb3_gauss.checks import check_choice, resolve
@@ -46,6 +47,7 @@ from sb3_gauss.zoo.gauss_ppo import RecurrentGaussPPO
 from sb3_gauss.zoo.hyperparams import ZOO_KEYS, clean
 from sb3_gauss.zoo.space import Space, parse_space
 from sb3_gauss.zoo.trained_agent import check_trained_agent
+from sb3_gauss.zoo.vector_only import MonitoredBatch, add_entry_point, vector_spec
 
 ON_POLICY: dict[str, type[BaseAlgorithm]] = {"gauss_ppo": PPO, "gauss_ppo_lstm": RecurrentGaussPPO}
 OFF_POLICY: dict[str, type[BaseAlgorithm]] = {
@@ -99,6 +101,7 @@ class Manager(ExperimentManager):
     def __init__(self, *args: Any, config: str | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         find_algorithm("algo", self.algo)
+        add_entry_point(self.env_name.gym_id)
         self.conf = config
         self.checkpoint: Checkpoint | None = None  # to go on from
         self.source = ""  # the file and the entry that the config is from
@@ -170,6 +173,17 @@ class Manager(ExperimentManager):
             _check_replayable(env)
         arguments = super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
         return under_defaults(self.recorded, self.algo, arguments)  # last, as the Zoo acts on keys that a config has
+
+    def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
+        """Give our algorithms one batch of an id that has only a ``vector_entry_point``, and others batches of one."""
+        spec, is_ours = vector_spec(self.env_name.gym_id), issubclass(ALGOS[self.algo], (PPO, OffPolicyActorCritic))
+        if spec is not None and is_ours and self.env_wrapper is None:
+            with _replaced(vars(exp_manager), make_vec_env=lambda _, **kwargs: MonitoredBatch(spec, **kwargs)):
+                return super().create_envs(n_envs, eval_env, no_log)
+        if spec is not None and n_envs > 1:
+            reason = "env_wrapper" if is_ours else self.algo
+            print(f"{reason} cannot take a VectorEnv, so {spec.id} runs as {n_envs} batches of one, which is slower.")
+        return super().create_envs(n_envs, eval_env, no_log)
 
     def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
         if self.checkpoint is None or eval_env:  # evaluation copies the training statistics each time

@@ -15,6 +15,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import suggest
+from sb3_gauss.zoo.vector_only import add_entry_point
 from sb3_gauss.zoo.yaml_file import read_yaml
 
 _PACKAGE = Path(__file__).parent.parent
@@ -36,7 +37,7 @@ def import_packages(names: Iterable[str]) -> None:
 
 
 def check_env(env_id: str) -> None:
-    """Refuse an environment that Gymnasium does not know."""
+    """Refuse an environment that Gymnasium does not know, and let the Zoo make one that is only a batch."""
     if env_id not in gym.registry:
         hint = suggest(env_id, gym.registry)
         hint = f"{hint} " if hint.endswith("?") else ""  # the whole registry is too long to list
@@ -44,6 +45,7 @@ def check_env(env_id: str) -> None:
             f"The environment {env_id!r} is not registered. {hint}"
             "If it is your own, name the module that registers it with --gym-packages."
         )
+    add_entry_point(env_id)
 
 
 def shipped_name(algo: str) -> str | None:
