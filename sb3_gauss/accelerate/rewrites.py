@@ -39,7 +39,7 @@ def _matmul(a: th.Tensor, b: th.Tensor, onednn: bool) -> th.Tensor:
         return (a.unsqueeze(2) * b.unsqueeze(0)).sum(1)
     if onednn and min(rows, inner, columns) >= _LARGE:
         return th.ops.sb3_gauss.matmul(a, b)
-    if columns < _NARROW and min(rows, inner) >= _LARGE:  # BLAS is twice as fast with the long side last
+    if columns < _NARROW <= rows and rows * inner >= _LARGE**2:  # BLAS is twice as fast with the long side last
         return (b.t() @ a.t()).t().contiguous()
     return a @ b
 

@@ -9,7 +9,8 @@ from sb3_gauss.networks.statistics import as_float32_terms, from_float32_terms
 class RolloutClock(nn.Module):
     """Holds the steps of all rollouts so far, and whether an update has run since the last of them."""
 
-    __setattr__ = object.__setattr__  # it holds plain numbers, and torch's own method would show in every step
+    # It holds plain numbers, and the cost of torch's own method would show in every step.
+    __setattr__ = object.__setattr__  # type: ignore[assignment]
 
     def __init__(self) -> None:
         super().__init__()
