@@ -179,10 +179,13 @@ class VectorEnvAdapter(VecEnv):
             setattr(batch, attr_name, value)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
-        self._check_all(indices)
+        if method_name != "compute_reward":  # HER asks this of one environment, and it changes none
+            self._check_all(indices)
         if hasattr(batch := self.env.unwrapped, "call"):
-            return list(batch.call(method_name, *args, **kwargs))
-        return [self.get_attr(method_name, 0)[0](*args, **kwargs)] * self.num_envs
+            results = batch.call(method_name, *args, **kwargs)
+        else:
+            results = [self.get_attr(method_name, 0)[0](*args, **kwargs)] * self.num_envs
+        return [results[index] for index in self._get_indices(indices)]
 
     def _check_all(self, indices: Any) -> None:
         if len(set(self._get_indices(indices))) < self.num_envs:

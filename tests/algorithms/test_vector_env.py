@@ -3,7 +3,9 @@
 import gymnasium as gym
 import pytest
 import torch as th
-from gymnasium.vector import AutoresetMode
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.envs import BitFlippingEnv
 
 from sb3_gauss import MPO, SAC, STD3
 from tests.batched import BatchedClock, clocks
@@ -42,3 +44,12 @@ def test_a_buffer_that_would_keep_reset_steps_is_refused():
     settings = dict(SETTINGS, replay_buffer_kwargs=dict(handle_timeout_termination=False))
     with pytest.raises(ValueError, match="same-step or disabled"):
         STD3("MlpPolicy", BatchedClock(2), **settings).learn(1)
+
+
+@pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.DISABLED])
+def test_her_relabels_with_the_reward_of_a_batch(mode):
+    env = SyncVectorEnv([lambda: BitFlippingEnv(3, continuous=True, max_steps=3)] * 2, autoreset_mode=mode)
+    her = dict(replay_buffer_class=HerReplayBuffer, replay_buffer_kwargs=dict(copy_info_dict=True), buffer_size=50)
+    batch = STD3("MultiInputPolicy", env, learning_starts=20, **her, **SETTINGS).learn(24)._sample(200)
+    reached = (batch.next_obs["achieved_goal"] == batch.next_obs["desired_goal"]).all(1)
+    assert reached.any() and th.equal(batch.returns.ravel(), reached.float() - 1)
