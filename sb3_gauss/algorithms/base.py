@@ -20,7 +20,7 @@ from sb3_gauss.accelerate.step import Stats, Trainer
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.arguments import EXTRACTORS, OffPolicyArguments
 from sb3_gauss.algorithms.diagnostics import log_replay
-from sb3_gauss.algorithms.environments import reset_steps
+from sb3_gauss.algorithms.environments import needs_reset, reset_steps
 from sb3_gauss.algorithms.returns import ReturnTracker, update_scale
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import NonFiniteError, check_int, check_keys, check_transition, gradient_norm
@@ -185,6 +185,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
             replay.check_takes_reset_steps(self.replay_buffer)
         if isinstance(self.replay_buffer, HerReplayBuffer):
             self.replay_buffer.env = self.env  # after set_env, the old one may be closed
+        if needs_reset(self.env):
+            self._last_obs = None
         if reset_num_timesteps or self._last_obs is None:
             replay.end_episodes(self.replay_buffer, self.n_steps)
         if self._earlier_timesteps + self.num_timesteps == 0:

@@ -37,6 +37,12 @@ def reset_steps(env: Any) -> np.ndarray | None:
     return inner.resets if isinstance(inner, VectorEnvAdapter) and inner.has_reset_steps else None
 
 
+def needs_reset(env: Any) -> bool:
+    """Tell whether ``env`` is a batch that has just been adapted, so that its episodes cannot be continued."""
+    inner = getattr(env, "unwrapped", None)
+    return isinstance(inner, VectorEnvAdapter) and inner.needs_reset
+
+
 @contextmanager
 def any_action_bounds(model: Any, env: Any) -> Iterator[None]:
     """Hide infinite action bounds from SB3's constructor, which refuses them. The model gets the true ones."""

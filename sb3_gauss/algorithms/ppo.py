@@ -18,7 +18,7 @@ from sb3_gauss.accelerate.hardware import resolve_precision
 from sb3_gauss.accelerate.step import Stats, Trainer
 from sb3_gauss.algorithms import minibatches, rollout
 from sb3_gauss.algorithms.diagnostics import log_rollout
-from sb3_gauss.algorithms.environments import reset_steps
+from sb3_gauss.algorithms.environments import needs_reset, reset_steps
 from sb3_gauss.algorithms.minibatches import Minibatch
 from sb3_gauss.algorithms.ppo_arguments import PPOArguments
 from sb3_gauss.algorithms.ppo_losses import smoothness_loss, symmetry_loss
@@ -98,6 +98,8 @@ class PPO(PPOArguments):
                 "symmetry mirrors raw observations, and VecNormalize hands over normalised ones. "
                 "Give it norm_obs=False: the policy normalises its own."
             )
+        if needs_reset(self.env):
+            self._last_obs = None
         weights = sum(parameter.numel() for parameter in self.policy.parameters())
         self._trainer.plan(self.compile, total_timesteps * self.n_epochs / self.batch_size, self.batch_size * weights)
         return super()._setup_learn(total_timesteps, *args, **kwargs)

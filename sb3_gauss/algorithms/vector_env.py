@@ -101,6 +101,8 @@ class VectorEnvAdapter(VecEnv):
         self.has_reset_steps = self.mode is AutoresetMode.NEXT_STEP and self.num_envs > 1
         self.resets = self._due = np.zeros(self.num_envs, bool)
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
+        #: Until its first reset, it does not know how far the episodes have come, nor which have just ended.
+        self.needs_reset = True
 
     def _copy(self, obs: Any) -> Any:
         """A simulator may write the next observation into the same array."""
@@ -111,6 +113,7 @@ class VectorEnvAdapter(VecEnv):
         obs, _ = self.env.reset(seed=self._seeds[0], options=self._options[0] or None)
         self._reset_seeds()
         self._reset_options()
+        self.needs_reset = False
         self.resets = self._due = np.zeros(self.num_envs, bool)
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
         return self._copy(obs)

@@ -53,3 +53,11 @@ def test_her_relabels_with_the_reward_of_a_batch(mode):
     batch = STD3("MultiInputPolicy", env, learning_starts=20, **her, **SETTINGS).learn(24)._sample(200)
     reached = (batch.next_obs["achieved_goal"] == batch.next_obs["desired_goal"]).all(1)
     assert reached.any() and th.equal(batch.returns.ravel(), reached.float() - 1)
+
+
+def test_a_batch_that_is_set_again_while_a_reset_is_due():
+    model = STD3("MlpPolicy", env := BatchedClock(2), learning_starts=100, **SETTINGS).learn(6)
+    model.set_env(env, force_reset=False)
+    buffer = model.learn(8, reset_num_timesteps=False).replay_buffer
+    assert ((buffer.next_observations - buffer.observations)[: buffer.pos] == [0, 1]).all()
+    assert {(episode["l"], episode["r"]) for episode in model.ep_info_buffer} == {(3, 6), (4, 10)}

@@ -110,3 +110,11 @@ def test_a_batch_that_cannot_be_learned_from_is_refused():
     env.step = lambda actions: (*step(actions)[:4], {"final_obs": np.full((2, 2), np.nan)})
     with pytest.raises(NonFiniteError, match="environment 0 at step 6"):
         make(env).learn(1)
+
+
+def test_a_batch_that_is_set_again_while_a_reset_is_due():
+    model = make(env := BatchedClock(2), n_steps=3, batch_size=6).learn(1)
+    model.set_env(env, force_reset=False)
+    model.learn(1, reset_num_timesteps=False)
+    obs = model.rollout_buffer.observations
+    assert (obs[..., 1] < obs[..., 0]).all()  # no step starts from the last observation of an episode
