@@ -10,6 +10,7 @@ import torch as th
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
 from sb3_gauss.algorithms.rollout import as_scored
+from sb3_gauss.algorithms.symmetry import mirror_dtype
 from sb3_gauss.keys import join_keys, map_keys, split_keys
 
 _MAX_COPY = 2**26  # numbers in the observations of a rollout, beyond which a shuffled copy takes too much room
@@ -93,7 +94,8 @@ def with_mirror_image(batch: Minibatch, actions: th.Tensor) -> Minibatch:
 
 
 def mirrored(mirror: Any, batch: Any, space: Any) -> Any:
-    """Apply a mirror to stored rows. It sees them in the shape of their space, which the buffer does not keep."""
-    parts, shapes = split_keys(batch), split_keys(map_keys(lambda part: part.shape, space))
-    image = split_keys(mirror(join_keys({key: x.reshape(x.shape[0], *shapes[key]) for key, x in parts.items()})))
+    """Apply a mirror to stored rows. It sees them in the shape and the type that it was tried on."""
+    parts, spaces = split_keys(batch), split_keys(space)
+    given = {key: x.reshape(x.shape[0], *spaces[key].shape).to(mirror_dtype(spaces[key])) for key, x in parts.items()}
+    image = split_keys(mirror(join_keys(given)))
     return join_keys({key: image[key].reshape(x.shape).to(x.dtype) for key, x in parts.items()})

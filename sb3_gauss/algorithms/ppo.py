@@ -165,7 +165,7 @@ class PPO(PPOArguments):
         return loss, {**stats, "loss": loss}
 
     def _mirror_actions(self, symmetry: Symmetry, actions: th.Tensor) -> th.Tensor:
-        image = symmetry.action(actions.reshape(actions.shape[0], *self._action_shape))
+        image = symmetry.action(actions.reshape(actions.shape[0], *self._action_shape).to(symmetry.action_dtype))
         return image.reshape(actions.shape).to(actions.dtype)
 
     def _penalties(self, batch: Minibatch) -> list[tuple[str, float, th.Tensor]]:

@@ -26,6 +26,7 @@ class Symmetry:
     action: Mirror
     augment: bool
     loss_coef: float
+    action_dtype: th.dtype
 
 
 class SignedPermutation:
@@ -56,7 +57,13 @@ def parse_symmetry(given: Any, observations: spaces.Space, actions: spaces.Space
     for key, space in (("observation", observations), ("action", actions)):
         mirrors.append(_parse_mirror(f"symmetry[{key!r}]", given[key], space, device))
         _check_mirror(f"symmetry[{key!r}]", mirrors[-1], space, device)
-    return Symmetry(mirrors[0], mirrors[1], augment, loss_coef)
+    action_dtype = th.float32 if isinstance(actions, spaces.Box) else mirror_dtype(actions)
+    return Symmetry(mirrors[0], mirrors[1], augment, loss_coef, action_dtype)
+
+
+def mirror_dtype(space: Any) -> th.dtype:
+    """Return the type in which a mirror gets the values of ``space``, when it is tried and in training alike."""
+    return th.float32 if space.dtype.kind == "f" else getattr(th, space.dtype.name)
 
 
 def _parse_mirror(name: str, given: Any, space: spaces.Space, device: th.device) -> Mirror:

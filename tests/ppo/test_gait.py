@@ -126,3 +126,15 @@ def test_what_does_not_fit_the_environment_is_refused():
         make(VecNormalize(DummyVecEnv([legs])), symmetry=SYMMETRY).learn(1)
     with pytest.raises(ValueError, match="smoothness_coef needs a Box"):
         PPO("MlpPolicy", "CartPole-v1", smoothness_coef=1.0)
+
+
+@pytest.mark.parametrize(
+    ("space", "mirror"),
+    [
+        (spaces.Box(-1, 1, (2,), np.float64), lambda x: x @ th.tensor([[0.0, 1.0], [1.0, 0.0]])),
+        (spaces.MultiDiscrete([3, 3]), lambda x: th.tensor([2, 1, 0])[x]),
+        (spaces.MultiBinary(2), lambda x: x ^ 1),
+    ],
+)
+def test_a_mirror_trains_on_the_type_that_it_was_tried_on(space, mirror):
+    make(SpacesEnv(space, space), symmetry=dict(observation=mirror, action=mirror)).learn(1)
