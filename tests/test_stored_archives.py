@@ -1,4 +1,4 @@
-"""Archives of format version 1 must go on working. Never write tests/stored/archive_v1 again.
+"""Stored archives must go on working. Never write a file in tests/stored again.
 
 Each was trained for 32 steps on Pendulum-v1 (CartPole-v1 for discrete MPO). expected.json holds what it gave then.
 """
@@ -21,10 +21,14 @@ EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 LOADERS = {"ppo": PPO.load, "recurrent": RecurrentPPO.load}
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-def test_a_stored_archive_predicts_the_same_and_learns_on(name):
-    expected = EXPECTED[name]
-    model = LOADERS.get(name.partition("_")[0], sb3_gauss.load)(FOLDER / name, gym.make(expected["env"]), device="cpu")
+@pytest.mark.parametrize(
+    "path", sorted(FOLDER.parent.glob("archive_v*/*.zip")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+@pytest.mark.parametrize("ppo", [PPO, sb3_gauss.PPO], ids=["sb3", "ours"])
+def test_a_stored_archive_predicts_the_same_and_learns_on(path, ppo):
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    load = {**LOADERS, "ppo": ppo.load}.get(path.stem.partition("_")[0], sb3_gauss.load)
+    model = load(path, gym.make(expected["env"]), device="cpu")
     observations = np.array(expected["observations"], dtype=np.float32)
     np.testing.assert_allclose(model.predict(observations, deterministic=True)[0], expected["actions"], atol=1e-5)
     if "std" in expected:
