@@ -183,7 +183,7 @@ class Trainer:
         self._n_compiles += 1
         if self._n_compiles == 1:
             print(
-                f"Compiling the training step of {self.owner}. That takes up to a minute, and less once it is cached; "
+                f"Compiling the training step of {self.owner}. That takes about a minute, and less once it is cached; "
                 "compile=False skips it.",
                 file=sys.stderr,
             )
