@@ -25,6 +25,12 @@ def accepted_arguments(cls: type) -> dict[str, Any]:
     return arguments
 
 
+def load_arguments(cls: Any, saved: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Check the keywords ``given`` to ``cls.load``. Return them, with the arguments that an older archive lacks."""
+    check_keys(f"{cls.name}.load(...)", given, [*accepted_arguments(cls), *sorted(saved)])
+    return {name: value for name, value in cls.added_arguments.items() if name not in saved} | given
+
+
 @dataclass_transform(eq_default=False)
 def fields_as_arguments(cls: Class) -> Class:
     """Make ``cls`` a dataclass, whose constructor takes the fields of its bases and its own, and explains a typo."""

@@ -22,8 +22,8 @@ from sb3_gauss.algorithms.arguments import EXTRACTORS, OffPolicyArguments
 from sb3_gauss.algorithms.diagnostics import log_replay
 from sb3_gauss.algorithms.environments import needs_reset, reset_steps
 from sb3_gauss.algorithms.returns import ReturnTracker, update_scale
-from sb3_gauss.arguments import accepted_arguments
-from sb3_gauss.checks import NonFiniteError, check_int, check_keys, check_transition, gradient_norm
+from sb3_gauss.arguments import load_arguments
+from sb3_gauss.checks import NonFiniteError, check_int, check_transition, gradient_norm
 from sb3_gauss.networks.batch_norm import batch_norms, use_batch_statistics
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.networks.targets import polyak_update
@@ -453,9 +453,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
         path, saved = inspect_archive(path)
         if (name := saved[STAMP]["class"]) != cls.name:
             raise ValueError(f"{path} was saved by {name}, not {cls.name}. Use {name}.load or sb3_gauss.load.")
-        check_keys(f"{cls.name}.load(...)", kwargs, [*accepted_arguments(cls), *sorted(saved)])
-        absent = {name: value for name, value in cls.added_arguments.items() if name not in saved}
-        kwargs = {**absent, **kwargs, "_replaced_at_load": [*kwargs, *(custom_objects or ()), "n_envs", "environment"]}
+        replaced = [*kwargs, *(custom_objects or ()), "n_envs", "environment"]
+        kwargs = load_arguments(cls, saved, kwargs) | {"_replaced_at_load": replaced}
         return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
 
     def save_replay_buffer(self, path: Any) -> None:

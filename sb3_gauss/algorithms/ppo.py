@@ -25,8 +25,8 @@ from sb3_gauss.algorithms.ppo_losses import smoothness_loss, symmetry_loss
 from sb3_gauss.algorithms.return_scale import ReturnScale, standardized
 from sb3_gauss.algorithms.symmetry import Symmetry, parse_symmetry
 from sb3_gauss.algorithms.vector_env import Infos
-from sb3_gauss.arguments import accepted_arguments
-from sb3_gauss.checks import NonFiniteError, check_keys, gradient_norm
+from sb3_gauss.arguments import load_arguments
+from sb3_gauss.checks import NonFiniteError, gradient_norm
 from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.files import writing
@@ -314,9 +314,8 @@ class PPO(PPOArguments):
                 f"{path} was not saved by a PPO with GaussPolicy. Load it with the class that saved it, "
                 "or convert a stock PPO with sb3_gauss.from_stock."
             )
-        check_keys("PPO.load(...)", kwargs, [*accepted_arguments(cls), *sorted(saved)])
-        absent = {name: value for name, value in cls.added_arguments.items() if name not in saved}
-        model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **absent | kwargs)
+        arguments = load_arguments(cls, saved, kwargs)
+        model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **arguments)
         if kwargs:
             model._check_arguments()
         return model
