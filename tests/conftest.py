@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 # One thread per test process, and per process that a test starts: the tests themselves run in parallel.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -9,6 +10,13 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Give SB3's loggers one folder, and remove it at the end. Each ``learn`` would leave one in the temp folder."""
+    logs = tempfile.TemporaryDirectory(prefix="sb3-gauss-tests-", ignore_cleanup_errors=True)
+    os.environ["SB3_LOGDIR"] = logs.name
+    config.add_cleanup(logs.cleanup)
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from filelock import FileLock
 
 from sb3_gauss.storage import files
 from sb3_gauss.storage.files import atomic_path
+from tests.policies.support import make_model
 
 # Run by its path, since importing the package would import torch.
 WRITER = """
@@ -77,3 +78,9 @@ def test_the_mode_stays(mode, tmp_path):
         temporary.write_text("new")
         assert not temporary.stat().st_mode & 0o077 & ~mode
     assert stat.S_IMODE(path.stat().st_mode) == mode and path.read_text() == "new"
+
+
+def test_training_in_a_test_leaves_nothing_in_the_temp_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    make_model().learn(8)
+    assert not list(tmp_path.glob("SB3-*"))
