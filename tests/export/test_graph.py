@@ -1,8 +1,5 @@
 """The written file against ``predict``, for each kind of policy and space."""
 
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import pytest
@@ -19,6 +16,7 @@ from tests.export.support import (
     OFF_POLICY,
     assert_exports,
     assert_file_predicts,
+    assert_runs_without_sb3,
     assert_same,
     open_file,
     raw_batch,
@@ -156,11 +154,4 @@ def test_the_file_holds_no_critic_and_runs_without_sb3(tmp_path):
     model = trained(make_model(net_arch=dict(pi=[8], vf=[400, 400])))
     export_policy(model, tmp_path / "policy.pt2")
     assert (tmp_path / "policy.pt2").stat().st_size < 4 * 400 * 400 / 4
-    script = (
-        "import sys, torch\n"
-        "sys.modules.update(dict.fromkeys(['sb3_gauss', 'stable_baselines3', 'gymnasium']))\n"
-        "print(*torch.export.load('policy.pt2').module()(torch.tensor([[0.5, 1, 95]]))[0].tolist())"
-    )
-    output = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
-    expected = model.predict(np.float32([0.5, 1, 95]), deterministic=True)[0]
-    np.testing.assert_allclose(np.float32(output.stdout.split()), expected, rtol=1e-5)
+    assert_runs_without_sb3(tmp_path / "policy.pt2", model)

@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
@@ -22,7 +20,15 @@ from sb3_gauss import MPO, export_policy
 from sb3_gauss.cli import main
 from sb3_gauss.distributions import FAMILIES
 from tests.envs import SpacesEnv, box
-from tests.export.support import OFF_POLICY, assert_file_predicts, assert_same, open_file, raw_batch, trained
+from tests.export.support import (
+    OFF_POLICY,
+    assert_file_predicts,
+    assert_runs_without_sb3,
+    assert_same,
+    open_file,
+    raw_batch,
+    trained,
+)
 from tests.policies.support import make_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit.load.* is deprecated")
@@ -177,11 +183,4 @@ def test_torchscript_holds_no_critic_and_runs_without_sb3(tmp_path):
     export_policy(model, tmp_path / "policy.pt")
     assert (tmp_path / "policy.pt").stat().st_size < 4 * 400 * 400 / 4
     assert "cpu" not in th.jit.load(tmp_path / "policy.pt").code  # or map_location could not move it
-    script = (
-        "import sys, torch\n"
-        "sys.modules.update(dict.fromkeys(['sb3_gauss', 'stable_baselines3', 'gymnasium']))\n"
-        "print(*torch.jit.load('policy.pt').eval()(torch.tensor([[0.5, 1, 95]]))[0].tolist())"
-    )
-    output = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
-    expected = model.predict(np.float32([0.5, 1, 95]), deterministic=True)[0]
-    np.testing.assert_allclose(np.float32(output.stdout.split()), expected, rtol=1e-5)
+    assert_runs_without_sb3(tmp_path / "policy.pt", model)
