@@ -22,6 +22,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from tqdm import tqdm
+
 from sb3_gauss.compare.folder import write_files
 from sb3_gauss.compare.machine import machine
 from sb3_gauss.compare.pulse import Pulse
@@ -117,6 +119,8 @@ def _main(parent: Connection, pickled_setup: bytes, seed: int, scratch: str, pul
     if hasattr(os, "setpgrp"):
         os.setpgrp()  # so that Ctrl-C reaches only the parent, and one signal ends all that the run starts
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the Zoo would take KeyboardInterrupt for the end of training
+    # torch's compiler uses tqdm, whose default lock is a named semaphore. A run ends by a kill, which would leak it.
+    tqdm.set_lock(threading.RLock())
     finished = threading.Event()
     watcher = threading.Thread(target=_end_with, args=(parent, finished, scratch))
     watcher.start()

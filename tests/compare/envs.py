@@ -9,6 +9,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Image
+from tqdm import tqdm
 
 from sb3_gauss.compare.evaluation import EVAL_SEED_OFFSET
 
@@ -60,6 +61,14 @@ def push(observation):
 class LogsAnImage(BaseCallback):
     def _on_step(self):
         self.logger.record("image", Image(np.zeros((2, 2)), "HW"))
+        return True
+
+
+class MakesAProgressBar(BaseCallback):
+    """Makes a hidden tqdm bar, as torch's compiler does."""
+
+    def _on_step(self):
+        tqdm(disable=True).close()
         return True
 
 

@@ -136,7 +136,9 @@ def test_arm_names_never_become_paths(tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_ctrl_c_or_a_kill_loses_only_the_runs_in_flight_and_leaves_no_process(tmp_path, capsys, number):
     switch = tmp_path / "switch"
-    argv = compare_args(tmp_path, {"a": faulty("hang", switch)}, "--jobs", 1, seeds=3)
+    hangs = faulty("hang", switch)
+    hangs["hyperparams"]["callback"] = "tests.compare.envs.MakesAProgressBar"
+    argv = compare_args(tmp_path, {"a": hangs}, "--jobs", 1, seeds=3)
     with subprocess.Popen(
         [*COMMAND, *argv],
         env=ENVIRON,
@@ -155,6 +157,7 @@ def test_ctrl_c_or_a_kill_loses_only_the_runs_in_flight_and_leaves_no_process(tm
     assert run in family
     wait_for(lambda: have_ended(family))
     assert "Traceback" not in errors and process.returncode == (130 if number == signal.SIGINT else -number)
+    assert "leaked semaphore" not in errors
     assert main(["report", str(tmp_path / "out")]) == 0
     assert "1 of 3, 2 pending" in capsys.readouterr().out
 
