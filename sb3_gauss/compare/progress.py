@@ -1,5 +1,6 @@
 """Show how a study is going: a line per finished run, and on a terminal a live bar."""
 
+import heapq
 import threading
 import time
 from collections import defaultdict
@@ -14,6 +15,7 @@ from sb3_gauss.compare.folder import Key, Record
 
 SHORTEST_UPDATE = 0.5  # seconds: an update goes through every run of the study
 LONGEST_SILENCE = 60.0  # seconds, where there is no terminal for the bar
+MAX_COMPILES = 3  # how many intervals between a run's reports may hold a compile
 
 
 def seconds_left(waiting: Mapping[Key, float], durations: Iterable[tuple[Key, float]], slots: int) -> float | None:
@@ -33,6 +35,34 @@ def seconds_left(waiting: Mapping[Key, float], durations: Iterable[tuple[Key, fl
     return total / max(1, min(slots, len(waiting)))
 
 
+class Pace:
+    """Estimates how long a run takes from the intervals between its progress reports.
+
+    The longest few intervals are left out. A compile takes a minute and is not repeated, so extrapolating it over the
+    whole run would give an estimate of days.
+    """
+
+    def __init__(self) -> None:
+        self.last_report: tuple[float, float] | None = None  # its time, and the share of the run that was done
+        self.longest: list[tuple[float, float]] = []  # a heap of the intervals left out, as seconds and share
+        self.seconds = self.share = 0.0  # the totals of all other intervals
+
+    def add_report(self, now: float, share: float) -> None:
+        """Note that ``share`` of the run's steps were done at the time ``now``."""
+        if self.last_report is not None:
+            then, earlier_share = self.last_report
+            heapq.heappush(self.longest, (now - then, share - earlier_share))
+        self.last_report = now, share
+        if len(self.longest) > MAX_COMPILES:
+            seconds, progress = heapq.heappop(self.longest)
+            self.seconds += seconds
+            self.share += progress
+
+    def duration(self) -> float | None:
+        """Return the estimated seconds of the whole run, or None if there are too few reports."""
+        return self.seconds / self.share if self.share else None
+
+
 class Display:
     """Writes to standard error, which leaves standard output to the report."""
 
@@ -41,7 +71,7 @@ class Display:
         self.records = records
         self.stored = {key: record["wall_time"] for key, record in records.items() if record["status"] == "done"}
         self.durations: dict[Key, float] = {}
-        self.first_reports: dict[Key, tuple[float, float]] = {}
+        self.paces: dict[Key, Pace] = defaultdict(Pace)
         self.lock = threading.Lock()
         self.console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         columns = BarColumn(), TaskProgressColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
@@ -54,10 +84,10 @@ class Display:
         """Note what share of a run's steps is done. Its pace so far stands in for its duration."""
         with self.lock:
             now = time.monotonic()
-            then, first_share = self.first_reports.setdefault(key, (now, share))
             self.waiting[key] = share
-            if share > first_share:
-                self.durations[key] = (now - then) / (share - first_share)
+            self.paces[key].add_report(now, share)
+            if duration := self.paces[key].duration():
+                self.durations[key] = duration
             if now - self.updated_at < SHORTEST_UPDATE:
                 return
             done, left = self._update()

@@ -192,6 +192,19 @@ def test_a_log_shows_progress_before_any_run_has_ended(monkeypatch, capsys):
     assert capsys.readouterr().err.splitlines()[1:] == ["30% done (about 0:02:20 left)"]
 
 
+@pytest.mark.parametrize("before", [1, 10], ids=["at once", "after a warm-up"])
+def test_compiles_are_not_extrapolated_over_the_whole_run(monkeypatch, before):
+    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: now))
+    now, share, key = 0, 0.0, ("a", "e", 0)
+    display, shown = progress.Display([key], {}, slots=1), []
+    usual, compiling = (1, 1e-3), (60, 1e-6)  # seconds, and share of the run
+    for seconds, advance in [usual] * before + [compiling] * 2 + [usual] * 5:
+        now, share = now + seconds, share + advance
+        display.advanced(key, share)
+        shown.append(display.bar.tasks[0].description)
+    assert shown[-1] and all(text.startswith("about 0:16:") for text in shown if text)
+
+
 def test_stored_times_count_only_until_this_machine_has_been_timed(capsys):
     old, first, second = (("a", "e", seed) for seed in range(3))
     records = {old: {"status": "done", "wall_time": 1000}}
