@@ -1,6 +1,7 @@
 """The running mean and variance of observations. They live in the policy, so they are saved and loaded with it."""
 
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import nn
 _BATCH = 256  # rows that are merged together: in fewer, an outlier cannot be told from the rest
 _MAX_PENDING = 2**23  # numbers: 256 float images could take gigabytes
 _OUTLIER = 30.0  # standard deviations
+_RARE = 0.05  # the share of a batch that may be outliers, on each side
 
 
 def as_float32_terms(values: Any) -> th.Tensor:
@@ -34,7 +36,7 @@ def is_constant(moments: RunningMeanStd) -> np.ndarray:
 
 def _limit_outliers(rows: np.ndarray, earlier: RunningMeanStd) -> np.ndarray:
     """Clip values that are far from all others. One spike would otherwise inflate the variance for the whole run."""
-    usual, trim = earlier.copy(), math.ceil(len(rows) / 20)
+    usual, trim = earlier.copy(), math.ceil(_RARE * len(rows))
     if len(rows) > 2 * trim:
         usual.update(np.sort(rows, axis=0)[trim:-trim])
     if usual.count < 10:
@@ -44,16 +46,19 @@ def _limit_outliers(rows: np.ndarray, earlier: RunningMeanStd) -> np.ndarray:
 
 
 class RunningMoments(nn.Module):
-    """The mean and variance of one Box, in float64."""
+    """The mean and variance of one Box, in float64. ``name`` is what a warning calls the Box."""
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    def __init__(self, shape: tuple[int, ...], name: str = "the observation") -> None:
         super().__init__()
+        self.name = name
         self.reset(RunningMeanStd(epsilon=0, shape=shape))  # no prior, which would swamp a small variance
 
     def reset(self, moments: RunningMeanStd) -> None:
         """Forget all observations, and start from ``moments``."""
         self._merged = moments
         self._pending: list[np.ndarray] = []  # single rows
+        # The value of each dimension that has been constant apart from rare spikes, and NaN for the others.
+        self._constants: np.ndarray | None = None
 
     @property
     def count(self) -> float:
@@ -66,7 +71,30 @@ class RunningMoments(nn.Module):
         if rows < _BATCH and rows * self._merged.mean.size <= _MAX_PENDING:
             self._pending.extend(batch.copy())
         else:
-            self.reset(self.moments(batch))
+            self._warn_of_spikes(batch)
+            self._merged, self._pending = self.moments(batch), []
+
+    def _warn_of_spikes(self, batch: np.ndarray) -> None:
+        """Name each dimension that starts to vary, but on a far smaller scale than an earlier spike.
+
+        A spike in a constant dimension cannot be clipped: there is no scale to measure it by, and it may be a rare
+        signal, such as a contact. Only the dimension's later values show that it has inflated the variance.
+        """
+        if self._constants is not None and np.isnan(self._constants).all():
+            return
+        rows = np.array([*self._pending, *batch], dtype=np.float64)
+        constants = np.median(rows, axis=0) if self._constants is None else self._constants
+        varies = (rows != constants).mean(axis=0) > _RARE
+        scale = np.sqrt(np.square(rows - constants).mean(axis=0))
+        hidden = varies & (_OUTLIER * scale < np.sqrt(self._merged.var))
+        if self._constants is not None and hidden.any():
+            warnings.warn(
+                f"The elements {np.flatnonzero(hidden)[:20].tolist()} of {self.name} were constant apart from a spike. "
+                "They now vary, but the spike has inflated their std so much that the policy hardly sees it. Clip the "
+                "spike in the environment, or call policy.fit_normalizer with typical observations.",
+                stacklevel=2,
+            )
+        self._constants = np.where(varies, np.nan, constants)
 
     def moments(self, *more: np.ndarray) -> RunningMeanStd:
         """Return the moments of all that has been observed, and of ``more`` batches."""
@@ -92,7 +120,10 @@ class ObservationStatistics(nn.Module):
     def __init__(self, shapes: dict[str | None, tuple[int, ...]], frozen: bool) -> None:
         super().__init__()
         self.frozen = frozen or not shapes
-        self.by_key = {key: RunningMoments(shape) for key, shape in shapes.items()}
+        self.by_key = {
+            key: RunningMoments(shape, "the observation" if key is None else f"the observation's key {key!r}")
+            for key, shape in shapes.items()
+        }
         self.parts = nn.ModuleList(self.by_key.values())  # a key need not be a valid module name
 
     @property

@@ -46,6 +46,31 @@ def test_a_spike_does_not_blind_a_dimension(at):
     assert standardizer(counted(data))(th.tensor(DATA)).std(0).min() > 0.3
 
 
+@pytest.mark.parametrize("at", [0, 100, 300])
+def test_a_spike_that_hides_a_formerly_constant_dimension_is_named_once(at):
+    data = np.concatenate([DATA * [1, 0], DATA, DATA])
+    data[at, 1] = 1e6
+    with pytest.warns(UserWarning, match=r"elements \[1\] of the observation were constant") as caught:
+        counted(data)
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.arange(1200) % 100 == 0,
+        np.arange(1200) % np.repeat([100, 5], 600) == 0,
+        np.concatenate([np.zeros(600), DATA[:, 1]]),
+        np.concatenate([DATA[:, 1], 1e-6 * DATA[:, 1]]),
+    ],
+    ids=["a rare flag", "a flag that becomes common", "a late start", "a controller that comes to rest"],
+)
+def test_other_changes_of_scale_cause_no_warning(values):
+    data = np.column_stack([np.zeros(1200), values])
+    np.testing.assert_allclose(counted(data).moments().var, data.var(0))
+
+
 def test_a_lasting_change_of_scale_is_followed():
     data = np.concatenate([DATA, DATA * [1, 1e5]])
     np.testing.assert_allclose(counted(data).moments().var, data.var(0), rtol=1e-6)
