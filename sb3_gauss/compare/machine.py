@@ -1,12 +1,13 @@
 """What this machine offers, and what a result was measured on."""
 
 import contextlib
-import importlib.metadata
 import math
 import os
 import platform
 from pathlib import Path
 from typing import Any
+
+from sb3_gauss.storage.records import installed_versions
 
 PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "numpy", "mujoco")
 
@@ -24,10 +25,7 @@ def cpu_name(cpuinfo: str) -> str:
 
 def machine() -> dict[str, Any]:
     """Return the CPU and the versions in use here, and nothing that names this machine."""
-    versions = {"python": platform.python_version()}
-    for package in PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[package] = importlib.metadata.version(package)
+    versions = {"python": platform.python_version()} | installed_versions(*PACKAGES)
     cpuinfo = Path("/proc/cpuinfo")
     return {"cpu": cpu_name(cpuinfo.read_text() if cpuinfo.exists() else ""), "versions": versions}
 

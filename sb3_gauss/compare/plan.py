@@ -10,7 +10,7 @@ from sb3_gauss.compare.rehearsal import blame
 from sb3_gauss.compare.setup import Setup
 from sb3_gauss.compare.study import Study
 from sb3_gauss.zoo.adapter import find_algorithm, register
-from sb3_gauss.zoo.config import check_env, default_policy, import_packages, load_entry, merge
+from sb3_gauss.zoo.config import NO_ENTRY, check_env, default_policy, import_packages, load_entry, merge
 from sb3_gauss.zoo.defaults import Defaults, changed_defaults, current_defaults
 from sb3_gauss.zoo.hyperparams import clean
 
@@ -43,7 +43,7 @@ def _setup(study: Study, name: str, env: str, recorded: Defaults) -> Setup:
     arm = study.arms[name]
     with blame(name, env):
         find_algorithm("algo", arm.algo)
-        entry, source = load_entry(arm.algo, env, arm.conf, recorded) if arm.tuned else ({}, "constructor defaults")
+        entry, source = load_entry(arm.algo, env, arm.conf, recorded) if arm.tuned else ({}, NO_ENTRY)
         hyperparams = merge(entry, arm.hyperparams)
         hyperparams.pop("n_timesteps", None)
         if "policy" not in hyperparams:

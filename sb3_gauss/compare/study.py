@@ -1,6 +1,5 @@
 """What the user asks to compare, from a study file and flags."""
 
-import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ import torch
 import yaml
 
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number
-from sb3_gauss.zoo.config import as_mapping, merge
+from sb3_gauss.zoo.config import as_mapping, as_number, merge
 from sb3_gauss.zoo.yaml_file import TEXT_TAG, read_yaml
 
 MAX_RUNS = 100_000
@@ -78,7 +77,7 @@ def load_study(path: Path | None, flags: Mapping[str, Any], only_arms: Sequence[
         metrics=metrics if metrics in (None, []) else _names("metrics", metrics),
         eval_every=_eval_every(given["eval_every"], steps) if "eval_every" in given else None,
         eval_hyperparams=_eval_hyperparams(given.get("eval_hyperparams")),
-        stall_timeout=check_number("stall_timeout", _unquoted(given.get("stall_timeout", STALL_TIMEOUT)), 1),
+        stall_timeout=check_number("stall_timeout", as_number(given.get("stall_timeout", STALL_TIMEOUT)), 1),
     )
     if only_arms:
         for name in only_arms:
@@ -143,15 +142,8 @@ def _names(key: str, value: Any) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _unquoted(value: Any) -> Any:
-    """Return a number that was written in quotes as a number, and anything else as it is."""
-    with contextlib.suppress(ValueError):
-        return float(value) if isinstance(value, str) else value
-    return value
-
-
 def _whole(key: str, value: Any, low: int = 1) -> int:
-    return check_int(key, _unquoted(value), low)
+    return check_int(key, as_number(value), low)
 
 
 def _eval_every(value: Any, steps: int) -> int:

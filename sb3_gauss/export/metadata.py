@@ -1,7 +1,5 @@
 """What an exported file says about itself: its tensors, the environment's spaces, and the versions that wrote it."""
 
-import contextlib
-import importlib.metadata
 import json
 from typing import Any
 
@@ -9,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_gauss.export.graph import PolicyGraph
+from sb3_gauss.storage.records import installed_versions
 
 METADATA_NAME = "sb3_gauss.json"  # the key in ONNX, and the extra file in torch's formats
 _PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy")
@@ -26,7 +25,7 @@ def metadata(graph: PolicyGraph) -> str:
         "inputs": inputs,
         "outputs": outputs,
         "warnings": graph.source.caveats,
-        "versions": _versions(),
+        "versions": installed_versions(*_PACKAGES),
     }
     return json.dumps(record, allow_nan=False)
 
@@ -66,11 +65,3 @@ def _bound(bound: np.ndarray) -> Any:
     values = bound.astype(object)
     values[np.isinf(bound)] = None
     return values.flat[0] if len(np.unique(bound)) == 1 else values.tolist()
-
-
-def _versions() -> dict[str, str]:
-    versions = {}
-    for package in _PACKAGES:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):  # a checkout on the PYTHONPATH
-            versions[package] = importlib.metadata.version(package)
-    return versions

@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock
 
 # Another process has the lock, or the filesystem has no locks. Neither may keep a file from being saved.
-_NO_LOCK = (OSError, NotImplementedError)
+LOCK_ERRORS = (OSError, NotImplementedError)
 
 
 @contextmanager
@@ -41,7 +41,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 def _claimed(temporary: Path) -> Iterator[Path]:
     """Mark a temporary file as in use, by a lock that the system frees however this process ends. Then remove both."""
     lock = FileLock(temporary.with_suffix(".lock"))
-    with suppress(*_NO_LOCK):
+    with suppress(*LOCK_ERRORS):
         lock.acquire()
     try:
         yield temporary
@@ -54,7 +54,7 @@ def _remove_leftovers(target: Path) -> None:
     """Remove the temporary files of ``target`` whose lock nobody holds."""
     names = re.compile(rf"\.{re.escape(target.name)}\.[0-9a-f]{{8}}\.(tmp|lock)")
     for temporary in {path.with_suffix(".tmp") for path in target.parent.glob(".*") if names.fullmatch(path.name)}:
-        with suppress(*_NO_LOCK):
+        with suppress(*LOCK_ERRORS):
             with FileLock(temporary.with_suffix(".lock"), timeout=0):
                 pass  # its writer has ended, and no other takes the same name
             _remove(temporary)

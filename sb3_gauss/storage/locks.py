@@ -6,6 +6,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from sb3_gauss.storage.files import LOCK_ERRORS
+
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
@@ -19,7 +21,7 @@ def locked(folder: Path) -> Iterator[None]:
             f"Another process is writing to {folder}. Wait for it, or use another folder. "
             f"If you are sure that none is, delete {lock.lock_file}."
         ) from None
-    except (OSError, NotImplementedError):
+    except LOCK_ERRORS:
         pass  # some network filesystems have no locks, which must not keep a cluster job from running
     try:
         yield

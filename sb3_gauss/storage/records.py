@@ -1,5 +1,7 @@
 """Versioned records: the JSON of checkpoints and comparison folders, and the version check of every format."""
 
+import contextlib
+import importlib.metadata
 import json
 from pathlib import Path
 from typing import Any
@@ -35,3 +37,12 @@ def check_version(what: object, found: int, newest: int) -> None:
     """Refuse ``what``, a file or a policy, if a later release wrote it."""
     if found > newest:
         raise ValueError(f"{what} has format version {found}; this release reads up to {newest}. Upgrade sb3-gauss.")
+
+
+def installed_versions(*packages: str) -> dict[str, str]:
+    """Return the version of each package, to record what wrote a file. One that is not installed is left out."""
+    versions = {}
+    for package in packages:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[package] = importlib.metadata.version(package)
+    return versions

@@ -118,6 +118,14 @@ def evaluate(name: str, value: Any) -> Any:
         raise ValueError(f"{name}={value!r} is not a valid Python expression: {error}.") from None
 
 
+def as_number(value: Any) -> Any:
+    """Return a number that was written in quotes as a float, and anything else as it is."""
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
+
 def as_mapping(name: str, value: Any) -> dict[str, Any]:
     """Return a copy of keyword arguments that were given as a mapping, as an expression, or not at all."""
     mapping = evaluate(name, value)

@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number, resolve
 from sb3_gauss.policies.network_options import find_activation
-from sb3_gauss.zoo.config import as_mapping, evaluate
+from sb3_gauss.zoo.config import as_mapping, as_number, evaluate
 from sb3_gauss.zoo.fingerprint import without
 
 # What the Zoo reads itself, and the type of each where we can check it.
@@ -109,12 +109,9 @@ def _clean_value(key: str, value: Any, annotation: Any) -> Any:
         return check_bool(key, value)
     if not types & {int, float}:
         return value
-    if isinstance(value, str):
-        try:
-            value = float(value)
-        except ValueError:
-            if str in types:
-                return value
+    value = as_number(value)
+    if isinstance(value, str) and str in types:
+        return value
     if callable(value):  # a schedule from a Python config
         return value
     if isinstance(value, list | tuple) and not types <= {bool, int, float, str, type(None), Schedule}:

@@ -9,6 +9,7 @@ from typing import Any
 import optuna
 
 from sb3_gauss.checks import check_choice, check_int, check_number
+from sb3_gauss.zoo.config import as_number
 
 SCALES = ("uniform", "log", "int", "log_int")
 _FORMS = "Give a list of choices, or a range such as {log: [1e-5, 1e-2]}"
@@ -76,16 +77,8 @@ def _parse(name: str, value: Any) -> Choices | Range:
     if others or not isinstance(ends, list | tuple) or len(ends) != 2:
         raise ValueError(f"{name}={value!r} is not valid. {_FORMS}, with one scale and two ends.")
     log, whole = scale.startswith("log"), scale.endswith("int")
-    low = check_number(f"the low end of {name}", _number(ends[0]), 0 if log else -math.inf, above=True)
-    high = check_number(f"the high end of {name}", _number(ends[1]), low, above=True)
+    low = check_number(f"the low end of {name}", as_number(ends[0]), 0 if log else -math.inf, above=True)
+    high = check_number(f"the high end of {name}", as_number(ends[1]), low, above=True)
     if whole:
         low, high = (check_int(f"an end of {name}", end, low=math.floor(low)) for end in (low, high))
     return Range(low, high, log, whole)
-
-
-def _number(value: Any) -> Any:
-    """Read a quoted number, as the rest of a config does."""
-    try:
-        return float(value) if isinstance(value, str) else value
-    except ValueError:
-        return value
