@@ -9,7 +9,6 @@ from typing import Any
 
 import optuna
 from gymnasium import spaces
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
 from rl_zoo3 import hyperparams_opt as zoo
 
 from sb3_gauss import GaussPolicy
@@ -19,6 +18,7 @@ from sb3_gauss.networks.head import STD_SOURCES
 from sb3_gauss.networks.std import PARAMETERIZATIONS
 from sb3_gauss.policies.head_options import HEAD_KEYS
 from sb3_gauss.zoo.config import merge
+from sb3_gauss.zoo.space import Choices, Range, Space
 
 #: In the order of sampling: each offers only the values that are valid with the earlier ones.
 HEAD_CHOICES: dict[str, list[Any]] = {
@@ -81,22 +81,18 @@ def convert_gauss_ppo(sampled_params: dict[str, Any]) -> dict[str, Any]:
     return merge(zoo.convert_onpolicy_params(rest), {"policy_kwargs": head})
 
 
-def _log(low: float, high: float) -> FloatDistribution:
-    return FloatDistribution(low, high, log=True)
-
-
-_DELAY: dict[str, BaseDistribution] = {"policy_delay": CategoricalDistribution([1, 2, 3])}
-_TD3 = {**_DELAY, "exploration_std": FloatDistribution(0.05, 0.5)}
-OFF_POLICY_SPACES: dict[str, dict[str, BaseDistribution]] = {
+_DELAY: Space = {"policy_delay": Choices([1, 2, 3])}
+_TD3: Space = {**_DELAY, "exploration_std": Range(0.05, 0.5)}
+OFF_POLICY_SPACES: dict[str, Space] = {
     "mpo": {
-        "target_kl": _log(0.01, 0.5),
-        "target_kl_mean": _log(1e-4, 0.1),
-        "target_kl_std": _log(1e-7, 1e-3),
-        "actor_target_interval": CategoricalDistribution([10, 25, 50, 100, 250]),
+        "target_kl": Range(0.01, 0.5, log=True),
+        "target_kl_mean": Range(1e-4, 0.1, log=True),
+        "target_kl_std": Range(1e-7, 1e-3, log=True),
+        "actor_target_interval": Choices([10, 25, 50, 100, 250]),
     },
-    "virel": {**_DELAY, "residual_scale": _log(1e-3, 1.0)},
-    "d2td3": {**_TD3, "weight_std": _log(0.003, 0.2), "smooth_target": CategoricalDistribution([True, False])},
-    "std3": {**_TD3, "weight_std": _log(0.003, 0.2)},
+    "virel": {**_DELAY, "residual_scale": Range(1e-3, 1.0, log=True)},
+    "d2td3": {**_TD3, "weight_std": Range(0.003, 0.2, log=True), "smooth_target": Choices([True, False])},
+    "std3": {**_TD3, "weight_std": Range(0.003, 0.2, log=True)},
     "nastd3": _TD3,
     "gauss_sac": _DELAY,
 }
@@ -108,8 +104,8 @@ def off_policy_sampler(algo: str) -> Callable[..., dict[str, Any]]:
     def sample(trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]) -> dict[str, Any]:
         task = _task(n_actions, additional_args)
         shared = zoo.sample_sac_params(trial, n_actions, n_envs, additional_args)  # covers HER's settings too
-        space = OFF_POLICY_SPACES[algo] | {"n_steps": CategoricalDistribution([1, 3, 5])}
-        return shared | {name: _suggest(trial, name, space[name]) for name in space if _has_meaning(name, task)}
+        space = OFF_POLICY_SPACES[algo] | {"n_steps": Choices([1, 3, 5])}
+        return shared | {name: space[name].suggest(trial, name) for name in space if _has_meaning(name, task)}
 
     return sample
 
@@ -124,13 +120,6 @@ def _has_meaning(name: str, task: Task) -> bool:
         "exploration_std": config.get("action_noise") is None,
     }
     return conditions.get(name, True)
-
-
-def _suggest(trial: optuna.Trial, name: str, distribution: BaseDistribution) -> Any:
-    if isinstance(distribution, FloatDistribution):
-        return trial.suggest_float(name, distribution.low, distribution.high, log=distribution.log)
-    assert isinstance(distribution, CategoricalDistribution)
-    return trial.suggest_categorical(name, distribution.choices)
 
 
 def convert_off_policy(sampled_params: dict[str, Any]) -> dict[str, Any]:

@@ -37,8 +37,8 @@ class Range:
 
     low: float
     high: float
-    log: bool
-    whole: bool
+    log: bool = False
+    whole: bool = False
 
     def examples(self) -> list[Any]:
         """Return the ends, and for real numbers one that is not whole, which a count refuses."""

@@ -86,7 +86,7 @@ def test_an_off_policy_space_holds_the_defaults(algo):
     model = ALGOS[algo]("MlpPolicy", "Toy-v0", buffer_size=1, policy_kwargs=dict(net_arch=[4]))
     for name, space in OFF_POLICY_SPACES[algo].items():
         default = getattr(model, name)
-        assert default in space.choices if hasattr(space, "choices") else space.low < default < space.high, name
+        assert default in space.values if hasattr(space, "values") else space.low < default < space.high, name
 
 
 @pytest.mark.parametrize("algo", OURS)
