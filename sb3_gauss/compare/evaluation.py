@@ -108,14 +108,13 @@ class EvaluationCurve(BaseCallback):
     def __init__(self, evaluator: Evaluator, stopwatch: Stopwatch) -> None:
         super().__init__()
         self.evaluator, self.stopwatch, self.setup = evaluator, stopwatch, evaluator.setup
-        self.due = self.setup.eval_every or self.setup.steps
+        self.due = self.every = self.setup.eval_every or self.setup.steps
         self.rows: list[Row] = []
         self.failed_at: int | None = None
 
     def _on_step(self) -> bool:
         if self.due <= self.num_timesteps < self.setup.steps:  # the score is the last point
-            every = self.setup.eval_every or self.setup.steps
-            self.due = (self.num_timesteps // every + 1) * every
+            self.due = (self.num_timesteps // self.every + 1) * self.every
             with self.stopwatch.paused():
                 try:
                     returns, metrics = self.evaluator.score(self.evaluator.guide_steps())

@@ -10,9 +10,10 @@ from typing import Any, Protocol
 
 import cloudpickle
 
+from sb3_gauss.compare.folder import read_files
 from sb3_gauss.compare.machine import usable_cores
 from sb3_gauss.compare.plan import Run
-from sb3_gauss.compare.worker import Outcome, failure, read_files, run_isolated, stop
+from sb3_gauss.compare.worker import Outcome, failure, run_isolated, stop
 
 CONNECT_TIMEOUT = 10  # seconds
 Report = Callable[[Run, float], None]

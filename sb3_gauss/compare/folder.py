@@ -33,6 +33,11 @@ def run_name(key: Key) -> str:
     return f"{file_name(*key[:2])}_seed{key[2]}"
 
 
+def read_files(folder: Path) -> dict[str, bytes]:
+    """Return the content of every file under ``folder``, by its relative path."""
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
 def write_files(folder: Path, files: dict[str, bytes]) -> None:
     """Write ``files``, which are given by their relative paths, under ``folder``."""
     for name, content in files.items():

@@ -74,13 +74,18 @@ def mean_curve(
     return grid, np.array([np.interp(grid, x, y) for x, y in curves])
 
 
+def _grid_columns(n_panels: int) -> int:
+    """Put up to three panels in one row, and more in a square."""
+    return n_panels if n_panels <= 3 else math.ceil(math.sqrt(n_panels))
+
+
 def _curves(results: Results, kind: str, axis: str, caption: str) -> Figure:
     """Draw a panel for each task's return, and one for each of its metrics."""
     by_env = [[(env, None), *((env, name) for name in results.metrics(env))] for env in results.envs]
     cells = [cell for row in by_env for cell in row]
     if len(cells) > MAX_PANELS:
         cells, caption = cells[:MAX_PANELS], f"{caption} The first {MAX_PANELS} panels only."
-    columns = len(cells) if len(cells) <= 3 else math.ceil(math.sqrt(len(cells)))
+    columns = _grid_columns(len(cells))
     if len(set(map(len, by_env))) == 1 and 1 < len(by_env[0]) <= 4:
         columns = len(by_env[0])  # a row per task
     figure, grid = panels(results, len(cells), columns, results.arms, f"{caption} {BAND}")
@@ -95,8 +100,7 @@ def _training_log(results: Results, env: str, keys: list[str]) -> Figure:
         f"{short(env)}. Line: mean over seeds. Band: lowest to highest seed. An arm appears where its algorithm logs "
         "that key. Losses depend on the algorithm and on reward scaling: compare their shapes, not their sizes."
     )
-    columns = len(keys) if len(keys) <= 3 else math.ceil(math.sqrt(len(keys)))
-    figure, grid = panels(results, len(keys), columns, results.arms, caption)
+    figure, grid = panels(results, len(keys), _grid_columns(len(keys)), results.arms, caption)
     for axes, key in zip(grid, keys, strict=True):
         _draw_arms(axes, results, env, "log", "steps", key)
         axes.set_title(key)
@@ -160,13 +164,8 @@ def _aggregate(results: Results) -> Figure:
             color = arm_style(results, arm)["color"]
             if estimate:
                 axes.plot(estimate.value, row, "o", color=color, label=arm)
-                axes.plot(
-                    estimate.interval or (),
-                    [row] * len(estimate.interval or ()),
-                    color=color,
-                    lw=2.5,
-                    solid_capstyle="butt",
-                )
+                ends = estimate.interval or ()
+                axes.plot(ends, [row] * len(ends), color=color, lw=2.5, solid_capstyle="butt")
         axes.set_xlabel(short(title, 40))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="x", alpha=0.25)

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import sys
-import tempfile
 import warnings
 from collections.abc import Collection, Iterable, Iterator
 
@@ -14,18 +13,15 @@ from sb3_gauss.checks import suggest
 from sb3_gauss.compare.curve import SUCCESS
 from sb3_gauss.compare.evaluation import EndlessEpisodeError, Evaluator, RandomPolicy
 from sb3_gauss.compare.pulse import Pulse
-from sb3_gauss.compare.setup import Setup, make_manager
+from sb3_gauss.compare.setup import Setup, build_model
 
 MAX_TRIAL_STEPS = 10_000
 
 
 def rehearse(setup: Setup) -> Evaluator:
     """Build the environments and the model, so that whatever their constructors refuse is refused now."""
-    # A constructor that raises leaves a Monitor file open, which Windows then does not let anyone remove.
-    with blame(setup.arm, setup.env), tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        manager = make_manager(setup, seed=0, folder=scratch, device="cpu")
-        model, _ = manager.setup_experiment()  # type: ignore[misc]
-        model.get_env().close()  # type: ignore[union-attr]
+    with blame(setup.arm, setup.env):
+        manager, model = build_model(setup, seed=0, device="cpu")
     evaluator = Evaluator(setup, manager, model, Pulse())
     if setup.eval_hyperparams:
         with blame(setup.arm, f"{setup.env} with eval_hyperparams"), contextlib.closing(evaluator.make_env(0)) as env:

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import json
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -19,7 +18,7 @@ from sb3_gauss.compare.evaluation import EvaluationCurve, Evaluator, RandomPolic
 from sb3_gauss.compare.folder import TRAINED
 from sb3_gauss.compare.machine import machine
 from sb3_gauss.compare.pulse import CLOSING, SAVING, TRAINING, UPDATING, Pulse
-from sb3_gauss.compare.setup import Setup, make_manager
+from sb3_gauss.compare.setup import Setup, build_model, make_manager
 from sb3_gauss.compare.training_log import TrainingLog, csv_logger
 from sb3_gauss.storage.records import write_json
 from sb3_gauss.zoo.adapter import find_algorithm, register
@@ -38,6 +37,7 @@ def train_and_score(
 
     If ``folder`` holds the model of an earlier attempt, that one is scored.
     """
+    pulse = pulse or Pulse()
     torch.set_num_threads(1)
     register()
     import_packages(setup.gym_packages)
@@ -45,9 +45,10 @@ def train_and_score(
     check_device(setup.device)
     if Path(folder, TRAINED).exists():
         trained = json.loads(Path(folder, TRAINED).read_bytes())
-        evaluator = _load(setup, seed, str(Path(folder, trained["model"])), pulse or Pulse())
+        manager, model = build_model(setup, seed, setup.device, trained_agent=str(Path(folder, trained["model"])))
+        evaluator = Evaluator(setup, manager, model, pulse)
     else:
-        evaluator, trained = _train(setup, seed, folder, report, pulse or Pulse())
+        evaluator, trained = _train(setup, seed, folder, report, pulse)
 
     returns, metrics = evaluator.score(trained["guide_steps"])
     random_policy = RandomPolicy(evaluator.model.action_space, seed)
@@ -133,15 +134,6 @@ def _train(
     with contextlib.closing(model.logger):
         manager.learn(model)
     return evaluator, trained
-
-
-def _load(setup: Setup, seed: int, archive: str, pulse: Pulse) -> Evaluator:
-    """Open a saved model, with its observation statistics, as the Zoo does to train it further."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        manager = make_manager(setup, seed, scratch, setup.device, trained_agent=archive)
-        model, _ = manager.setup_experiment()  # type: ignore[misc]
-        model.get_env().close()  # type: ignore[union-attr]
-    return Evaluator(setup, manager, model, pulse)
 
 
 def _stock_defaults(setup: Setup, algorithm: type) -> dict[str, Any]:

@@ -1,8 +1,11 @@
 """What a run is made from, and the Zoo's experiment manager for it."""
 
 import argparse
+import tempfile
 from dataclasses import dataclass, field
 from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_gauss.zoo.adapter import Manager
 from sb3_gauss.zoo.defaults import Defaults
@@ -62,3 +65,13 @@ def make_manager(setup: Setup, seed: int, folder: str, device: str, trained_agen
     )
     manager.recorded = setup.defaults
     return manager
+
+
+def build_model(setup: Setup, seed: int, device: str, trained_agent: str = "") -> tuple[Manager, BaseAlgorithm]:
+    """Build or load a model that will not be trained. Its environment is closed, and no file is left behind."""
+    # A constructor that raises leaves a Monitor file open, and Windows cannot remove an open file.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        manager = make_manager(setup, seed, scratch, device, trained_agent)
+        model, _ = manager.setup_experiment()  # type: ignore[misc]
+        model.get_env().close()  # type: ignore[union-attr]
+    return manager, model

@@ -24,7 +24,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from sb3_gauss.compare.folder import write_files
+from sb3_gauss.compare.folder import read_files, write_files
 from sb3_gauss.compare.machine import machine
 from sb3_gauss.compare.pulse import Pulse
 from sb3_gauss.compare.run import train_and_score
@@ -51,11 +51,6 @@ def failure(message: str) -> dict[str, Any]:
 def stop(session: str) -> None:
     """End the runs that this process is doing for ``session``."""
     _stopped.add(session)
-
-
-def read_files(folder: Path) -> dict[str, bytes]:
-    """Return the content of every file under ``folder``, by its relative path."""
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def run_isolated(
@@ -109,9 +104,8 @@ def _context() -> Any:
     multiprocessing.current_process().daemon = False
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return multiprocessing.get_context("spawn")
-    multiprocessing.set_forkserver_preload(
-        [__name__, "sb3_gauss.accelerate.compiler"]
-    )  # as any optimizer would, in part
+    # Building any torch optimizer imports much of the compiler, which takes seconds. The server does that only once.
+    multiprocessing.set_forkserver_preload([__name__, "sb3_gauss.accelerate.compiler"])
     return multiprocessing.get_context("forkserver")
 
 
