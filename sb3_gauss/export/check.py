@@ -6,10 +6,9 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_gauss.convert.probes import N_PROBES, TOLERANCE, action_range, probe_observations
-from sb3_gauss.export.formats import Runner
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.export.source import Source
-from sb3_gauss.export.tracing import Arrays
+from sb3_gauss.export.tracing import Arrays, Runner
 from sb3_gauss.keys import join_keys
 from sb3_gauss.policies.base import ConfiguredPolicy
 

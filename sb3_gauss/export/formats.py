@@ -9,9 +9,7 @@ from typing import NamedTuple
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.export.onnx_file import DEFAULT_OPSET, OPSETS, run_onnx, serialize_onnx
 from sb3_gauss.export.torch_files import run_pt2, run_torchscript, serialize_pt2, serialize_torchscript
-from sb3_gauss.export.tracing import Arrays
-
-Runner = Callable[[Arrays], Arrays]
+from sb3_gauss.export.tracing import Arrays, Runner
 
 
 class Format(NamedTuple):
@@ -24,7 +22,7 @@ class Format(NamedTuple):
 _TORCH_FORMATS = {".pt2": Format(serialize_pt2, run_pt2), ".pt": Format(serialize_torchscript, run_torchscript)}
 
 
-def format_for(path: Path, opset: int | None = None) -> Format:
+def format_for(path: Path, opset: int | None) -> Format:
     """Return the format that the suffix names, once it is known that the export can go ahead."""
     if path.suffix not in (".onnx", *_TORCH_FORMATS):
         raise ValueError(

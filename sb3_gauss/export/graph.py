@@ -25,7 +25,7 @@ class PolicyGraph(nn.Module):
     With ``float32``, all that would be float64 is float32, the inputs and the action included.
     """
 
-    def __init__(self, source: Source, float32: bool = False) -> None:
+    def __init__(self, source: Source, float32: bool) -> None:
         super().__init__()
         # The copy keeps the policy that the file is checked against as it is.
         self.source = replace(source, policy=copy.deepcopy(source.policy).float()) if float32 else source

@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from sb3_gauss.export.graph import PolicyGraph
+from sb3_gauss.keys import join_keys
 from sb3_gauss.storage.records import installed_versions
 
 METADATA_NAME = "sb3_gauss.json"  # the key in ONNX, and the extra file in torch's formats
@@ -15,12 +16,11 @@ _PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "torch", "gymnasiu
 
 def metadata(graph: PolicyGraph) -> str:
     """Return strict JSON, which a parser in any language reads."""
-    parts = graph.source.raw_spaces()
     inputs, outputs = signature(graph)
     record = {
         "format": "sb3-gauss export",
         "version": 1,
-        "observation_space": _describe(parts[None]) if None in parts else _describe_dict(parts),
+        "observation_space": _describe(join_keys(graph.source.raw_spaces())),
         "action_space": _describe(graph.source.policy.action_space),
         "inputs": inputs,
         "outputs": outputs,
@@ -49,11 +49,9 @@ def signature(graph: PolicyGraph) -> tuple[list[dict[str, Any]], list[dict[str, 
     )
 
 
-def _describe_dict(parts: dict[Any, spaces.Space]) -> dict[str, Any]:
-    return {"type": "Dict", "spaces": {key: _describe(part) for key, part in parts.items()}}
-
-
 def _describe(space: Any) -> dict[str, Any]:
+    if isinstance(space, dict):
+        return {"type": "Dict", "spaces": {key: _describe(part) for key, part in space.items()}}
     record = {"type": type(space).__name__, "dtype": space.dtype.name, "shape": list(map(int, space.shape))}
     if isinstance(space, spaces.Box):
         return record | {"low": _bound(space.low), "high": _bound(space.high)}

@@ -1,7 +1,6 @@
 """Write and run ONNX. Its packages are an extra, so they are imported where they are used."""
 
 import io
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,13 @@ import torch as th
 
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.export.metadata import METADATA_NAME, metadata, signature
-from sb3_gauss.export.tracing import Arrays, examples, export_program, tracing
+from sb3_gauss.export.tracing import Arrays, Runner, examples, export_program, tracing
 
 OPSETS = range(11, 24)
 DEFAULT_OPSET = 18  # the oldest that torch writes from a torch.export program
 
 
-def serialize_onnx(graph: PolicyGraph, inputs: Arrays, opset: int = DEFAULT_OPSET) -> bytes:
+def serialize_onnx(graph: PolicyGraph, inputs: Arrays, opset: int) -> bytes:
     """Return one file, with the weights inside."""
     import onnx
 
@@ -43,7 +42,7 @@ def serialize_onnx(graph: PolicyGraph, inputs: Arrays, opset: int = DEFAULT_OPSE
     return model.SerializeToString()
 
 
-def run_onnx(path: Path, graph: PolicyGraph) -> Callable[[Arrays], Arrays]:
+def run_onnx(path: Path, graph: PolicyGraph) -> Runner:
     """Open the file in ONNX Runtime."""
     import onnxruntime
 

@@ -16,7 +16,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_gauss.export.layout import guess_layout, pickles_strides, transposed_keys
 from sb3_gauss.export.wrappers import STACKING, stacks_frames, wrapper_caveats
-from sb3_gauss.export.zoo_run import find_run
+from sb3_gauss.export.zoo_run import ZooRun, find_run
 from sb3_gauss.keys import join_keys, split_keys
 from sb3_gauss.storage.archives import read_archive
 from sb3_gauss.storage.files import existing
@@ -105,20 +105,8 @@ def from_archive(path: Path, vec_normalize: Path | None) -> Source:
     path = existing(path, "zip")
     attributes, state = read_archive(path)
     run = find_run(path)
-    if vec_normalize is None and run is not None and run.normalizes_observations and not run.wrote(path):
-        raise ValueError(
-            f"{path} lies in a Zoo run that normalised its observations, but is not one of that run's archives. "
-            "Pass its statistics with --vec-normalize, or if it takes raw observations, move it out of the folder."
-        )
-    if vec_normalize is None and run is not None and run.statistics.is_file():
-        vec_normalize = run.statistics
-    if vec_normalize is None and run is not None and run.normalizes_observations:
-        raise ValueError(
-            f"The run normalised its observations, and {run.statistics} is missing. "
-            "Restore it, or pass --vec-normalize."
-        )
-    if vec_normalize is None and not (run and run.normalizes) and trained_under_vec_normalize(attributes):
-        raise ValueError(f"{path} was trained under VecNormalize. Pass its statistics file with --vec-normalize.")
+    if vec_normalize is None:
+        vec_normalize = _find_statistics(path, attributes, run)
     policy = _rebuild(attributes, state)
     source = Source(policy, policy, *guess_layout(attributes, pickles_strides(path)))
     source.caveats += _precision_caveat(attributes)
@@ -133,6 +121,28 @@ def from_archive(path: Path, vec_normalize: Path | None) -> Source:
         stacked = run is not None and (run.stacks_frames or any("VecFrameStack" in name for name in run.wrappers))
         source.add_statistics(vec_normalize, attributes, stacked)
     return source
+
+
+def _find_statistics(archive: Path, attributes: Mapping[str, Any], run: ZooRun | None) -> Path | None:
+    """Return the ``VecNormalize`` file of the archive's Zoo run, or None if the model needs none."""
+    if run is not None:
+        if run.normalizes_observations and not run.wrote(archive):
+            raise ValueError(
+                f"{archive} lies in a Zoo run that normalised its observations, but is not one of that run's archives. "
+                "Pass its statistics with --vec-normalize, or if it takes raw observations, move it out of the folder."
+            )
+        if run.statistics.is_file():
+            return run.statistics
+        if run.normalizes_observations:
+            raise ValueError(
+                f"The run normalised its observations, and {run.statistics} is missing. "
+                "Restore it, or pass --vec-normalize."
+            )
+        if run.normalizes:  # the rewards only
+            return None
+    if trained_under_vec_normalize(attributes):
+        raise ValueError(f"{archive} was trained under VecNormalize. Pass its statistics file with --vec-normalize.")
+    return None
 
 
 def _rebuild(attributes: Mapping[str, Any], state: Mapping[str, Any]) -> BasePolicy:

@@ -11,7 +11,7 @@ import torch as th
 
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.export.metadata import METADATA_NAME, metadata
-from sb3_gauss.export.tracing import Arrays, arguments, examples, export_program, tracing
+from sb3_gauss.export.tracing import Arrays, Runner, arguments, examples, export_program, tracing
 
 
 def serialize_pt2(graph: PolicyGraph, inputs: Arrays) -> bytes:
@@ -22,7 +22,7 @@ def serialize_pt2(graph: PolicyGraph, inputs: Arrays) -> bytes:
     return file.getvalue()
 
 
-def run_pt2(path: Path, graph: PolicyGraph) -> Callable[[Arrays], Arrays]:
+def run_pt2(path: Path, graph: PolicyGraph) -> Runner:
     """Open the file as its user would."""
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given buffer is not writable")  # torch's loader, on its own buffer
@@ -49,7 +49,7 @@ def serialize_torchscript(graph: PolicyGraph, inputs: Arrays) -> bytes:
     return file.getvalue()
 
 
-def run_torchscript(path: Path, graph: PolicyGraph) -> Callable[[Arrays], Arrays]:
+def run_torchscript(path: Path, graph: PolicyGraph) -> Runner:
     """Open the file as its user would."""
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*torch.jit.load.* is deprecated")
@@ -64,7 +64,7 @@ def _numbers_to_float32(module: Any) -> None:
             node.output().inferTypeFrom(node.t("value"))
 
 
-def _on_arrays(module: Callable[..., Any], graph: PolicyGraph) -> Callable[[Arrays], Arrays]:
+def _on_arrays(module: Callable[..., Any], graph: PolicyGraph) -> Runner:
     def run(inputs: Arrays) -> Arrays:
         outputs = module(*arguments(graph, [th.tensor(array) for array in inputs]))
         return [output.numpy(force=True) for output in (outputs if isinstance(outputs, tuple) else [outputs])]

@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,6 +14,8 @@ from sb3_gauss.keys import join_keys
 
 #: A graph's inputs or outputs, in the order of their names.
 Arrays = list[np.ndarray]
+#: An opened file, as a function from its inputs to its outputs.
+Runner = Callable[[Arrays], Arrays]
 
 
 def arguments(graph: PolicyGraph, flat: list[Any]) -> tuple[Any, ...]:
