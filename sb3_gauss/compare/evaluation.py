@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
 from sb3_gauss.checks import NonFiniteError
 from sb3_gauss.compare.curve import SUCCESS, Row, Stopwatch, info_columns, numbers
-from sb3_gauss.compare.pulse import EVALUATING, STARTING, Pulse
+from sb3_gauss.compare.heartbeat import EVALUATING, STARTING, Heartbeat
 from sb3_gauss.compare.setup import Setup
 from sb3_gauss.wrappers import GuidedAction
 from sb3_gauss.zoo.adapter import Manager
@@ -47,8 +47,8 @@ class RandomPolicy:
 class Evaluator:
     """Plays the same episodes each time, on a new environment: the model's, with the study's ``eval_hyperparams``."""
 
-    def __init__(self, setup: Setup, manager: Manager, model: BaseAlgorithm, pulse: Pulse) -> None:
-        self.setup, self.manager, self.model, self.pulse = setup, manager, model, pulse
+    def __init__(self, setup: Setup, manager: Manager, model: BaseAlgorithm, heartbeat: Heartbeat) -> None:
+        self.setup, self.manager, self.model, self.heartbeat = setup, manager, model, heartbeat
 
     def guide_steps(self) -> int:
         """Return how far the fade of a ``GuidedAction`` has come in training."""
@@ -75,7 +75,7 @@ class Evaluator:
         infos, limit = [], limit or MAX_EPISODE_STEPS
 
         def on_step(local: dict[str, Any], _: dict[str, Any]) -> None:
-            self.pulse.beat(EVALUATING)
+            self.heartbeat.beat(EVALUATING)
             if "episode" in local["info"]:
                 infos.append(numbers(local["info"] | {"TimeLimit.truncated": None}))  # that one is SB3's
             elif local["current_lengths"][0] >= limit:
@@ -84,10 +84,10 @@ class Evaluator:
                     "max_episode_steps, or give that in the env_kwargs of eval_hyperparams."
                 )
 
-        self.pulse.beat(STARTING)
+        self.heartbeat.beat(STARTING)
         seed = self.manager.seed + EVAL_SEED_OFFSET
         with _own_random_numbers(seed, self.model.action_space), contextlib.closing(self.make_env(guide_steps)) as env:
-            self.pulse.beat(EVALUATING)
+            self.heartbeat.beat(EVALUATING)
             returns, _ = evaluate_policy(
                 actor, env, episodes, deterministic=True, callback=on_step, return_episode_rewards=True
             )

@@ -10,8 +10,8 @@ from sb3_gauss.checks import check_device
 from sb3_gauss.compare.executors import DaskCluster, Executor, LocalPool
 from sb3_gauss.compare.folder import Folder
 from sb3_gauss.compare.plan import Run, plan
+from sb3_gauss.compare.preflight import check_metrics, check_setup
 from sb3_gauss.compare.progress import Display
-from sb3_gauss.compare.rehearsal import check_metrics, rehearse
 from sb3_gauss.compare.study import Study
 from sb3_gauss.storage.locks import locked
 from sb3_gauss.zoo.defaults import in_effect
@@ -53,7 +53,7 @@ def _prepare(study: Study, out: Path, scheduler: str | None) -> tuple[list[Run],
         check_device(study.device)
     setups = dict.fromkeys(run.setup for run in waiting)
     for setup in setups:
-        rehearse(setup)
+        check_setup(setup)
     recorded = (name for record in folder.records.values() for name in record.get("metrics", ()))
     check_metrics(study.metrics or [], dict.fromkeys(run.setup for run in runs), recorded)
     for arm, changes in {setup.arm: setup.changes for setup in setups if setup.changes}.items():

@@ -74,11 +74,11 @@ class Folder:
     def trained(self, key: Key, config: dict[str, Any]) -> Path | None:
         """Return the files of a failed run, if they hold a model that was trained under ``config``."""
         run = self.records[key]
-        if not run.get("model_kept") or not (self.models(key) / TRAINED).exists() or self.odd_defaults(run):
+        if not run.get("model_kept") or not (self.models(key) / TRAINED).exists() or self.differing_defaults(run):
             return None
         return self.models(key) if without(run["config"], EVALUATION_KEYS) == without(config, EVALUATION_KEYS) else None
 
-    def odd_defaults(self, run: Record) -> str:
+    def differing_defaults(self, run: Record) -> str:
         """Say in words how the defaults of a finished run differ from its arm's, as those of a copied one may."""
         own, hyperparams = run.get("defaults", RELEASE_0_1), run["config"].get("hyperparams", {})
         return changed_defaults(own, self.defaults[run["arm"]], run["env"], hyperparams)
@@ -87,7 +87,7 @@ class Folder:
         """Refuse configs, by arm and environment, that cannot be compared with the finished runs."""
         finished: dict[tuple[str, str], list[dict[str, Any]]] = {}
         for key in filter(self.is_done, self.records):
-            if key[:2] in configs and (changes := self.odd_defaults(self.records[key])):
+            if key[:2] in configs and (changes := self.differing_defaults(self.records[key])):
                 raise ValueError(
                     f"{self._file(key)} was trained under other defaults than arm {key[0]!r} has in this folder: "
                     f"{changes}. Remove that file, and compare will do the run again."

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rl_zoo3 import ALGOS
 
-from sb3_gauss.compare.rehearsal import blame
+from sb3_gauss.compare.preflight import naming_the_arm
 from sb3_gauss.compare.setup import Setup
 from sb3_gauss.compare.study import Study
 from sb3_gauss.zoo.adapter import find_algorithm, register
@@ -41,7 +41,7 @@ def plan(study: Study, recorded: Mapping[str, Defaults]) -> list[Run]:
 
 def _setup(study: Study, name: str, env: str, recorded: Defaults) -> Setup:
     arm = study.arms[name]
-    with blame(name, env):
+    with naming_the_arm(name, env):
         find_algorithm("algo", arm.algo)
         entry, source = load_entry(arm.algo, env, arm.conf, recorded) if arm.tuned else ({}, NO_ENTRY)
         hyperparams = merge(entry, arm.hyperparams)

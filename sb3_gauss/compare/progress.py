@@ -19,18 +19,18 @@ MAX_COMPILES = 3  # how many intervals between a run's reports may hold a compil
 
 
 def seconds_left(waiting: Mapping[Key, float], durations: Iterable[tuple[Key, float]], slots: int) -> float | None:
-    """Estimate each waiting run from its nearest timed kin, since arms can differ in speed a hundredfold.
+    """Estimate each waiting run from its nearest timed group, since arms can differ in speed a hundredfold.
 
     :param waiting: the share of each unfinished run that is done
     :param durations: how long whole runs take
     """
     times = defaultdict(list)
     for key, seconds in durations:
-        for kin in (key[:2], key[:1], ()):
-            times[kin].append(seconds)
+        for group in (key[:2], key[:1], ()):
+            times[group].append(seconds)
     if not times:
         return None
-    means = {kin: fmean(seconds) for kin, seconds in times.items()}
+    means = {group: fmean(seconds) for group, seconds in times.items()}
     total = sum((1 - share) * means.get(key[:2], means.get(key[:1], means[()])) for key, share in waiting.items())
     return total / max(1, min(slots, len(waiting)))
 

@@ -16,8 +16,8 @@ from sb3_gauss.checks import NonFiniteError, check_device
 from sb3_gauss.compare.curve import SUCCESS, Curve, Stopwatch, as_columns
 from sb3_gauss.compare.evaluation import EvaluationCurve, Evaluator, RandomPolicy, curve_row
 from sb3_gauss.compare.folder import TRAINED
+from sb3_gauss.compare.heartbeat import CLOSING, SAVING, TRAINING, UPDATING, Heartbeat
 from sb3_gauss.compare.machine import machine
-from sb3_gauss.compare.pulse import CLOSING, SAVING, TRAINING, UPDATING, Pulse
 from sb3_gauss.compare.setup import Setup, build_model, make_manager
 from sb3_gauss.compare.training_log import TrainingLog, csv_logger
 from sb3_gauss.storage.records import write_json
@@ -31,13 +31,13 @@ SPARE_METRICS = 20  # numbers of ``info`` that a record holds unasked, so that a
 
 
 def train_and_score(
-    setup: Setup, seed: int, folder: str, report: Callable[[float], None], pulse: Pulse | None = None
+    setup: Setup, seed: int, folder: str, report: Callable[[float], None], heartbeat: Heartbeat | None = None
 ) -> dict[str, Any]:
     """Do one run in this process, leave the Zoo's files in ``folder``, and return what was measured.
 
     If ``folder`` holds the model of an earlier attempt, that one is scored.
     """
-    pulse = pulse or Pulse()
+    heartbeat = heartbeat or Heartbeat()
     torch.set_num_threads(1)
     register()
     import_packages(setup.gym_packages)
@@ -46,9 +46,9 @@ def train_and_score(
     if Path(folder, TRAINED).exists():
         trained = json.loads(Path(folder, TRAINED).read_bytes())
         manager, model = build_model(setup, seed, setup.device, trained_agent=str(Path(folder, trained["model"])))
-        evaluator = Evaluator(setup, manager, model, pulse)
+        evaluator = Evaluator(setup, manager, model, heartbeat)
     else:
-        evaluator, trained = _train(setup, seed, folder, report, pulse)
+        evaluator, trained = _train(setup, seed, folder, report, heartbeat)
 
     returns, metrics = evaluator.score(trained["guide_steps"])
     random_policy = RandomPolicy(evaluator.model.action_space, seed)
@@ -68,41 +68,43 @@ def train_and_score(
 
 
 class _Progress(BaseCallback):
-    """Beats the pulse, tells ``report`` now and then what share of ``steps`` is done, and calls ``finish``."""
+    """Signals the heartbeat, tells ``report`` now and then what share of ``steps`` is done, and calls ``finish``."""
 
-    def __init__(self, steps: int, report: Callable[[float], None], pulse: Pulse, finish: Callable[[], None]) -> None:
+    def __init__(
+        self, steps: int, report: Callable[[float], None], heartbeat: Heartbeat, finish: Callable[[], None]
+    ) -> None:
         super().__init__()
         self.steps, self.report, self.reported_at = steps, report, time.monotonic()
-        self.pulse, self.finish = pulse, finish
+        self.heartbeat, self.finish = heartbeat, finish
 
     def _on_rollout_start(self) -> None:
-        self.pulse.beat(TRAINING)
+        self.heartbeat.beat(TRAINING)
 
     def _on_step(self) -> bool:
-        self.pulse.beat(TRAINING)
+        self.heartbeat.beat(TRAINING)
         if time.monotonic() - self.reported_at >= REPORT_INTERVAL:
             self.reported_at = time.monotonic()
             self.report(min(1.0, self.num_timesteps / self.steps))
         return True
 
     def _on_rollout_end(self) -> None:
-        self.pulse.beat(UPDATING)
+        self.heartbeat.beat(UPDATING)
 
     def _on_training_end(self) -> None:
-        self.pulse.beat(SAVING)
+        self.heartbeat.beat(SAVING)
         self.finish()
-        self.pulse.beat(CLOSING)
+        self.heartbeat.beat(CLOSING)
 
 
 def _train(
-    setup: Setup, seed: int, folder: str, report: Callable[[float], None], pulse: Pulse
+    setup: Setup, seed: int, folder: str, report: Callable[[float], None], heartbeat: Heartbeat
 ) -> tuple[Evaluator, dict[str, Any]]:
     """Train, and save the model with its measurements before the Zoo closes the environment, which may fail."""
     manager = make_manager(setup, seed, folder, setup.device)
     model, _ = manager.setup_experiment()  # type: ignore[misc]
     Path(manager.params_path, "command.txt").unlink()  # the worker's command line, which reproduces nothing
     model.set_logger(csv_logger(manager.save_path))
-    evaluator, stopwatch = Evaluator(setup, manager, model, pulse), Stopwatch()
+    evaluator, stopwatch = Evaluator(setup, manager, model, heartbeat), Stopwatch()
     curve, log = Curve(stopwatch, setup.metrics), TrainingLog(setup.steps)
     evaluations = EvaluationCurve(evaluator, stopwatch)
     trained: dict[str, Any] = {}
@@ -130,7 +132,7 @@ def _train(
             write_json(Path(folder, TRAINED), trained)
 
     # The last callback finishes the run: the Zoo tells the first one that training has ended even after an error.
-    manager.callbacks += [curve, log, evaluations, _Progress(setup.steps, report, pulse, finish)]
+    manager.callbacks += [curve, log, evaluations, _Progress(setup.steps, report, heartbeat, finish)]
     with contextlib.closing(model.logger):
         manager.learn(model)
     return evaluator, trained

@@ -38,12 +38,12 @@ def _resolved(run: Record) -> dict[str, str]:
     if "defaults" in run:  # a record of release 0.1 does not tell which policy class an alias stood for
         for owner in recorded.keys() - {algo}:
             if not owner.endswith(".yml"):  # a subclass has the entries of its base, under that one's name
-                defaults["policy_kwargs"] = _open_options(owner, recorded[owner], given.get("policy_kwargs") or {})
+                defaults["policy_kwargs"] = _policy_defaults(owner, recorded[owner], given.get("policy_kwargs") or {})
     cells = {name: f"({_text(value)})" for name, value in _flat(defaults).items() if value is not None}
     return cells | {name: _text(value) for name, value in _flat(given | {"entry": run["source"], "algo": algo}).items()}
 
 
-def _open_options(policy: str, recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def _policy_defaults(policy: str, recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the defaults that a policy was built with: under its preset, and without those that others replace."""
     policies = (algorithm.policy_aliases.values() for algorithm in (ON_POLICY | OFF_POLICY).values())
     added = {cls.__name__: getattr(cls, "added_options", {}) for classes in policies for cls in classes}

@@ -51,7 +51,7 @@ def _task(results: Results, env: str) -> Section:
     _add_metrics(section, results, [env])
     section.header += ["wall time", "CPU time"]
     section.rows = [row + cells for row, cells in zip(section.rows, times, strict=True)]
-    section.notes += _undecided(results, gains)
+    section.notes += _inconclusive(results, gains)
     if done and (changes := done[0]["config"].get("eval_hyperparams")):
         section.notes.append(f"Scored on another variant than the one trained on: {json.dumps(changes)}.")
     if done and (missing := [name for name in results.folder.metrics if name not in results.metrics(env)]):
@@ -89,7 +89,7 @@ def _metric_differences(results: Results, env: str) -> Section | None:
     return section
 
 
-def _undecided(results: Results, gains: dict[str, Estimate]) -> Iterator[str]:
+def _inconclusive(results: Results, gains: dict[str, Estimate]) -> Iterator[str]:
     if arms := [arm for arm, (_, interval) in gains.items() if interval and interval[0] <= 0 <= interval[1]]:
         yield f"These runs do not show a difference in return from {results.baseline} for: {', '.join(arms)}."
 
@@ -101,9 +101,9 @@ def _caveats(results: Results, arm: str, runs: list[Record]) -> Iterator[str]:
         yield f"{arm} is not tuned for this task: the Zoo has only its default entry."
     if changes := differences(*((config, run["config"]) for run in runs)):
         yield f"{arm} pools runs with different configs: {changes}. Remove the odd files from runs/."
-    if odd := {run["seed"]: changes for run in runs if (changes := results.folder.odd_defaults(run))}:
-        changes = "; ".join(dict.fromkeys(odd.values()))
-        yield f"{arm} pools seeds {list(odd)}, trained under other defaults: {changes}. Remove their files from runs/."
+    if by_seed := {run["seed"]: changes for run in runs if (changes := results.folder.differing_defaults(run))}:
+        changes = "; ".join(dict.fromkeys(by_seed.values()))
+        yield f"{arm} pools seeds {list(by_seed)}, trained under other defaults: {changes}. Remove their files from runs/."
     if (steps := max(run["steps"] for run in runs)) > MAX_OVERSHOOT * config["steps"]:
         yield (
             f"{arm} took {steps:,} steps, to finish its last rollout, and any linear schedule of it ended below 0. "
@@ -143,7 +143,7 @@ def _across_tasks(results: Results) -> Section | None:
         if len(set(map(len, tasks))) > 1:
             section.notes.append(f"{arm} has more seeds on some tasks, which weigh more in its interquartile mean.")
     _add_metrics(section, results, envs)
-    section.notes += _undecided(results, gains)
+    section.notes += _inconclusive(results, gains)
     scales = "; ".join("{} {:.6g} to {:.6g}".format(env, *results.scale(env) or ()) for env in envs)
     section.notes.append("On each task, 0 is the return of random actions and 1 is the best arm's mean.")
     section.details += [

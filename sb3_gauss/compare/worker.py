@@ -25,8 +25,8 @@ from typing import Any
 from tqdm import tqdm
 
 from sb3_gauss.compare.folder import read_files, write_files
+from sb3_gauss.compare.heartbeat import Heartbeat
 from sb3_gauss.compare.machine import machine
-from sb3_gauss.compare.pulse import Pulse
 from sb3_gauss.compare.run import train_and_score
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -70,8 +70,8 @@ def run_isolated(
         write_files(Path(scratch), earlier_files)
         context = _context()
         ours, theirs = context.Pipe()
-        pulse = Pulse(context.RawArray("q", 2))
-        process = context.Process(target=_main, args=(theirs, pickled_setup, seed, scratch, pulse))
+        heartbeat = Heartbeat(context.RawArray("q", 2))
+        process = context.Process(target=_main, args=(theirs, pickled_setup, seed, scratch, heartbeat))
         result = None
         with ours, contextlib.suppress(EOFError, ConnectionError):
             with theirs:
@@ -82,7 +82,7 @@ def run_isolated(
                     report(message)
                 elif message is not None:
                     result = message
-                elif stall := pulse.stall(POLL_INTERVAL, stall_timeout):
+                elif stall := heartbeat.stall(POLL_INTERVAL, stall_timeout):
                     result = failure(stall)
                     ours.send(stall)
         if process.pid is not None:
@@ -109,18 +109,21 @@ def _context() -> Any:
     return multiprocessing.get_context("forkserver")
 
 
-def _main(parent: Connection, pickled_setup: bytes, seed: int, scratch: str, pulse: Pulse) -> None:
+def _main(parent: Connection, pickled_setup: bytes, seed: int, scratch: str, heartbeat: Heartbeat) -> None:
     if hasattr(os, "setpgrp"):
         os.setpgrp()  # so that Ctrl-C reaches only the parent, and one signal ends all that the run starts
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the Zoo would take KeyboardInterrupt for the end of training
     # torch's compiler uses tqdm, whose default lock is a named semaphore. A run ends by a kill, which would leak it.
     tqdm.set_lock(threading.RLock())
     finished = threading.Event()
-    watcher = threading.Thread(target=_end_with, args=(parent, finished, scratch))
+    watcher = threading.Thread(target=_watch_parent, args=(parent, finished, scratch))
     watcher.start()
     _send_output_to(Path(scratch, "log.txt"))
     try:
-        result = {"status": "done", **train_and_score(pickle.loads(pickled_setup), seed, scratch, parent.send, pulse)}
+        result = {
+            "status": "done",
+            **train_and_score(pickle.loads(pickled_setup), seed, scratch, parent.send, heartbeat),
+        }
     except BaseException as error:
         traceback.print_exc()
         first_line = str(error).strip().partition("\n")[0]
@@ -139,7 +142,7 @@ def _send_output_to(path: Path) -> None:
     os.dup2(log.fileno(), 2)
 
 
-def _end_with(parent: Connection, finished: threading.Event, scratch: str) -> None:
+def _watch_parent(parent: Connection, finished: threading.Event, scratch: str) -> None:
     """End this run when the parent finds it stalled, or hangs up, as it does even when it is killed."""
     try:
         os.write(2, f"{parent.recv()}\n".encode())  # past sys.stderr, whose lock the stalled thread may hold

@@ -55,7 +55,7 @@ def from_stock(
         ``std_source``. One that would change the actions is refused
     """
     stock = _load_stock(path, custom_objects)
-    raw_env, around_env = _peel(env)
+    raw_env, around_env = _unwrap(env)
     source = around_env if vec_normalize is None else vec_normalize
     if source is None and trained_under_vec_normalize(vars(stock)):
         raise ValueError(
@@ -113,7 +113,7 @@ def _load_stock(path: str | os.PathLike[str], custom_objects: dict[str, Any] | N
     return stock
 
 
-def _peel(env: GymEnv | str) -> tuple[VecEnv, VecNormalize | None]:
+def _unwrap(env: GymEnv | str) -> tuple[VecEnv, VecNormalize | None]:
     """Return the environment with raw observations, and the ``VecNormalize`` that was around it."""
     inner, normalizer = PPO._wrap_env(maybe_make_env(env, verbose=0)), None
     # PPO transposes again, outside all else. Only that order fits a saved VecNormalize to the Zoo's environments.

@@ -13,7 +13,7 @@ from sb3_gauss.networks.head import ActionHead
 from sb3_gauss.storage.vec_normalize import observation_moments
 
 #: Options that would change the policy whatever their value, with what to do instead.
-_DECIDED = {
+_REFUSED_OPTIONS = {
     "std_init": "Call model.policy.set_std(...) on the result.",
     "log_std_init": "Call model.policy.set_std(...) on the result.",
     "mean_activation": "Remove it: the stock mean has no activation.",
@@ -28,7 +28,7 @@ def _net_arch(stock: Any) -> dict[str, list[int]]:
 
 def matching_options(stock: Any, normalizer: VecNormalize | None, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the ``policy_kwargs`` that describe the stock policy, under the user's."""
-    for name, cure in _DECIDED.items():
+    for name, cure in _REFUSED_OPTIONS.items():
         if given.get(name) is not None and given[name] is not False:
             raise ValueError(f"{name}={given[name]!r} would change what the stock policy does. {cure}")
     if isinstance(family := given.get("distribution"), str) and family in FAMILIES and FAMILIES[family].bounded:
@@ -41,7 +41,7 @@ def matching_options(stock: Any, normalizer: VecNormalize | None, given: Mapping
         options["optimizer_kwargs"] = {**eps, **stock.optimizer_kwargs}
     if isinstance(stock.action_space, spaces.Box):
         options["log_std_init"] = stock.log_std.tolist()
-    options |= {"preset": "stock", **{name: value for name, value in given.items() if name not in _DECIDED}}
+    options |= {"preset": "stock", **{name: value for name, value in given.items() if name not in _REFUSED_OPTIONS}}
     if options["preset"] != "stock":
         raise ValueError(f"preset={options['preset']!r} is another architecture than the stock policy's. Remove it.")
 

@@ -36,8 +36,8 @@ class PolicyGraph(nn.Module):
 
         inputs = ["observation" if key is None else key for key in self.keys]
         state = [] if lstm is None else ["lstm_hidden", "lstm_cell"]
-        self.input_names = inputs + [_unlike(name, inputs) for name in state]
-        self.output_names = [_unlike(name, inputs) for name in ["action", *(f"next_{name}" for name in state)]]
+        self.input_names = inputs + [_unique_name(name, inputs) for name in state]
+        self.output_names = [_unique_name(name, inputs) for name in ["action", *(f"next_{name}" for name in state)]]
 
     def forward(self, observation: Any, hidden: th.Tensor | None = None, cell: th.Tensor | None = None) -> Any:
         with Float32Mode() if self.float32 else nullcontext():
@@ -91,6 +91,6 @@ def _lstm_step(lstm: nn.LSTM, x: th.Tensor, hidden: th.Tensor, cell: th.Tensor) 
     return x, *(th.stack(part) for part in zip(*states, strict=True))
 
 
-def _unlike(name: str, taken: list[str]) -> str:
+def _unique_name(name: str, taken: list[str]) -> str:
     """Return a name that no Dict key has: ONNX has one namespace for inputs and outputs."""
-    return _unlike(f"{name}_", taken) if name in taken else name
+    return _unique_name(f"{name}_", taken) if name in taken else name

@@ -14,11 +14,11 @@ def polyak_update(online: nn.Module, target: nn.Module, tau: th.Tensor, own_stat
 
     :param own_statistics: leave those statistics alone, for a target that tracks its own
     """
-    sources, followers = list(online.parameters()), list(target.parameters())
-    if [source.shape for source in sources] != [follower.shape for follower in followers]:
+    weights, target_weights = list(online.parameters()), list(target.parameters())
+    if [weight.shape for weight in weights] != [target_weight.shape for target_weight in target_weights]:
         raise ValueError("A network's parameters differ from its target's. Make the same change to the target network.")
-    for source, follower in zip(sources, followers, strict=True):
-        follower.lerp_(source, tau)
+    for weight, target_weight in zip(weights, target_weights, strict=True):
+        target_weight.lerp_(weight, tau)
     norms = [name for name, module in online.named_modules() if isinstance(module, BatchNorm)]
     for (name, buffer), copy in zip(online.named_buffers(), target.buffers(), strict=True):
         if name.rpartition(".")[0] in norms:

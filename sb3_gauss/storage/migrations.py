@@ -22,7 +22,7 @@ def migrate_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> N
     old_keys = [key for key in state if key.startswith(prefix) and key not in own]
     for key in old_keys:
         if match := re.fullmatch(rf"{re.escape(prefix)}normalizer\.(parts\.\d+)\.table", key):
-            _split_table(policy, state, prefix, match[1])
+            _unpack_normalizer(policy, state, prefix, match[1])
         elif match := re.fullmatch(r"(.+?)(\.tower)?\.layers\.(\d+\.\w+)", key):
             owners = [f"{match[1]}.{name}" for name in ("mu", "logits", "shared_net")] if match[2] else [match[1]]
             if new := next((name for owner in owners if (name := f"{owner}.{match[3]}") in own), None):
@@ -40,7 +40,7 @@ def migrate_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> N
         state[f"{prefix}pretrained"] = th.zeros(())
 
 
-def _split_table(policy: nn.Module, state: dict[str, Any], prefix: str, part: str) -> None:
+def _unpack_normalizer(policy: nn.Module, state: dict[str, Any], prefix: str, part: str) -> None:
     """Format 1 had one normaliser for all networks, and packed its numbers into one tensor."""
     mean, inverse_std, offset, _, clip = state.pop(f"{prefix}normalizer.{part}.table")
     *moments, count = state.pop(f"{prefix}normalizer.{part}._extra_state").cpu()

@@ -20,7 +20,7 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.exit_code: int | None = None
-        self.last_words: Callable[[], None] | None = None
+        self.before_exit: Callable[[], None] | None = None
         self.since = 0.0
         self.lock = threading.Lock()
 
@@ -29,10 +29,10 @@ class Watchdog:
         if self.exit_code is None:
             self.since, self.exit_code = time.monotonic(), code
 
-    def allow_exit(self, last_words: Callable[[], None] | None) -> None:
-        """Let the thread call ``last_words`` and exit, or with None forbid it. This blocks once the exit has begun."""
+    def allow_exit(self, before_exit: Callable[[], None] | None) -> None:
+        """Let the thread call ``before_exit`` and exit, or with None forbid it. This blocks once the exit has begun."""
         with self.lock:
-            self.since, self.last_words = time.monotonic(), last_words
+            self.since, self.before_exit = time.monotonic(), before_exit
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -59,14 +59,14 @@ class Watchdog:
                 if received[0] in STOP_SIGNALS:
                     self.expect_exit(128 + received[0])
             with self.lock:
-                if self.exit_code and self.last_words and time.monotonic() >= self.since + HUNG:
-                    self._exit(self.exit_code, self.last_words)
+                if self.exit_code and self.before_exit and time.monotonic() >= self.since + HUNG:
+                    self._exit(self.exit_code, self.before_exit)
 
     @staticmethod
-    def _exit(code: int, last_words: Callable[[], None]) -> None:
+    def _exit(code: int, before_exit: Callable[[], None]) -> None:
         try:
             print("The environment does not respond, and is left without being closed.", file=sys.stderr)
-            last_words()
+            before_exit()
         except Exception as error:
             print(error, file=sys.stderr)
         finally:

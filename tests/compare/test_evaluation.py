@@ -9,7 +9,7 @@ import torch as th
 from rl_zoo3 import ALGOS
 
 from sb3_gauss.cli import main
-from sb3_gauss.compare import evaluation, pulse
+from sb3_gauss.compare import evaluation, heartbeat
 from sb3_gauss.compare.folder import Folder
 from sb3_gauss.compare.run import train_and_score
 from sb3_gauss.compare.setup import Setup
@@ -147,8 +147,8 @@ def test_a_stall_is_named_but_a_long_update_or_evaluation_is_none(tmp_path):
 
 
 def test_an_update_has_time_to_compile_but_not_for_ever():
-    watched = pulse.Pulse()
-    watched.beat(pulse.UPDATING)
+    watched = heartbeat.Heartbeat()
+    watched.beat(heartbeat.UPDATING)
     stalls = [watched.stall(60, timeout=5) for _ in range(12)]
     assert not any(stalls[:-1]) and "while updating the model: no step for 605 s" in stalls[-1]
 

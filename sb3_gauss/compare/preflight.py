@@ -12,19 +12,22 @@ from stable_baselines3.common.preprocessing import get_obs_shape
 from sb3_gauss.checks import suggest
 from sb3_gauss.compare.curve import SUCCESS
 from sb3_gauss.compare.evaluation import EndlessEpisodeError, Evaluator, RandomPolicy
-from sb3_gauss.compare.pulse import Pulse
+from sb3_gauss.compare.heartbeat import Heartbeat
 from sb3_gauss.compare.setup import Setup, build_model
 
 MAX_TRIAL_STEPS = 10_000
 
 
-def rehearse(setup: Setup) -> Evaluator:
+def check_setup(setup: Setup) -> Evaluator:
     """Build the environments and the model, so that whatever their constructors refuse is refused now."""
-    with blame(setup.arm, setup.env):
+    with naming_the_arm(setup.arm, setup.env):
         manager, model = build_model(setup, seed=0, device="cpu")
-    evaluator = Evaluator(setup, manager, model, Pulse())
+    evaluator = Evaluator(setup, manager, model, Heartbeat())
     if setup.eval_hyperparams:
-        with blame(setup.arm, f"{setup.env} with eval_hyperparams"), contextlib.closing(evaluator.make_env(0)) as env:
+        with (
+            naming_the_arm(setup.arm, f"{setup.env} with eval_hyperparams"),
+            contextlib.closing(evaluator.make_env(0)) as env,
+        ):
             for name in ("observation_space", "action_space"):
                 trained, scored = getattr(model, name), getattr(env, name)
                 if get_obs_shape(trained) != get_obs_shape(scored):
@@ -40,8 +43,8 @@ def check_metrics(metrics: Collection[str], setups: Iterable[Setup], recorded: I
     for setup in setups:
         if known.issuperset(metrics):
             return
-        evaluator = rehearse(setup)
-        with blame(setup.arm, setup.env):
+        evaluator = check_setup(setup)
+        with naming_the_arm(setup.arm, setup.env):
             try:
                 _, infos = evaluator.play(RandomPolicy(evaluator.model.action_space, 0), 1, 0, MAX_TRIAL_STEPS)
             except EndlessEpisodeError:
@@ -56,7 +59,7 @@ def check_metrics(metrics: Collection[str], setups: Iterable[Setup], recorded: I
 
 
 @contextlib.contextmanager
-def blame(arm: str, env: str) -> Iterator[None]:
+def naming_the_arm(arm: str, env: str) -> Iterator[None]:
     """Keep the Zoo quiet, and say which arm an error is about. SB3 refuses input with many kinds of error."""
     try:
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(), _quiet_mujoco():

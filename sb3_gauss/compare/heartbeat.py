@@ -14,7 +14,7 @@ LONG_PHASES = (STARTING, UPDATING, SAVING)  # these take no step, and may load a
 GRACE = 600.0  # seconds that a long phase has beyond the timeout
 
 
-class Pulse:
+class Heartbeat:
     """A count of beats and the latest one's phase, in two integers that a run shares with the process watching it."""
 
     def __init__(self, shared: MutableSequence[int] | None = None) -> None:
