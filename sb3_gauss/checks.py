@@ -1,4 +1,4 @@
-"""Checks of arguments, spaces and finiteness. Every message names the cause and the cure."""
+"""Checks of arguments, spaces and finiteness. Every error message says what is wrong and how to fix it."""
 
 import difflib
 import math
@@ -180,8 +180,11 @@ def check_transition(observation: Any, reward: np.ndarray, infos: list[dict], st
 
 
 def gradient_norm(gradients: list[th.Tensor]) -> th.Tensor:
-    """Return the norm of all gradients. It is finite if they are, and if their squares, which Adam keeps, are too."""
-    if th.compiler.is_dynamo_compiling():  # each sum then fuses with its gradient, and nothing is copied
+    """Return the joint norm of all gradients.
+
+    It is finite only if the gradients and their squares are finite. The squares matter because Adam stores them.
+    """
+    if th.compiler.is_dynamo_compiling():  # the compiler fuses each sum with its gradient, avoiding a copy
         return th.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
     return th.linalg.vector_norm(th.cat([gradient.ravel() for gradient in gradients]))
 

@@ -37,7 +37,7 @@ _HEAD_OPTIONS: dict[str, Any] = dict(
 
 class _Predictor(ActionHead):
     def apply(self, fn: Callable[[nn.Module], None]) -> "_Predictor":
-        """Keep the head's own initialisation. A stock policy redoes that of its whole extractor through ``apply``."""
+        """Do nothing, to keep the head's initialisation. SB3 reinitialises a whole extractor through ``apply``."""
         return self
 
 
@@ -102,7 +102,7 @@ class OpponentModelCallback(BaseCallback):
     after the update that used it and before the next rollout, so PPO's ratio still starts at 1. The logged
     ``opponent/nll``, ``opponent/rmse`` and ``opponent/std`` are measured on the new rollout before it is fitted.
 
-    :param learning_rate: that of the model's own Adam
+    :param learning_rate: the learning rate of the opponent model's own Adam optimizer
     :param n_epochs: passes over each rollout
     :param batch_size: steps per gradient step
     """
@@ -176,10 +176,12 @@ class OpponentModelCallback(BaseCallback):
                     (-prediction.log_prob(targets[rows]).mean()).backward()
                 try:
                     check_gradients([weight.grad for weight in self._weights if weight.grad is not None])
-                    nn.utils.clip_grad_norm_(self._weights, 1.0)  # one surprise under a narrow std is a huge gradient
+                    # One unexpected action under a narrow std gives a huge gradient.
+                    nn.utils.clip_grad_norm_(self._weights, 1.0)
                     self._optimizer.step()
                 finally:
-                    self._optimizer.zero_grad()  # the policy's optimizer has these weights too, and skips them so
+                    # The policy's optimizer holds these weights too, and skips them only if they have no gradient.
+                    self._optimizer.zero_grad()
 
     def _data(self) -> tuple[th.Tensor, th.Tensor]:
         """Return the rollout's inputs as the policy hands them to its extractor, and the normalised targets."""

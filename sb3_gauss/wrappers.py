@@ -1,4 +1,7 @@
-"""Gymnasium wrappers that change the action on its way to the environment. The policy is scored on what it drew."""
+"""Gymnasium wrappers that change an action on its way to the environment.
+
+The policy still learns from the log-probability of the action that it sampled.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, SupportsFloat
@@ -41,7 +44,8 @@ class GuidedAction(gym.ActionWrapper, RecordConstructorArgs):
         return float(np.interp(self.guide_steps, [0, self._fade_steps], [self._initial, self._final]))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        if seed is not None:  # Gymnasium asks that a seeded restart repeat itself, so an abandoned episode is forgotten
+        # Gymnasium requires a seeded reset to be reproducible, so do not count the steps of an abandoned episode.
+        if seed is not None:
             self.guide_steps = max(self.guide_steps - self._unfinished_steps, 0)
         self._unfinished_steps = 0
         self._observation, info = super().reset(seed=seed, options=options)
@@ -95,7 +99,7 @@ class ShrinkToBounds(gym.ActionWrapper, RecordConstructorArgs):
         excess = np.abs(offset[varies] / self._half_width[varies]).max()
         if excess > 1:
             action = self._centre + offset / excess
-        return action.clip(self._box.low, self._box.high).astype(self._box.dtype)  # the clip mends rounding
+        return action.clip(self._box.low, self._box.high).astype(self._box.dtype)  # the clip corrects rounding
 
 
 def _action_box(env: gym.Env, owner: str) -> spaces.Box:

@@ -1,4 +1,4 @@
-"""A run's learning curve, in the short form that its record holds."""
+"""A run's learning curve, reduced to the few points that its record stores."""
 
 import contextlib
 import math
@@ -15,18 +15,19 @@ from sb3_gauss.algorithms.vector_env import Infos
 CURVE_POINTS = 50
 SUCCESS = "is_success"
 Row = dict[str, float]
-Columns = dict[str, list[Any]]  # ``steps``, and values at those steps, which are None where there is no finite one
+# The column ``steps``, and a column for each value at those steps. None stands for a value that is not finite.
+Columns = dict[str, list[Any]]
 
 
 def numbers(values: Mapping[Any, Any]) -> Row:
-    """Keep the entries that are one number or truth value, as floats."""
+    """Return the entries that are a single number or boolean, as floats."""
     kinds = int | float | np.generic | np.ndarray
     arrays = {key: np.asarray(value) for key, value in values.items() if isinstance(value, kinds)}
     return {str(key): float(a.item()) for key, a in arrays.items() if a.size == 1 and a.dtype.kind in "biuf"}
 
 
 def info_columns(metrics: Row, names: Collection[str]) -> Row:
-    """Return the success and the metrics in ``names``, under the names that they have in a curve."""
+    """Return ``is_success`` and the metrics in ``names``, under their column names in a curve."""
     return {f"info/{name}": metrics[name] for name in (SUCCESS, *names) if name in metrics}
 
 
@@ -34,16 +35,17 @@ def as_columns(rows: list[Row], steps: int, points: int | None = None, digits: i
     """Return ``rows`` by column. With ``points``, average them in that many equal parts of a run of ``steps``."""
     if not rows:
         return {"steps": []}
-    table = pd.DataFrame(rows).fillna({f"info/{SUCCESS}": 0.0})  # some environments give it only on a success
+    # Some environments report is_success only when the episode succeeds.
+    table = pd.DataFrame(rows).fillna({f"info/{SUCCESS}": 0.0})
     if points:
-        steps = max(steps, int(table["steps"].max()))  # an algorithm finishes its last rollout
+        steps = max(steps, int(table["steps"].max()))  # the last rollout may run past the planned steps
         table = table.groupby(((table["steps"] - 1) * points // steps).to_numpy()).mean()
     columns = {name: [float(f"{x:.{digits}g}") if math.isfinite(x) else None for x in table[name]] for name in table}
     return columns | {"steps": [round(x) for x in table["steps"]]}
 
 
 class Stopwatch:
-    """Wall time and CPU time since it was made, without its pauses."""
+    """Measures wall time and CPU time since its creation, excluding pauses."""
 
     def __init__(self) -> None:
         self.start = self._now()
@@ -67,7 +69,10 @@ class Stopwatch:
 
 
 class Curve(BaseCallback):
-    """Notes how each training episode ended. That costs no extra step, but includes the exploration noise."""
+    """Records the return and the metrics of each training episode.
+
+    This needs no extra environment steps, but the returns include exploration noise.
+    """
 
     def __init__(self, stopwatch: Stopwatch, metrics: Collection[str] = ()) -> None:
         super().__init__()
@@ -77,7 +82,7 @@ class Curve(BaseCallback):
     def _on_step(self) -> bool:
         infos = self.locals.get("infos", ())
         for info in map(infos.__getitem__, infos.ended.nonzero()[0]) if isinstance(infos, Infos) else infos:
-            if "episode" in info:  # from the Monitor, under every wrapper that changes rewards
+            if "episode" in info:  # set by the Monitor, so no wrapper has changed its rewards
                 row = {"steps": self.num_timesteps, "seconds": self.stopwatch.read()[0]}
                 self.episodes.append(
                     row | {"returns": info["episode"]["r"]} | info_columns(numbers(info), self.metrics)
@@ -85,5 +90,5 @@ class Curve(BaseCallback):
         return True
 
     def points(self, steps: int) -> Columns:
-        """Average the episodes that ended in each fiftieth of the run, which was planned to take ``steps``."""
+        """Return the curve: the episodes averaged in ``CURVE_POINTS`` equal parts of the planned ``steps``."""
         return {"steps": [], "seconds": [], "returns": []} | as_columns(self.episodes, steps, CURVE_POINTS)

@@ -1,4 +1,4 @@
-"""Score a policy on an environment of its own, during training or after it."""
+"""Evaluate a policy on a separate environment, during or after training."""
 
 import contextlib
 import copy
@@ -30,11 +30,11 @@ MAX_EPISODE_STEPS = 1_000_000
 
 
 class EndlessEpisodeError(ValueError):
-    """An episode of an evaluation passed the step limit."""
+    """An evaluation episode exceeded the step limit."""
 
 
 class RandomPolicy:
-    """Uniform actions. Their return is the zero of the scale on which the report compares tasks."""
+    """Takes uniformly random actions. Its return counts as 0 when the report normalises scores across tasks."""
 
     def __init__(self, space: gym.Space, seed: int) -> None:
         self.space = space
@@ -45,13 +45,16 @@ class RandomPolicy:
 
 
 class Evaluator:
-    """Plays the same episodes each time, on a new environment: the model's, with the study's ``eval_hyperparams``."""
+    """Plays the same seeded episodes at every evaluation.
+
+    Each evaluation builds a new environment, from the training config with the study's ``eval_hyperparams`` applied.
+    """
 
     def __init__(self, setup: Setup, manager: Manager, model: BaseAlgorithm, heartbeat: Heartbeat) -> None:
         self.setup, self.manager, self.model, self.heartbeat = setup, manager, model, heartbeat
 
     def guide_steps(self) -> int:
-        """Return how far the fade of a ``GuidedAction`` has come in training."""
+        """Return how many steps of a ``GuidedAction``'s fade training has completed."""
         env: Any = self.model.env
         counted = env.get_attr("guide_steps", 0)[0] if env.has_attr("guide_steps") else 0
         return int(counted or self.model.num_timesteps // self.manager.n_envs)  # ARS may step copies of ``env``
@@ -77,7 +80,7 @@ class Evaluator:
         def on_step(local: dict[str, Any], _: dict[str, Any]) -> None:
             self.heartbeat.beat(EVALUATING)
             if "episode" in local["info"]:
-                infos.append(numbers(local["info"] | {"TimeLimit.truncated": None}))  # that one is SB3's
+                infos.append(numbers(local["info"] | {"TimeLimit.truncated": None}))  # SB3 adds that key
             elif local["current_lengths"][0] >= limit:
                 raise EndlessEpisodeError(
                     f"An evaluation episode had not ended after {limit:,} steps. Register the environment with "
@@ -113,7 +116,7 @@ class EvaluationCurve(BaseCallback):
         self.failed_at: int | None = None
 
     def _on_step(self) -> bool:
-        if self.due <= self.num_timesteps < self.setup.steps:  # the score is the last point
+        if self.due <= self.num_timesteps < self.setup.steps:  # the final score is the curve's last point
             self.due = (self.num_timesteps // self.every + 1) * self.every
             with self.stopwatch.paused():
                 try:
@@ -131,7 +134,7 @@ def curve_row(setup: Setup, steps: int, returns: list[float], metrics: Row) -> R
 
 
 class _HeldGuides(gym.Wrapper):
-    """Keeps the fade of each guide at ``steps``."""
+    """Freezes the fade of each ``GuidedAction`` at ``steps``."""
 
     def __init__(self, env: gym.Env, guides: list[GuidedAction], steps: int) -> None:
         super().__init__(env)
@@ -153,9 +156,12 @@ def _hold_guides(env: gym.Env, steps: int) -> gym.Env:
 
 @contextlib.contextmanager
 def _own_random_numbers(seed: int, actions: gym.Space) -> Iterator[None]:
-    """Seed the global generators, which an environment may draw from, and then put back the states of training.
+    """Seed the global random generators within the block, and restore their states afterwards.
 
-    Warm-up samples ``actions``, which SB3 seeds again with every new environment if it is an attribute of their class.
+    An environment may draw from them, and an evaluation must not change the course of training.
+
+    The generator of the action space is restored too, because warm-up samples from it. If the space is a class
+    attribute of the environment, all instances share it, and SB3 reseeds it for every new one.
     """
     actions_state = actions.np_random.bit_generator.state
     python_state, numpy_state = random.getstate(), np.random.get_state()

@@ -1,4 +1,4 @@
-"""Bring a folder up to date with a study."""
+"""Do the runs of a study that its output folder does not have yet."""
 
 import json
 import sys
@@ -23,7 +23,7 @@ def execute(study: Study, out: Path, *, jobs: int | None = None, scheduler: str 
     timeout = study.stall_timeout
     executor: Executor = DaskCluster(scheduler, timeout) if scheduler else LocalPool(jobs, timeout)
     with closing(executor), locked(out):
-        folder, waiting = _open(study, runs, out)  # again, now that nobody else can change it
+        folder, waiting = _open(study, runs, out)  # read the folder again, now that it is locked
         folder.save_plan()
         display = Display([run.key for run in waiting], folder.records, executor.slots())
         with display.bar:
@@ -49,7 +49,7 @@ def _prepare(study: Study, out: Path, scheduler: str | None) -> tuple[list[Run],
     folder = Folder(out)
     runs = plan(replace(study, metrics=folder.metrics) if study.metrics is None else study, folder.defaults)
     folder, waiting = _open(study, runs, out)
-    if waiting and not scheduler:  # a cluster's workers check their own
+    if waiting and not scheduler:  # on a cluster, each worker checks its own device
         check_device(study.device)
     setups = dict.fromkeys(run.setup for run in waiting)
     for setup in setups:

@@ -1,4 +1,4 @@
-"""Where runs happen: on this machine or on a Dask cluster, behind one small interface."""
+"""Executors do a study's runs, either on this machine or on a Dask cluster."""
 
 import concurrent.futures
 import pkgutil
@@ -23,17 +23,20 @@ class Executor(Protocol):
     """Does runs in the order given, several at a time."""
 
     def slots(self) -> int:
-        """Return how many runs can be in flight now."""
+        """Return how many runs can execute at the same time."""
 
     def map(self, runs: Sequence[Run], report: Report) -> Iterator[tuple[Run, Outcome]]:
-        """Yield each run as it ends. Until then, any thread may ``report`` the share of its steps that is done."""
+        """Yield each run with its outcome as it ends. Meanwhile, any thread may ``report`` a run's progress."""
 
     def close(self) -> None:
-        """End the runs in flight, and drop those that wait."""
+        """Stop the runs in progress, and cancel those that have not started."""
 
 
 class LocalPool:
-    """``jobs`` processes at a time, each watched by a thread. In a ``ProcessPoolExecutor`` one crash fails them all."""
+    """Runs ``jobs`` processes at a time, each watched by a thread.
+
+    A ``ProcessPoolExecutor`` is not suitable: when one of its processes crashes, all of its tasks fail.
+    """
 
     def __init__(self, jobs: int | None, stall_timeout: float) -> None:
         self.jobs, self.stall_timeout = jobs or usable_cores(), stall_timeout
@@ -58,7 +61,7 @@ class LocalPool:
 
 
 class DaskCluster:
-    """One run per worker thread. Dask gives the runs of a lost worker to the others."""
+    """Does one run per Dask worker thread. If a worker is lost, Dask reassigns its runs."""
 
     def __init__(self, address: str, stall_timeout: float) -> None:
         try:
@@ -90,7 +93,7 @@ class DaskCluster:
         for future in distributed.as_completed(self.futures, loop=self.client.loop):
             try:
                 outcome = future.result()
-            except distributed.KilledWorker:  # its message names the host
+            except distributed.KilledWorker:  # Dask's message names the host, which a record must not
                 outcome = Outcome(failure("Every worker that tried this run died."), {})
             except concurrent.futures.CancelledError:
                 raise OSError("The Dask scheduler is gone. Finished runs are kept: run the command again.") from None
@@ -113,7 +116,7 @@ def _arguments(run: Run) -> tuple[bytes, int, dict[str, bytes]]:
 
 
 def _by_name(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Return a stand-in that imports ``function`` only when called. The scheduler then needs nothing but Dask."""
+    """Return a proxy that imports ``function`` when it is called, so that the scheduler needs only Dask installed."""
     name = f"{function.__module__}:{function.__name__}"
 
     def call(*args: Any) -> Any:

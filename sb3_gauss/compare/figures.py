@@ -20,12 +20,15 @@ from sb3_gauss.storage.files import atomic_path
 COLORS = ("#000000", "#E69F00", "#56B4E9", "#009E73", "#0072B2", "#D55E00", "#CC79A7")
 DASHES = ("-", "--", ":", "-.")
 PANEL_WIDTH, PANEL_HEIGHT, LINE_HEIGHT = 4.6, 3.3, 0.22  # inches
-# No formulas in users' names, and PDF fonts that journals accept.
+# Do not parse users' names as formulas. Embed TrueType fonts in PDFs, as journals require.
 STYLE: Any = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42}
 
 
 def arm_style(results: Results, arm: str) -> dict[str, Any]:
-    """Go by the order in which the folder got its arms, so that another baseline or a new arm changes no colour."""
+    """Return an arm's colour and line style.
+
+    They follow the order in which arms were added to the folder, so a new arm or another baseline does not change them.
+    """
     dash, color = divmod(list(results.folder.seeds).index(arm), len(COLORS))
     return {"color": COLORS[color], "linestyle": DASHES[dash % len(DASHES)]}
 
@@ -44,7 +47,7 @@ def panels(results: Results, count: int, columns: int, arms: Sequence[str], capt
     footer = LINE_HEIGHT * (math.ceil(len(labels) / legend_columns) + len(lines) + 1)
     height = PANEL_HEIGHT * rows + footer
 
-    # Margins in inches: Matplotlib's layout engines would take most of a large report's time.
+    # The margins are set by hand, in inches. Matplotlib's layout engines would take most of a large report's time.
     figure = Figure(figsize=(width, height))
     margins = {"left": 0.9 / width, "right": 1 - 0.25 / width, "top": 1 - 0.4 / height}
     grid = figure.add_gridspec(rows, columns, bottom=(footer + 0.55) / height, wspace=0.25, hspace=0.42, **margins)
@@ -57,7 +60,7 @@ def panels(results: Results, count: int, columns: int, arms: Sequence[str], capt
 
 @contextlib.contextmanager
 def styled() -> Iterator[None]:
-    """Figures are made and saved within this."""
+    """Apply the report's Matplotlib style. Figures must be both made and saved within this context."""
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
@@ -65,6 +68,6 @@ def styled() -> Iterator[None]:
 
 def save(figure: Figure, folder: Path, name: str) -> None:
     """Write ``name.png`` and ``name.pdf``."""
-    for kind, metadata in (("png", None), ("pdf", {"CreationDate": None})):  # the same runs, the same bytes
+    for kind, metadata in (("png", None), ("pdf", {"CreationDate": None})):  # without a date, the file is reproducible
         with atomic_path(folder / f"{name}.{kind}") as path:
             figure.savefig(path, format=kind, dpi=130, metadata=metadata)

@@ -16,14 +16,14 @@ from sb3_gauss.zoo.fingerprint import differences, without
 
 FORMAT = "sb3-gauss comparison"
 VERSION = 2
-TRAINED = "trained.json"  # among a run's files once its model is saved: what training measured
+TRAINED = "trained.json"  # written to a run's folder once its model is saved; holds the training results
 
 Key = tuple[str, str, int]  # arm, environment, seed
 Record = dict[str, Any]
 
 
 def file_name(*names: str) -> str:
-    """Return a file name that is safe on any system. The hash keeps apart names that look alike once cleaned."""
+    """Return a file name that is safe on any system. A hash distinguishes names that are equal after cleaning."""
     words = [re.sub(r"[^A-Za-z0-9]+", "-", text).strip("-")[:40] or "x" for text in names]
     return "_".join([*words, hashlib.sha256(json.dumps(names).encode()).hexdigest()[:8]])
 
@@ -46,13 +46,13 @@ def write_files(folder: Path, files: dict[str, bytes]) -> None:
 
 
 class Folder:
-    """The runs planned in a folder, and what became of each. Every file is replaced atomically."""
+    """The runs planned in a folder, and the record of each. Every file is replaced atomically."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self.baseline: str | None = None
         self.seeds: dict[str, dict[str, list[int]]] = {}  # by arm, then by environment
-        self.defaults: dict[str, Defaults] = {}  # those that each arm began with
+        self.defaults: dict[str, Defaults] = {}  # by arm: the defaults under which it was first run
         self.metrics: list[str] = []
         if (path / "study.json").exists():
             study = read_versioned(path / "study.json", FORMAT, VERSION)
@@ -64,7 +64,7 @@ class Folder:
         self.records = {key: self._read(key) for key in self.planned()}
 
     def planned(self) -> list[Key]:
-        """Return every run that was ever asked of this folder."""
+        """Return every run that any command has planned in this folder."""
         return [(arm, env, seed) for arm, envs in self.seeds.items() for env, seeds in envs.items() for seed in seeds]
 
     def is_done(self, key: Key) -> bool:
@@ -79,7 +79,7 @@ class Folder:
         return self.models(key) if without(run["config"], EVALUATION_KEYS) == without(config, EVALUATION_KEYS) else None
 
     def differing_defaults(self, run: Record) -> str:
-        """Say in words how the defaults of a finished run differ from its arm's, as those of a copied one may."""
+        """Describe how a finished run's defaults differ from its arm's. This can happen with a copied record."""
         own, hyperparams = run.get("defaults", RELEASE_0_1), run["config"].get("hyperparams", {})
         return changed_defaults(own, self.defaults[run["arm"]], run["env"], hyperparams)
 
@@ -97,7 +97,7 @@ class Folder:
         for (arm, env), config in configs.items():
             if env not in by_env:
                 continue
-            # Even a new arm must get the same budget and the same test.
+            # Even a new arm must have the same number of steps and the same evaluation as the others.
             shared = ("steps", *EVALUATION_KEYS)
             fair = without(config, shared) | {name: value for name, value in by_env[env].items() if name in shared}
             if changes := differences(*((old, config) for old in finished.get((arm, env), [fair]))):
@@ -108,7 +108,7 @@ class Folder:
                 raise ValueError(f"Arm {arm!r} on {env} differs from the runs in {self.path}: {changes}. {cure}")
 
     def add(self, keys: Sequence[Key], baseline: str | None) -> None:
-        """Plan more runs, in memory. One whose record was copied in from another folder is not done again."""
+        """Add runs to the plan, without saving it. A run with a record copied from another folder is not repeated."""
         for key in keys:
             if key not in self.records:
                 self.seeds.setdefault(key[0], {}).setdefault(key[1], []).append(key[2])
@@ -117,7 +117,7 @@ class Folder:
         check_choice("baseline", self.baseline, self.seeds)
 
     def save_plan(self) -> None:
-        """Write ``study.json``, so that a run which never ends is still counted."""
+        """Write ``study.json``, so that the report also counts runs that have not finished."""
         study = {"format": FORMAT, "version": VERSION, "baseline": self.baseline, "seeds": self.seeds}
         defaults = {arm: recorded for arm, recorded in self.defaults.items() if recorded != RELEASE_0_1}
         write_json(self.path / "study.json", study | {"metrics": self.metrics, "defaults": defaults})
@@ -125,7 +125,7 @@ class Folder:
         (self.path / "models" / ".gitignore").write_text("*\n")
 
     def save_run(self, key: Key, result: dict[str, Any], files: dict[str, bytes], *, add: bool = False) -> None:
-        """Store a run's files, then its record: a run counts only once all of it is there.
+        """Store a run's files and then its record, so that an interrupted save leaves no record without its files.
 
         :param add: keep the files of the earlier attempt, whose model this one scored
         """

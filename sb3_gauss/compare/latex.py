@@ -15,7 +15,8 @@ _ESCAPES = str.maketrans(
     {character: "\\" + character for character in "{}$&#_%"}
     | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "|": r"\textbar{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", '"': r"\texttt{\char34}", "`": r"\textasciigrave{}"}
-    | {"'": r"\textquotesingle{}", "[": "{[}", "*": "{*}"}  # the last two would be options of the row before
+    # After a line break, LaTeX would read [ and * as options of the previous row.
+    | {"'": r"\textquotesingle{}", "[": "{[}", "*": "{*}"}
     | {chr(0x3B1 + i): "$o$" if name == "o" else f"$\\{name}$" for i, name in enumerate(_GREEK.split())}
 )
 

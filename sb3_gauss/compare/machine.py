@@ -1,4 +1,4 @@
-"""What this machine offers, and what a result was measured on."""
+"""This machine's usable cores, and the hardware and versions to record with a result."""
 
 import contextlib
 import math
@@ -13,7 +13,7 @@ PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch",
 
 
 def cpu_name(cpuinfo: str) -> str:
-    """Name the first processor in the text of Linux's ``/proc/cpuinfo``, or else as Python does."""
+    """Return the CPU's name from the text of Linux's ``/proc/cpuinfo``, or from ``platform`` if that has none."""
     lines = (line.partition(":") for line in cpuinfo.partition("\n\n")[0].splitlines())
     fields = {key.strip(): value.strip() for key, _, value in lines}
     name = fields.get("model name") or platform.processor() or platform.machine()
@@ -24,7 +24,7 @@ def cpu_name(cpuinfo: str) -> str:
 
 
 def machine() -> dict[str, Any]:
-    """Return the CPU and the versions in use here, and nothing that names this machine."""
+    """Return the CPU model and the package versions. Nothing in the result identifies the host."""
     versions = {"python": platform.python_version()} | installed_versions(*PACKAGES)
     cpuinfo = Path("/proc/cpuinfo")
     return {"cpu": cpu_name(cpuinfo.read_text() if cpuinfo.exists() else ""), "versions": versions}

@@ -1,4 +1,4 @@
-"""Settle the full config of each arm on each environment."""
+"""Resolve the full config of each arm on each environment."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,7 +30,10 @@ class Run:
 
 
 def plan(study: Study, recorded: Mapping[str, Defaults]) -> list[Run]:
-    """Return the study's runs seed by seed, so that an interrupted study is balanced. ``recorded`` is by arm."""
+    """Return the study's runs ordered by seed, so that an interrupted study has about as many seeds for each arm.
+
+    ``recorded`` holds, by arm, the defaults that the folder has stored.
+    """
     register()
     import_packages(study.gym_packages)
     for env in study.envs:

@@ -1,4 +1,4 @@
-"""Build each arm once, to find its faults before anything trains."""
+"""Build each arm once before any training starts, so that a bad config fails early."""
 
 import contextlib
 import io
@@ -19,7 +19,7 @@ MAX_TRIAL_STEPS = 10_000
 
 
 def check_setup(setup: Setup) -> Evaluator:
-    """Build the environments and the model, so that whatever their constructors refuse is refused now."""
+    """Build the environments and the model, so that their constructors reject bad arguments now."""
     with naming_the_arm(setup.arm, setup.env):
         manager, model = build_model(setup, seed=0, device="cpu")
     evaluator = Evaluator(setup, manager, model, Heartbeat())
@@ -38,7 +38,7 @@ def check_setup(setup: Setup) -> Evaluator:
 
 
 def check_metrics(metrics: Collection[str], setups: Iterable[Setup], recorded: Iterable[str]) -> None:
-    """Refuse a metric that is not ``recorded`` yet, and that no episode of random actions ends with."""
+    """Refuse a metric that is neither ``recorded`` already nor in the last ``info`` of an episode of random actions."""
     known = {SUCCESS, *recorded}
     for setup in setups:
         if known.issuperset(metrics):
@@ -48,7 +48,7 @@ def check_metrics(metrics: Collection[str], setups: Iterable[Setup], recorded: I
             try:
                 _, infos = evaluator.play(RandomPolicy(evaluator.model.action_space, 0), 1, 0, MAX_TRIAL_STEPS)
             except EndlessEpisodeError:
-                return  # too long to wait for; the report names a metric that no run gave
+                return  # the episode is too long; the report will name any metric that is missing
         known.update(*infos)
     for name in metrics:
         if name not in known:
@@ -60,7 +60,10 @@ def check_metrics(metrics: Collection[str], setups: Iterable[Setup], recorded: I
 
 @contextlib.contextmanager
 def naming_the_arm(arm: str, env: str) -> Iterator[None]:
-    """Keep the Zoo quiet, and say which arm an error is about. SB3 refuses input with many kinds of error."""
+    """Silence the Zoo's output, and re-raise any error as a ``ValueError`` that names the arm and the environment.
+
+    All exceptions are caught because SB3 rejects bad input with many different types.
+    """
     try:
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(), _quiet_mujoco():
             warnings.simplefilter("ignore")
@@ -72,7 +75,7 @@ def naming_the_arm(arm: str, env: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _quiet_mujoco() -> Iterator[None]:
-    """MuJoCo prints its warnings from C, again for each environment. A run's log.txt still gets them."""
+    """Silence the warnings that MuJoCo prints from C for every new environment. A run's log.txt still gets them."""
     mujoco = sys.modules.get("mujoco")
     if mujoco is None:
         yield

@@ -13,13 +13,16 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from sb3_gauss.compare.folder import Key, Record
 
-SHORTEST_UPDATE = 0.5  # seconds: an update goes through every run of the study
-LONGEST_SILENCE = 60.0  # seconds, where there is no terminal for the bar
+SHORTEST_UPDATE = 0.5  # seconds between updates of the bar, each of which loops over all runs
+LONGEST_SILENCE = 60.0  # seconds between progress lines when the output is not a terminal
 MAX_COMPILES = 3  # how many intervals between a run's reports may hold a compile
 
 
 def seconds_left(waiting: Mapping[Key, float], durations: Iterable[tuple[Key, float]], slots: int) -> float | None:
-    """Estimate each waiting run from its nearest timed group, since arms can differ in speed a hundredfold.
+    """Estimate the time until all waiting runs have finished.
+
+    Arms can differ in speed a hundredfold. So a run is expected to take the mean time of its arm on its environment, or
+    if that is unknown the mean time of its arm, or else the mean time of all runs.
 
     :param waiting: the share of each unfinished run that is done
     :param durations: how long whole runs take
@@ -64,7 +67,7 @@ class Pace:
 
 
 class Display:
-    """Writes to standard error, which leaves standard output to the report."""
+    """Shows progress on standard error, which leaves standard output to the report."""
 
     def __init__(self, waiting: Sequence[Key], records: dict[Key, Record], slots: int) -> None:
         self.waiting, self.total, self.slots = dict.fromkeys(waiting, 0.0), len(waiting), slots
@@ -81,7 +84,7 @@ class Display:
         self._print(f"{self.total} runs to do, " + (f"{slots} at a time." if slots else "waiting for workers."))
 
     def advanced(self, key: Key, share: float) -> None:
-        """Note what share of a run's steps is done. Its pace so far stands in for its duration."""
+        """Note what share of a run's steps is done, and estimate the run's duration from its pace so far."""
         with self.lock:
             now = time.monotonic()
             self.waiting[key] = share
@@ -110,7 +113,8 @@ class Display:
     def _update(self) -> tuple[float, str]:
         """Move the bar. Return how many runs' worth of work is done, and the time left."""
         done = self.total - len(self.waiting) + sum(self.waiting.values())
-        timed = {key[:2] for key in self.durations}  # their stored times are dropped: they may be another machine's
+        # Stored times may come from another machine, so prefer those measured during this command.
+        timed = {key[:2] for key in self.durations}
         stored = {key: seconds for key, seconds in self.stored.items() if key[:2] not in timed}
         seconds = seconds_left(self.waiting, (stored | self.durations).items(), self.slots)
         left = f"about {timedelta(seconds=round(seconds))} left" if seconds else ""

@@ -30,7 +30,7 @@ class Results:
         self.envs = list(dict.fromkeys(env for arm in self.arms for env in folder.seeds[arm]))
         self.records = list(folder.records.values())
         self._cells = defaultdict(list)
-        self._given: dict[str, set[str]] = defaultdict(set)  # the keys of info that each task's runs have
+        self._given: dict[str, set[str]] = defaultdict(set)  # by task, the keys of info that were recorded
         for record in self.records:
             self._given[record["env"]].update(record.get("metrics", ()))
             self._cells[record["arm"], record["env"]].append(record)
@@ -49,12 +49,16 @@ class Results:
         return statistics.mean(scores) if len(scores := self.scores(arm, env)) else None
 
     def metrics(self, *envs: str) -> list[str]:
-        """Return the keys of ``info`` to report: the success and the study's metrics, if a run on ``envs`` has them."""
+        """Return the keys of ``info`` to report: ``is_success`` and the study's metrics, if recorded on ``envs``."""
         given = {name for env in envs for name in self._given[env]}
         return [name for name in dict.fromkeys([SUCCESS, *self.folder.metrics]) if name in given]
 
     def value(self, run: Record, name: str) -> float | None:
-        """Return a run's metric, if it has it. Some environments give ``is_success`` only on a success."""
+        """Return a run's metric, or None if the run lacks it.
+
+        Some environments report ``is_success`` only on a success. So it counts as 0 where another run on the task has
+        it.
+        """
         never = name == SUCCESS and "metrics" in run and SUCCESS in self._given[run["env"]]
         return run.get("metrics", {}).get(name, 0.0 if never else None)
 
@@ -63,7 +67,10 @@ class Results:
         return np.array([x for run in self.runs(arm, env, "done") if (x := self.value(run, name)) is not None])
 
     def metric(self, arm: str, envs: list[str], name: str) -> Estimate | None:
-        """Return a metric's mean over those of ``envs`` that give it. Across tasks, a failed run has no success."""
+        """Return a metric's mean over those of ``envs`` that report it.
+
+        When success rates are averaged across tasks, a failed run counts as 0.
+        """
         tasks = {env: self.values(arm, env, name) for env in envs if name in self.metrics(env)}
         if name == SUCCESS and len(envs) > 1:
             tasks = {env: np.append(x, [0.0] * len(self.runs(arm, env, "failed"))) for env, x in tasks.items()}
@@ -99,7 +106,10 @@ class Results:
         return (low if low < high else min(run["score"] for run in runs)), high
 
     def normalized(self, env: str) -> dict[str, np.ndarray]:
-        """Return each arm's scores on the task's scale. Failed runs rank last: without them, diverging would pay."""
+        """Return each arm's normalised scores on a task.
+
+        Failed runs get the lowest score. Leaving them out would reward an arm for diverging.
+        """
         low, high = self.scale(env) or (0.0, 1.0)
         scores = {arm: (self.scores(arm, env) - low) / ((high - low) or 1.0) for arm in self.arms}
         worst = min(values.min(initial=0.0) for values in scores.values())

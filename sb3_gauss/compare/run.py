@@ -27,7 +27,7 @@ from sb3_gauss.zoo.fingerprint import fingerprint
 from sb3_gauss.zoo.hyperparams import FLAGS
 
 REPORT_INTERVAL = 1.0  # seconds
-SPARE_METRICS = 20  # numbers of ``info`` that a record holds unasked, so that a study can name them afterwards
+SPARE_METRICS = 20  # further numbers of ``info`` to record, in case a study asks for them later
 
 
 def train_and_score(
@@ -35,7 +35,7 @@ def train_and_score(
 ) -> dict[str, Any]:
     """Do one run in this process, leave the Zoo's files in ``folder``, and return what was measured.
 
-    If ``folder`` holds the model of an earlier attempt, that one is scored.
+    If ``folder`` holds the model of an earlier attempt, training is skipped and that model is scored.
     """
     heartbeat = heartbeat or Heartbeat()
     torch.set_num_threads(1)
@@ -68,7 +68,7 @@ def train_and_score(
 
 
 class _Progress(BaseCallback):
-    """Signals the heartbeat, tells ``report`` now and then what share of ``steps`` is done, and calls ``finish``."""
+    """Signals the heartbeat, reports the share of ``steps`` that is done, and calls ``finish`` when training ends."""
 
     def __init__(
         self, steps: int, report: Callable[[float], None], heartbeat: Heartbeat, finish: Callable[[], None]
@@ -102,7 +102,8 @@ def _train(
     """Train, and save the model with its measurements before the Zoo closes the environment, which may fail."""
     manager = make_manager(setup, seed, folder, setup.device)
     model, _ = manager.setup_experiment()  # type: ignore[misc]
-    Path(manager.params_path, "command.txt").unlink()  # the worker's command line, which reproduces nothing
+    # This file holds the worker's command line, which cannot reproduce the run.
+    Path(manager.params_path, "command.txt").unlink()
     model.set_logger(csv_logger(manager.save_path))
     evaluator, stopwatch = Evaluator(setup, manager, model, heartbeat), Stopwatch()
     curve, log = Curve(stopwatch, setup.metrics), TrainingLog(setup.steps)
@@ -131,7 +132,8 @@ def _train(
         if manager.normalize or model.get_vec_normalize_env() is None:
             write_json(Path(folder, TRAINED), trained)
 
-    # The last callback finishes the run: the Zoo tells the first one that training has ended even after an error.
+    # The callback that finishes the run must not come first: after an error, the Zoo calls on_training_end of the first
+    # callback.
     manager.callbacks += [curve, log, evaluations, _Progress(setup.steps, report, heartbeat, finish)]
     with contextlib.closing(model.logger):
         manager.learn(model)
@@ -139,7 +141,7 @@ def _train(
 
 
 def _stock_defaults(setup: Setup, algorithm: type) -> dict[str, Any]:
-    """Return the constructor's defaults that the config leaves open, for the report."""
+    """Return the constructor's defaults for the arguments that the config does not set. The report lists them."""
     skipped = {*FLAGS, *setup.hyperparams, "stats_window_size", "_init_setup_model"}
     parameters = [p for p in inspect.signature(algorithm).parameters.values() if p.name not in skipped]
     return fingerprint({p.name: p.default for p in parameters if p.default is not p.empty and p.default is not None})

@@ -22,7 +22,7 @@ class Section:
     in_terminal: bool = True
 
     def show(self, estimate: Estimate | None, spec: str) -> str:
-        """Return an estimate as a cell. If it has no interval, say why under the table, once."""
+        """Format an estimate for a table cell. If it has no interval, add a note that explains why."""
         if estimate is None:
             return ""
         if estimate.interval is not None:

@@ -1,4 +1,4 @@
-"""Set the arms' resolved settings side by side."""
+"""The report's table of each arm's resolved settings, side by side."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from sb3_gauss.zoo.adapter import OFF_POLICY, ON_POLICY
 from sb3_gauss.zoo.defaults import RELEASE_0_1, in_effect
 from sb3_gauss.zoo.fingerprint import without
 
-# Giving the first option of a policy puts the second one's default out of use.
+# When the user gives the policy option on the left, the default of the one on the right is not used.
 _REPLACES = {"log_std_init": "std_init", "ortho_init": "weight_init", "layer_norm": "norm", "norm": "layer_norm"}
 
 
@@ -32,19 +32,19 @@ def settings(results: Results, env: str) -> Section | None:
 def _resolved(run: Record) -> dict[str, str]:
     algo, given = run["config"].get("algo"), run["config"].get("hyperparams", {})
     recorded = run["defaults"] if "defaults" in run else in_effect(RELEASE_0_1, run["env"], given)
-    # A record leaves out a default that reproduces the releases without it.
+    # A record omits an argument whose default reproduces the releases before it was added, so fill those in.
     added = getattr((ON_POLICY | OFF_POLICY).get(algo), "added_arguments", {})
     defaults = run.get("stock_defaults", {}) | added | recorded.get(algo, {})
     if "defaults" in run:  # a record of release 0.1 does not tell which policy class an alias stood for
         for owner in recorded.keys() - {algo}:
-            if not owner.endswith(".yml"):  # a subclass has the entries of its base, under that one's name
+            if not owner.endswith(".yml"):  # the YAML of a subclass is stored under its base's name
                 defaults["policy_kwargs"] = _policy_defaults(owner, recorded[owner], given.get("policy_kwargs") or {})
     cells = {name: f"({_text(value)})" for name, value in _flat(defaults).items() if value is not None}
     return cells | {name: _text(value) for name, value in _flat(given | {"entry": run["source"], "algo": algo}).items()}
 
 
 def _policy_defaults(policy: str, recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the defaults that a policy was built with: under its preset, and without those that others replace."""
+    """Return the defaults that a policy was built with, after its preset and without those that are not used."""
     policies = (algorithm.policy_aliases.values() for algorithm in (ON_POLICY | OFF_POLICY).values())
     added = {cls.__name__: getattr(cls, "added_options", {}) for classes in policies for cls in classes}
     options = {**added.get(policy, {}), **recorded, **PRESETS.get(given.get("preset", ""), {})}
@@ -55,7 +55,7 @@ def _policy_defaults(policy: str, recorded: Mapping[str, Any], given: Mapping[st
 
 
 def _text(value: Any) -> str:
-    """Write an object, which a record keeps as its dotted class and its attributes, as a call."""
+    """Format a setting. A record stores an object as its class and attributes, which is shown as a constructor call."""
     if isinstance(value, dict) and len(value) == 1:
         ((kind, attributes),) = value.items()
         if "." in kind and isinstance(attributes, dict):

@@ -1,4 +1,4 @@
-"""What a run is made from, and the Zoo's experiment manager for it."""
+"""The settings of a run, and the Zoo's experiment manager that is built from them."""
 
 import argparse
 import tempfile
@@ -16,7 +16,7 @@ EVALUATION_KEYS = ("eval_episodes", "eval_hyperparams")  # the part of a config 
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """An arm on an environment: all that a worker needs besides the seed, with no file left to read."""
+    """An arm on an environment. With a seed, it is all that a worker needs: the worker reads no config file."""
 
     arm: str
     env: str
@@ -27,15 +27,15 @@ class Setup:
     eval_episodes: int
     gym_packages: list[str]
     device: str
-    defaults: Defaults = field(default_factory=dict)  # those that the arm began with
-    changes: str = ""  # how today's differ from them
+    defaults: Defaults = field(default_factory=dict)  # the defaults under which the arm was first run
+    changes: str = ""  # how the current defaults differ from those, in words
     metrics: list[str] = field(default_factory=list)
     eval_every: int | None = None
     eval_hyperparams: dict[str, Any] = field(default_factory=dict)
 
     @property
     def config(self) -> dict[str, Any]:
-        """What must be equal for two runs to be seeds of one experiment."""
+        """The settings that must be equal for two runs to count as seeds of the same experiment."""
         config = {"algo": self.algo, "steps": self.steps, "eval_episodes": self.eval_episodes}
         config["hyperparams"] = fingerprint(without(self.hyperparams, ["compile"]))
         return config | ({"eval_hyperparams": fingerprint(self.eval_hyperparams)} if self.eval_hyperparams else {})
@@ -43,11 +43,11 @@ class Setup:
 
 class _PlannedManager(Manager):
     def entry(self) -> dict[str, Any]:
-        return {}  # the plan has read the files, and hands over the result as the command line's hyperparameters
+        return {}  # the entry is already merged into ``hyperparams``, which the Zoo takes as command-line overrides
 
 
 def make_manager(setup: Setup, seed: int, folder: str, device: str, trained_agent: str = "") -> Manager:
-    """Return a manager that trains into ``folder``, with none of the Zoo's evaluations on the way."""
+    """Return a manager that trains into ``folder``, with the Zoo's periodic evaluation switched off."""
     args = argparse.Namespace(algo=setup.algo, env=setup.env, seed=seed, env_kwargs=None)  # `enjoy` reads these
     manager = _PlannedManager(
         args,

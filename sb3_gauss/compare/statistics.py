@@ -54,7 +54,7 @@ def rate_difference(ours: Estimate, baseline: Estimate) -> Estimate:
 
 
 def interquartile_mean(tasks: Sequence[np.ndarray], baselines: Sequence[np.ndarray] = ()) -> Estimate:
-    """The mean of the middle half of all runs, less that of the ``baselines`` if given. All must be on one scale.
+    """The mean of the middle half of all runs, minus that of ``baselines`` if given. Scores must share one scale.
 
     The interval is Student's t around the standard error of a bootstrap, in which every task keeps its number of
     seeds. With one task of three seeds, where nothing is trimmed, that is the interval of ``mean`` or ``difference``.
@@ -71,7 +71,7 @@ def interquartile_mean(tasks: Sequence[np.ndarray], baselines: Sequence[np.ndarr
         return Estimate(value)
     # A fixed seed, so that a folder always gives the same report.
     result = stats.bootstrap(samples, statistic, n_resamples=RESAMPLES, method="percentile", axis=-1, rng=0)
-    error = result.standard_error * np.sqrt(seeds / (seeds - 1))  # a bootstrap's variance is short by that ratio
+    error = result.standard_error * np.sqrt(seeds / (seeds - 1))  # corrects the bootstrap variance's small-sample bias
     return _t_interval(value, error, [sample.var(ddof=1) / len(sample) for sample in samples], samples)
 
 

@@ -15,7 +15,7 @@ from sb3_gauss.zoo.yaml_file import TEXT_TAG, read_yaml
 
 MAX_RUNS = 100_000
 MAX_SEED = 2**31
-MAX_EVALUATIONS = 500  # of one run, whose record holds them all
+MAX_EVALUATIONS = 500  # per run, because its record stores them all
 STALL_TIMEOUT = 1800  # seconds
 STUDY_KEYS = (
     *("envs", "arms", "steps", "seeds", "baseline", "gym_packages", "device", "stall_timeout"),
@@ -36,7 +36,7 @@ class Arm:
 
 @dataclass(frozen=True)
 class Study:
-    """Arms x environments x seeds. Without a ``baseline``, the folder's stays, or else it is the first arm."""
+    """Arms x environments x seeds. If ``baseline`` is None, the folder's baseline is kept, or the first arm is used."""
 
     arms: dict[str, Arm]
     envs: list[str]
@@ -53,7 +53,7 @@ class Study:
 
 
 def load_study(path: Path | None, flags: Mapping[str, Any], only_arms: Sequence[str] | None = None) -> Study:
-    """Read a study file, if there is one. ``flags`` have the file's keys, and win unless they are None."""
+    """Read a study file, if one is given. ``flags`` have the same keys, and override the file unless they are None."""
     given = read_yaml(path, _keep_names_as_text) if path else {}
     check_keys("The study", given, STUDY_KEYS)
     given = {key: value for layer in (given, flags) for key, value in layer.items() if value is not None}

@@ -1,4 +1,4 @@
-"""What the report says, as plain text in tables. ``report`` gives it its forms."""
+"""The report's content, as tables of plain text. ``report`` renders them for the terminal and as Markdown."""
 
 import json
 from collections import Counter
@@ -15,14 +15,14 @@ from sb3_gauss.compare.settings import settings
 from sb3_gauss.compare.statistics import MIN_SEEDS, Estimate
 from sb3_gauss.zoo.fingerprint import differences
 
-MAX_OVERSHOOT = 1.05  # steps taken over steps planned, beyond which the report says so
+MAX_OVERSHOOT = 1.05  # the report warns when a run takes more than this multiple of the planned steps
 
 
 def sections(results: Results) -> list[Section]:
-    """Return the whole report. The returns are the terminal's last tables, so that it keeps them in view."""
+    """Return all sections of the report. The returns come last in the terminal, so that they stay on the screen."""
     tasks = [section for env in results.envs for section in (_task(results, env), _metric_differences(results, env))]
     across = _across_tasks(results)
-    scores = [across, *tasks] if len(results.envs) > 1 else [*tasks, across]  # one task's own table says more
+    scores = [across, *tasks] if len(results.envs) > 1 else [*tasks, across]  # the most useful table last
     parts = [_failures(results), *scores, *(settings(results, env) for env in results.envs), _method(results)]
     return [section for section in parts if section]
 
@@ -95,15 +95,18 @@ def _inconclusive(results: Results, gains: dict[str, Estimate]) -> Iterator[str]
 
 
 def _caveats(results: Results, arm: str, runs: list[Record]) -> Iterator[str]:
-    """Say what keeps an arm's finished runs on one task from being a fair test of it."""
+    """Yield a note for each reason why an arm's finished runs on one task may not be a fair test of it."""
     config, source = runs[0]["config"], runs[0]["source"]
     if source.startswith("rl_zoo3/") and source.endswith(": default"):
         yield f"{arm} is not tuned for this task: the Zoo has only its default entry."
     if changes := differences(*((config, run["config"]) for run in runs)):
-        yield f"{arm} pools runs with different configs: {changes}. Remove the odd files from runs/."
+        yield f"{arm} pools runs with different configs: {changes}. Delete the differing files in runs/."
     if by_seed := {run["seed"]: changes for run in runs if (changes := results.folder.differing_defaults(run))}:
         changes = "; ".join(dict.fromkeys(by_seed.values()))
-        yield f"{arm} pools seeds {list(by_seed)}, trained under other defaults: {changes}. Remove their files from runs/."
+        yield (
+            f"{arm} pools seeds {list(by_seed)}, trained under other defaults: {changes}. "
+            "Remove their files from runs/."
+        )
     if (steps := max(run["steps"] for run in runs)) > MAX_OVERSHOOT * config["steps"]:
         yield (
             f"{arm} took {steps:,} steps, to finish its last rollout, and any linear schedule of it ended below 0. "
@@ -152,7 +155,7 @@ def _across_tasks(results: Results) -> Section | None:
         "An interquartile mean has Student's t interval around the standard error of a stratified bootstrap.",
     ]
     if left_out := [env for env in results.envs if env not in envs]:
-        section.notes.append(f"Left out, for want of a result to compare with: {', '.join(left_out)}.")
+        section.notes.append(f"Left out, because there is no result to compare with: {', '.join(left_out)}.")
     return section
 
 

@@ -14,7 +14,7 @@ SUMMARISED = re.compile(r"train/(std|(\w+_)?kl(_\w+)?|\w+_loss|td_error|q_mean|e
 
 
 class _NumbersFile(CSVOutputFormat):
-    """SB3's own refuses the images and videos that a user's callback may log."""
+    """Writes only numbers. SB3's CSV writer raises on the images and videos that a user's callback may log."""
 
     def write(self, key_values: dict[str, Any], key_excluded: dict[str, tuple[str, ...]], step: int = 0) -> None:
         keys = numbers(key_values)
@@ -27,7 +27,10 @@ def csv_logger(folder: str) -> Logger:
 
 
 class TrainingLog(BaseCallback):
-    """Reads the logger after updates. The file alone would not do: off-policy, it gets a row only as episodes end."""
+    """Samples the logger's values after updates.
+
+    The CSV file is not enough, because an off-policy algorithm writes a row only when episodes end.
+    """
 
     def __init__(self, steps: int) -> None:
         super().__init__()
@@ -52,5 +55,5 @@ class TrainingLog(BaseCallback):
             self.rows.append({"steps": self.model.num_timesteps} | row)
 
     def points(self) -> Columns:
-        """Average the samples in each twentieth of the run."""
+        """Return the samples, averaged in ``LOG_POINTS`` equal parts of the run."""
         return as_columns(self.rows, self.steps, LOG_POINTS, digits=3)

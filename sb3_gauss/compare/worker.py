@@ -1,4 +1,4 @@
-"""Give each run a process of its own, so that no run sees another's state, or dies with it.
+"""Give each run its own process, so that runs share no state and one crash does not end the others.
 
 The processes are forked from a server that has imported torch and the Zoo and has done nothing else, so a run
 starts in milliseconds. The local pool and Dask's workers both call ``run_isolated``.
@@ -31,19 +31,22 @@ from sb3_gauss.compare.run import train_and_score
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 POLL_INTERVAL = 0.1  # seconds
-_stopped: set[str] = set()  # the sessions whose runs are to end
+_stopped: set[str] = set()  # the ids of the executors whose runs must stop
 
 
 @dataclass
 class Outcome:
-    """A run's measurements or its error, and its files by relative path: a worker need not share our disk."""
+    """A run's result or error, and its files by relative path.
+
+    The files travel as bytes because a cluster's worker may not share a disk with the client.
+    """
 
     result: dict[str, Any]
     files: dict[str, bytes]
 
 
 def failure(message: str) -> dict[str, Any]:
-    """Return the result of a failed run. Results get published, so paths are cut to their last part."""
+    """Return the result of a failed run. Results may be published, so paths in ``message`` are cut to the file name."""
     folders = r"(?<![\w.])((/[\w.@+-]+)+/|[A-Za-z]:(\\+[\w.@+ ~-]+)*\\+)"
     return {"status": "failed", "error": re.sub(folders, "", message)[:500]}
 
@@ -61,10 +64,10 @@ def run_isolated(
     stall_timeout: float,
     report: Callable[[float], None] = lambda share: None,
 ) -> Outcome:
-    """Do one run in a new process, and wait for it. However the run ends, there is an outcome.
+    """Do one run in a new process and wait for it. An outcome is returned even if the process crashes or stalls.
 
-    :param earlier_files: those of an attempt that saved its model; the outcome leaves out the ones that stay the same
-    :param report: called on the way with the share of the steps that is done
+    :param earlier_files: the files of an earlier attempt that saved its model; the outcome omits unchanged ones
+    :param report: called during training with the share of the steps that is done
     """
     with tempfile.TemporaryDirectory(prefix="sb3-gauss-", ignore_cleanup_errors=True) as scratch:
         write_files(Path(scratch), earlier_files)
@@ -88,19 +91,21 @@ def run_isolated(
         if process.pid is not None:
             process.join(timeout=2)  # it ends itself when the pipe closes, unless native code is stuck
             _kill_group(process.pid)
-            process.kill()  # one that stalled at its very start has no group yet
+            process.kill()  # a run that stalled at its very start has no process group yet
             process.join()
         if result is None:
             code = process.exitcode or 0
             cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
             result = failure(f"The run's process died ({cause}).")
         files = {name: data for name, data in read_files(Path(scratch)).items() if earlier_files.get(name) != data}
-        return Outcome(result if "cpu" in result else result | machine(), files)  # a score names where it trained
+        # A finished run has recorded the machine that trained it. For a failed one, record this machine.
+        return Outcome(result if "cpu" in result else result | machine(), files)
 
 
 def _context() -> Any:
     os.environ.update(dict.fromkeys(THREAD_VARIABLES, "1"))  # the libraries read these when the server loads them
-    # Dask's workers are daemons, which may have no children lest these be orphaned. Ours end with their parent.
+    # Dask's workers are daemon processes, which Python forbids to have children because those could be orphaned. Our
+    # children end with their parent, so it is safe to lift that rule.
     multiprocessing.current_process().daemon = False
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return multiprocessing.get_context("spawn")
@@ -111,7 +116,8 @@ def _context() -> Any:
 
 def _main(parent: Connection, pickled_setup: bytes, seed: int, scratch: str, heartbeat: Heartbeat) -> None:
     if hasattr(os, "setpgrp"):
-        os.setpgrp()  # so that Ctrl-C reaches only the parent, and one signal ends all that the run starts
+        # A new process group: Ctrl-C reaches only the parent, and one signal ends the run with all its children.
+        os.setpgrp()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the Zoo would take KeyboardInterrupt for the end of training
     # torch's compiler uses tqdm, whose default lock is a named semaphore. A run ends by a kill, which would leak it.
     tqdm.set_lock(threading.RLock())
@@ -136,16 +142,19 @@ def _main(parent: Connection, pickled_setup: bytes, seed: int, scratch: str, hea
 
 
 def _send_output_to(path: Path) -> None:
-    """Redirect native code's output and Python's. On a Windows console, Python's streams cannot write to a file."""
+    """Redirect the output of Python and of native code to ``path``.
+
+    Python's streams are replaced too: those of a Windows console fail once their descriptor refers to a file.
+    """
     sys.stdout = sys.stderr = log = path.open("a", buffering=1, encoding="utf-8", errors="backslashreplace")
     os.dup2(log.fileno(), 1)
     os.dup2(log.fileno(), 2)
 
 
 def _watch_parent(parent: Connection, finished: threading.Event, scratch: str) -> None:
-    """End this run when the parent finds it stalled, or hangs up, as it does even when it is killed."""
+    """Kill this run when the parent reports a stall or closes the pipe. The pipe also closes if the parent dies."""
     try:
-        os.write(2, f"{parent.recv()}\n".encode())  # past sys.stderr, whose lock the stalled thread may hold
+        os.write(2, f"{parent.recv()}\n".encode())  # bypass sys.stderr: the stalled thread may hold its lock
         faulthandler.dump_traceback(2)
     except (EOFError, OSError):
         if not finished.is_set():

@@ -1,4 +1,4 @@
-"""Turn a stock PPO checkpoint into a PPO with ``GaussPolicy`` that acts and values the same."""
+"""Convert a stock PPO checkpoint to a PPO with ``GaussPolicy`` that has the same actions and values."""
 
 import inspect
 import os
@@ -116,7 +116,8 @@ def _load_stock(path: str | os.PathLike[str], custom_objects: dict[str, Any] | N
 def _unwrap(env: GymEnv | str) -> tuple[VecEnv, VecNormalize | None]:
     """Return the environment with raw observations, and the ``VecNormalize`` that was around it."""
     inner, normalizer = PPO._wrap_env(maybe_make_env(env, verbose=0)), None
-    # PPO transposes again, outside all else. Only that order fits a saved VecNormalize to the Zoo's environments.
+    # Remove VecTransposeImage too. PPO adds it again as the outermost wrapper, and a saved VecNormalize fits the Zoo's
+    # environments only in that order.
     while isinstance(inner, VecNormalize) or (isinstance(inner, VecTransposeImage) and not inner.skip):
         normalizer = inner if isinstance(inner, VecNormalize) else normalizer
         inner = inner.venv
@@ -145,7 +146,7 @@ def _check_statistics(normalizer: VecNormalize | None, space: spaces.Space, norm
 
 
 def _normalize_rewards(env: VecEnv, normalizer: VecNormalize | None) -> VecEnv:
-    """The critic has learned the returns of normalised rewards, so training must go on with those."""
+    """Keep normalising rewards if the stock run did, because the critic has learned returns in those units."""
     if normalizer is None or not normalizer.norm_reward:
         return env
     same = {name: getattr(normalizer, name) for name in ("clip_reward", "gamma", "epsilon")}

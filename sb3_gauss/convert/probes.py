@@ -1,4 +1,4 @@
-"""Made-up observations, on which a converted or exported policy is compared with its original."""
+"""Synthetic observations, on which a converted or exported policy is compared with its original."""
 
 import copy
 from collections.abc import Mapping
@@ -16,14 +16,17 @@ N_PROBES = 64
 def probe_observations(
     parts: Mapping[str | None, spaces.Space], moments: Mapping[str | None, RunningMeanStd]
 ) -> dict[str | None, np.ndarray]:
-    """Return a batch for each part, near the data where ``moments`` tell of it: saturated actions would hide errors."""
+    """Return a batch of observations for each part of the space.
+
+    Where ``moments`` are known, the batch follows them. Far from the data, actions saturate, which would hide errors.
+    """
     rng = np.random.default_rng(0)
     return {key: _probe(space, moments.get(key), rng) for key, space in parts.items()}
 
 
 def _probe(space: spaces.Space, moments: RunningMeanStd | None, rng: np.random.Generator) -> np.ndarray:
     if not isinstance(space, spaces.Box) or (moments is None and not np.issubdtype(space.dtype, np.floating)):
-        space = copy.deepcopy(space)  # leave the user's random numbers alone
+        space = copy.deepcopy(space)  # do not reseed the user's space
         space.seed(0)
         return np.stack([space.sample() for _ in range(N_PROBES)])
     noise = rng.standard_normal((N_PROBES, *space.shape))
@@ -36,6 +39,6 @@ def _probe(space: spaces.Space, moments: RunningMeanStd | None, rng: np.random.G
 
 
 def action_range(space: spaces.Box, actions: np.ndarray) -> np.ndarray:
-    """Return what an error is measured against: each dimension's width, or without bounds the actions' size."""
+    """Return the scale for errors in each dimension: its width, or if it is unbounded the size of the actions."""
     low, high = space.low.astype(np.float64), space.high.astype(np.float64)
     return np.where(has_bounds(space).reshape(space.shape), high - low, np.abs(actions).max(0).clip(min=1))

@@ -27,7 +27,7 @@ def _net_arch(stock: Any) -> dict[str, list[int]]:
 
 
 def matching_options(stock: Any, normalizer: VecNormalize | None, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the ``policy_kwargs`` that describe the stock policy, under the user's."""
+    """Return the ``policy_kwargs`` that describe the stock policy, updated with those that the user has ``given``."""
     for name, cure in _REFUSED_OPTIONS.items():
         if given.get(name) is not None and given[name] is not False:
             raise ValueError(f"{name}={given[name]!r} would change what the stock policy does. {cure}")
@@ -36,7 +36,7 @@ def matching_options(stock: Any, normalizer: VecNormalize | None, given: Mapping
     copied = ("activation_fn", "features_extractor_class", "features_extractor_kwargs", "share_features_extractor")
     options = {name: getattr(stock, name) for name in (*copied, "normalize_images", "optimizer_class")}
     if given.get("optimizer_class", stock.optimizer_class) is stock.optimizer_class:
-        # Where stock was given optimizer_kwargs without eps, it has torch's and not SB3's.
+        # If the stock policy was given optimizer_kwargs without eps, it uses torch's default eps and not SB3's.
         eps = {"eps": stock.optimizer.defaults["eps"]} if stock.optimizer_class is th.optim.Adam else {}
         options["optimizer_kwargs"] = {**eps, **stock.optimizer_kwargs}
     if isinstance(stock.action_space, spaces.Box):
@@ -75,7 +75,10 @@ def _normalizer_option(normalizer: VecNormalize | None, given: Mapping[str, Any]
 
 
 def check_same_network(stock: Any, policy: Any, given: Mapping[str, Any]) -> None:
-    """Refuse the first option that has made the policy another function. Built parts compare however they are spelt."""
+    """Refuse the first option that makes the policy a different function from the stock one.
+
+    This compares the built modules, so it does not matter how an option was written.
+    """
     if isinstance(policy.action_net, ActionHead) and policy.action_net.family.bounded:  # a user's own class
         raise _bounded(given["distribution"])
     same = {

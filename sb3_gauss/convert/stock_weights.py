@@ -18,7 +18,7 @@ from sb3_gauss.storage.vec_normalize import observation_moments
 
 
 def _matching_weights(stock: Any, policy: Any) -> Iterator[tuple[th.Tensor, th.Tensor]]:
-    """Yield each stock parameter with the one that plays its part, apart from the layer of a Box's mean and std."""
+    """Yield each stock parameter with its counterpart, except the mean layer and the std of a Box action space."""
     head, mlp = policy.action_net, stock.mlp_extractor
     pairs = [
         ([stock.pi_features_extractor], policy.pi_features_extractor),
@@ -32,7 +32,7 @@ def _matching_weights(stock: Any, policy: Any) -> Iterator[tuple[th.Tensor, th.T
 
 @th.no_grad()
 def copy_weights(stock: Any, policy: Any) -> None:
-    """Copy the weights, and the optimizer's state for those whose gradient keeps its meaning."""
+    """Copy the weights. Also copy the optimizer's state for each parameter whose gradient is unchanged."""
     for name in ("pi_features_extractor", "vf_features_extractor"):  # for their buffers
         getattr(policy, name).load_state_dict(getattr(stock, name).state_dict())
     pairs = list(_matching_weights(stock, policy))
@@ -70,7 +70,10 @@ def copy_statistics(normalizer: VecNormalize | None, policy: Any) -> None:
 
 @th.no_grad()
 def warn_of_differences(stock: Any, normalizer: VecNormalize | None, policy: Any) -> None:
-    """Warn if float32 could not hold what ``VecNormalize`` computes in float64."""
+    """Warn if the converted policy's actions or values differ from the stock policy's.
+
+    That can happen because the policy normalises in float32, and ``VecNormalize`` in float64.
+    """
     raw = join_keys(probe_observations(split_keys(stock.observation_space), observation_moments(normalizer)))
     results = []
     for one, observation in ((stock, normalizer.normalize_obs(raw) if normalizer else raw), (policy, raw)):
@@ -84,6 +87,6 @@ def warn_of_differences(stock: Any, normalizer: VecNormalize | None, policy: Any
     if not error <= TOLERANCE:
         warnings.warn(
             f"The converted policy differs from the stock one by {error:.1e} of the range of its actions or values. "
-            "It computes in float32, which blurs an observation or action whose size is far above its spread.",
+            "It computes in float32, which loses precision for values whose mean is far larger than their std.",
             stacklevel=4,
         )

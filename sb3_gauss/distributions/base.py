@@ -28,7 +28,7 @@ class ActionDistribution(Distribution):
     covariances: ClassVar[tuple[str, ...]] = ("diagonal", "isotropic")
     #: The largest std that the family can take.
     max_std: ClassVar[float] = 1e6
-    #: Its log-probability needs neither float64 nor an operation that Apple's MPS device lacks.
+    #: Whether the log-probability avoids float64 and other operations that Apple's MPS device lacks.
     runs_on_mps: ClassVar[bool] = True
 
     distribution: th.distributions.Distribution
@@ -49,7 +49,7 @@ class ActionDistribution(Distribution):
         return 0
 
     def set_resolution(self, resolution: th.Tensor) -> None:
-        """Learn the spacing of the actions that can be stored, per dimension. Most families need not know."""
+        """Receive the spacing of the actions that a buffer can store, per dimension. Most families ignore it."""
 
     @abstractmethod
     def build(self, mean: th.Tensor, std: th.Tensor, shape: th.Tensor | None) -> th.distributions.Distribution:

@@ -12,7 +12,10 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class DiagonalNormal(Normal):
-    """torch's Normal in half the operations, which counts at a batch of one. A std of shape ``[D]`` stays so."""
+    """torch's Normal with half as many tensor operations, which matters at a batch size of one.
+
+    A std of shape ``[D]`` is not broadcast to the batch.
+    """
 
     def __init__(self, loc: th.Tensor, scale: th.Tensor) -> None:
         self.loc, self.scale = loc, scale
@@ -64,7 +67,8 @@ class CorrelatedNormal(Distribution):
 
     def log_prob(self, value: th.Tensor) -> th.Tensor:
         offset = value - self.loc
-        # Several actions in a state are the columns of one system, or each would get its own copy of the D x D matrix.
+        # Solve for all actions of a state as the columns of one system. Otherwise each action would get its own copy of
+        # the D x D matrix.
         columns = offset.reshape(-1, *offset.shape[-self.loc.dim() :]).movedim(0, -1)
         noise = self.whiten(columns).movedim(-1, 0).reshape(offset.shape)
         return -0.5 * noise.square() - self.log_diagonal - LOG_SQRT_2PI
@@ -87,7 +91,8 @@ def correlation_factor(off_diagonal: th.Tensor, dim: int) -> th.Tensor:
     rows, columns = th.tril_indices(dim, dim, offset=-1, device=off_diagonal.device)
     lower = off_diagonal.new_zeros(*off_diagonal.shape[:-1], dim * dim)
     lower = lower.index_copy(-1, rows * dim + columns, off_diagonal).unflatten(-1, (dim, dim))
-    # Solving with I + A can magnify by r^(D - 1), r being A's largest absolute row sum. Keep that under 10^4.
+    # Solving with I + A can amplify errors by r^(D - 1), where r is A's largest absolute row sum. Limit the row sums so
+    # that this stays below 10^4.
     limit = min(10.0, 1e4 ** (1 / max(dim - 1, 1)))
     lower = lower * th.rsqrt(1 + (lower.abs().sum(-1, keepdim=True) / limit).square())
     factor = lower + th.eye(dim, dtype=lower.dtype, device=lower.device)

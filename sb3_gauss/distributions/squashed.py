@@ -47,8 +47,8 @@ class SquashedNormal(CensoredNormal):
         return th.where(inside, self.log_density(unsquashed) - log_tanh_slope(unsquashed), self.log_tail(value.sign()))
 
     def entropy(self) -> th.Tensor:
-        # That of the uncensored distribution. An atom's entropy is 0, more than a narrow density's,
-        # so with the atoms an entropy bonus would reward a saturated mean.
+        # Return the entropy of the uncensored distribution. An atom's entropy is 0, which is more than that of a narrow
+        # density, so including the atoms would make an entropy bonus reward a saturated mean.
         return self.scale.log() + 0.5 + LOG_SQRT_2PI + expected_log_tanh_slope(self.loc, self.scale)
 
 
@@ -82,7 +82,10 @@ class SquashedDistribution(NormalBasedDistribution):
         return self.distribution.loc.tanh()
 
     def rsample_with_log_prob(self) -> tuple[th.Tensor, th.Tensor]:
-        """Draw reparameterised actions with their log-density. The draw is at hand, so nothing is censored."""
+        """Draw reparameterised actions with their log-density.
+
+        The value before the tanh is known here, so no censoring is needed.
+        """
         normal = self.distribution
         noise = th.randn_like(normal.loc)
         draw = th.addcmul(normal.loc, normal.scale, noise)

@@ -14,7 +14,10 @@ _KL_GRID = (-8.0, 8.0, 65)  # the first node, the last, and how many
 
 
 class StudentT(Distribution):
-    """``loc + scale * t(df)``. torch's own checks ``df`` on every call, has no KL, and loses digits at a large df."""
+    """``loc + scale * t(df)``.
+
+    torch's ``StudentT`` validates ``df`` on every call, has no KL, and loses precision at a large ``df``.
+    """
 
     def __init__(self, df: th.Tensor, loc: th.Tensor, scale: th.Tensor) -> None:
         self.df, self.loc, self.scale = df, loc, scale

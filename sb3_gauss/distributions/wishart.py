@@ -100,7 +100,10 @@ class WishartNormal:
         return th.randn((*shape, *self.scale.shape), dtype=self.loc.dtype, device=self.loc.device)
 
     def _precision(self, chi2: th.Tensor, noise: th.Tensor) -> th.Tensor:
-        """Bartlett: P = L A A^T L^T, where A is lower triangular, A_ii^2 ~ chi2(df - i) and A_ij ~ Normal(0, 1)."""
+        """Build P = L A A^T L^T by the Bartlett decomposition.
+
+        A is lower triangular, with A_ii^2 ~ chi2(df - i) and A_ij ~ Normal(0, 1) below the diagonal.
+        """
         factor = self._scale_tril @ (th.diag_embed(chi2.sqrt()) + noise.tril(-1))
         return factor @ factor.mT
 

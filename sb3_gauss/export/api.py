@@ -1,4 +1,4 @@
-"""The steps of an export: describe the source, trace it, write it beside the target, check it, and rename it."""
+"""An export describes the source, traces it, writes a temporary file, checks that file, and renames it."""
 
 import os
 import warnings
@@ -37,7 +37,7 @@ def export_policy(
     :param vec_normalize: the run's ``VecNormalize``, or its file; by default the one around the model's environment.
         False says that the observations were not normalised
     :param opset: the ONNX opset, from 11 to 23; by default 18
-    :param float32: whether all that would be float64 is float32, observations and actions included
+    :param float32: use float32 in place of float64 throughout, including the observations and actions
     """
     file_format, float32 = format_for(Path(path), opset), check_bool("float32", float32)
     _export(from_model(model, vec_normalize), Path(path), file_format, float32)
@@ -46,13 +46,13 @@ def export_policy(
 def export_archive(
     model_path: Path, out: Path, vec_normalize: Path | None = None, *, opset: int | None = None, float32: bool = False
 ) -> None:
-    """Do as :func:`export_policy` for a saved model of any algorithm. This is ``sb3-gauss export``.
+    """Like :func:`export_policy`, but for a saved model of any algorithm. This is ``sb3-gauss export``.
 
     :param model_path: the archive. It is a pickle: open only one that you trust
     :param out: ends in ``.onnx``, ``.pt2`` or ``.pt``
     :param vec_normalize: the file of the run's statistics; by default that of the Zoo run which holds the archive
     :param opset: the ONNX opset
-    :param float32: whether all that would be float64 is float32
+    :param float32: use float32 in place of float64 throughout
     """
     file_format = format_for(Path(out), opset)
     _export(from_archive(model_path, vec_normalize), Path(out), file_format, float32)

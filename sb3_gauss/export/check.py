@@ -1,4 +1,4 @@
-"""Run a written file against ``predict``."""
+"""Check that an exported file gives the same actions as ``predict``."""
 
 from typing import Any
 
@@ -39,7 +39,7 @@ def check_file(run: Runner, source: Source, inputs: Arrays) -> None:
 
 
 def _as_in_training(source: Source, arrays: Arrays) -> Any:
-    """Return raw observations as the policy got them, computed apart from the graph."""
+    """Preprocess raw observations as in training. This uses NumPy, to be independent of the graph under test."""
     parts = dict(zip(source.raw_spaces(), arrays, strict=True))
     for key in source.channels_last & parts.keys():
         parts[key] = np.moveaxis(parts[key], -1, 1)

@@ -13,7 +13,7 @@ from sb3_gauss.export.tracing import Arrays, Runner
 
 
 class Format(NamedTuple):
-    """``serialize`` takes example inputs. ``open`` takes from the graph only the names of its inputs."""
+    """A file format. ``serialize`` traces a graph on example inputs; ``open`` loads a file and returns its runner."""
 
     serialize: Callable[[PolicyGraph, Arrays], bytes]
     open: Callable[[Path, PolicyGraph], Runner]
@@ -23,7 +23,7 @@ _TORCH_FORMATS = {".pt2": Format(serialize_pt2, run_pt2), ".pt": Format(serializ
 
 
 def format_for(path: Path, opset: int | None) -> Format:
-    """Return the format that the suffix names, once it is known that the export can go ahead."""
+    """Return the format that the suffix names, after checking the path, the opset and the needed packages."""
     if path.suffix not in (".onnx", *_TORCH_FORMATS):
         raise ValueError(
             f"The suffix of {path} names no format. Use .onnx, .pt2 for torch.export, or .pt for TorchScript."

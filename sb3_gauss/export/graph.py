@@ -1,4 +1,4 @@
-"""All of ``predict(deterministic=True)``, with what comes before it, as one module that can be traced."""
+"""One traceable module that holds the observation preprocessing and ``predict(deterministic=True)``."""
 
 import copy
 from contextlib import nullcontext
@@ -21,13 +21,13 @@ from sb3_gauss.policies.off_policy import ActorCritic
 class PolicyGraph(nn.Module):
     """``(observation) -> action``, or for a recurrent policy ``(observation, hidden, cell) -> (action, hidden, cell)``.
 
-    The policy is no submodule, so only the tensors that the action depends on go into the file, and no critic.
-    With ``float32``, all that would be float64 is float32, the inputs and the action included.
+    The policy is not registered as a submodule. So the file gets only the tensors that the action depends on, and no
+    critic. With ``float32``, every float64 tensor becomes float32, including the inputs and the action.
     """
 
     def __init__(self, source: Source, float32: bool) -> None:
         super().__init__()
-        # The copy keeps the policy that the file is checked against as it is.
+        # Convert a copy, because the file is checked against the unchanged policy.
         self.source = replace(source, policy=copy.deepcopy(source.policy).float()) if float32 else source
         self.float32 = float32
         self.keys = list(source.raw_spaces())
@@ -55,13 +55,13 @@ class PolicyGraph(nn.Module):
         return self._to_env(distribution.mode()), hidden, cell
 
     def _prepare(self, key: str | None, x: th.Tensor) -> th.Tensor:
-        """Do what ``VecTransposeImage`` and ``VecNormalize`` did, the latter in float64 as it does."""
+        """Apply ``VecTransposeImage`` and ``VecNormalize``. As in SB3, the normalisation is computed in float64."""
         source = self.source
         if key in source.channels_last:
             x = x.permute(0, 3, 1, 2)
         if (moments := source.moments.get(key)) is not None:
             x = x.double() - th.tensor(moments.mean)
-            if self.float32:  # what rounding took from the mean can be much of a small std
+            if self.float32:  # correct for rounding the mean, an error that can be large beside a small std
                 x = x - th.tensor(moments.mean - moments.mean.astype(np.float32))
             x = x / th.tensor(np.sqrt(moments.var + source.epsilon))
             x = x.float().clamp(-source.clip, source.clip)
@@ -72,7 +72,7 @@ class PolicyGraph(nn.Module):
         policy = self.source.policy
         space: Any = policy.action_space
         action = action.reshape(-1, *space.shape)
-        dtype = getattr(th, space.dtype.name)  # not from a tensor: torch 2.9 fails to trace an unused one
+        dtype = getattr(th, space.dtype.name)  # by name, because torch 2.9 cannot trace an unused tensor
         if not isinstance(space, spaces.Box):
             return action.to(dtype)
         if policy.squash_output:

@@ -1,4 +1,4 @@
-"""Which images the environment gives channels last, though the policy takes them channels first."""
+"""Find the images that the environment gives channels last and that SB3 transposed for the policy."""
 
 import re
 import zipfile
@@ -28,7 +28,8 @@ def transposed_keys(env: VecEnv) -> set[str | None]:
 def guess_layout(attributes: Mapping[str, Any], keeps_strides: bool) -> tuple[set[str | None], list[str]]:
     """Return the channels-last images of a model without an environment, and a caveat if that is a guess.
 
-    SB3 records only the transposed space. But its last observation is a transposed view, which its strides give away.
+    SB3 stores only the transposed space. But it also stores the last observation, and if that was transposed, it is a
+    view whose strides show it.
     """
     last_seen, channels_last, guessed = split_keys(attributes.get("_last_obs")), set(), []
     for key, part in split_keys(attributes["observation_space"]).items():
@@ -48,7 +49,7 @@ def guess_layout(attributes: Mapping[str, Any], keeps_strides: bool) -> tuple[se
 
 
 def pickles_strides(archive: Path) -> bool:
-    """Return whether the NumPy that wrote the archive pickles a transposed array as such. Older ones copy it."""
+    """Tell whether the NumPy that wrote the archive keeps an array's strides in a pickle, as versions from 2.4 do."""
     with zipfile.ZipFile(archive) as files:
         info = files.read("system_info.txt").decode() if "system_info.txt" in files.namelist() else ""
     version = re.search(r"Numpy: (\d+)\.(\d+)", info)

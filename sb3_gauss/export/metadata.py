@@ -1,4 +1,4 @@
-"""What an exported file says about itself: its tensors, the environment's spaces, and the versions that wrote it."""
+"""The metadata in an exported file: its tensors, the environment's spaces, and the versions that wrote it."""
 
 import json
 from typing import Any
@@ -59,7 +59,7 @@ def _describe(space: Any) -> dict[str, Any]:
 
 
 def _bound(bound: np.ndarray) -> Any:
-    """One number stands for a bound that all elements share, as an image's do. JSON has no infinity: that is null."""
+    """Return a bound as JSON data: one number if all elements share it, as in an image, and null for infinity."""
     values = bound.astype(object)
     values[np.isinf(bound)] = None
     return values.flat[0] if len(np.unique(bound)) == 1 else values.tolist()

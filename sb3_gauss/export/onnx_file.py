@@ -1,4 +1,4 @@
-"""Write and run ONNX. Its packages are an extra, so they are imported where they are used."""
+"""Write and run ONNX files. The ONNX packages are optional, so they are imported only where they are used."""
 
 import io
 from pathlib import Path
@@ -29,7 +29,8 @@ def serialize_onnx(graph: PolicyGraph, inputs: Arrays, opset: int) -> bytes:
         else:  # ONNX's version converter cannot lower LayerNormalization or Split, so torch's older exporter writes it
             file: Any = io.BytesIO()
             axes = {tensor["name"]: {tensor["shape"].index("batch"): "batch"} for tensor in tensors_in}
-            no_keywords: dict[str, Any] = {}  # or a Dict observation, as the last argument, would be taken for them
+            # Without this, torch would take a Dict observation in the last position for keyword arguments.
+            no_keywords: dict[str, Any] = {}
             example = (*examples(graph, inputs), no_keywords)
             th.onnx.export(graph, example, file, dynamo=False, dynamic_axes=axes, **options)
             model = onnx.load_from_string(file.getvalue())
@@ -58,7 +59,7 @@ def run_onnx(path: Path, graph: PolicyGraph) -> Runner:
 
 
 def _declare(onnx_graph: Any, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
-    """Give the file the documented interface: torch makes up the batch's name, and may drop an unused input."""
+    """Declare the documented inputs and outputs. torch names the batch axis itself, and may drop unused inputs."""
     from onnx.helper import make_tensor_value_info, np_dtype_to_tensor_dtype
 
     symbols = {axis.dim_param for value in onnx_graph.input for axis in value.type.tensor_type.shape.dim} - {""}

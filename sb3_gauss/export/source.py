@@ -1,4 +1,4 @@
-"""What is to be exported: a policy, and all that lay between it and the environment in training."""
+"""The source of an export: a policy, and the preprocessing between it and the environment in training."""
 
 import copy
 from collections.abc import Mapping
@@ -32,13 +32,14 @@ _PADDING = " Training padded an episode's first stacks after normalising, so pad
 
 @dataclass
 class Source:
-    """Keys are those of a Dict observation, or None for an observation that is not one."""
+    """A policy and its preprocessing. Keys are those of a Dict observation, or None for any other observation."""
 
     policy: BasePolicy  # a copy on the CPU, to trace
-    original: BasePolicy  # whose ``predict`` the file must match
+    original: BasePolicy  # the policy whose ``predict`` the file must match
     channels_last: set[str | None]  # images that SB3 transposed
     caveats: list[str]
-    moments: dict[str | None, RunningMeanStd] = field(default_factory=dict)  # VecNormalize's, as are the next three
+    # This field and the next three come from VecNormalize.
+    moments: dict[str | None, RunningMeanStd] = field(default_factory=dict)
     epsilon: float = 0.0
     clip: float = 0.0
     raw_dtypes: dict[str | None, np.dtype] = field(default_factory=dict)
@@ -55,7 +56,7 @@ class Source:
         return {key: parts[key] for key in split_keys(getattr(self.policy, "actor_space", join_keys(parts)))}
 
     def add_statistics(self, vec_normalize: Any, attributes: Mapping[str, Any], stacked: bool) -> None:
-        """Take over the observation statistics of a ``VecNormalize``, or of its file."""
+        """Copy the observation statistics from a ``VecNormalize``, or from its file."""
         normalizer, parts = read_vec_normalize(vec_normalize), split_keys(self.policy.observation_space)
         check_takes_statistics(attributes, normalizer)
         self.epsilon, self.clip = float(normalizer.epsilon), float(normalizer.clip_obs)
@@ -88,7 +89,8 @@ def from_model(model: BaseAlgorithm, vec_normalize: Any) -> Source:
             "or vec_normalize=False if that normalised rewards only."
         )
     policy = _rebuild(vars(model), model.policy.state_dict())
-    # A GPU's TF32 and bfloat16 are themselves coarser than the tolerance.
+    # Check against the float32 CPU copy if the model uses a GPU or bfloat16: the rounding of TF32 and bfloat16 alone
+    # exceeds the tolerance.
     original = model.policy if model.device.type == "cpu" and not _precision_caveat(vars(model)) else policy
     if model.env is None:
         source = Source(policy, original, *guess_layout(vars(model), keeps_strides=False))
@@ -146,11 +148,14 @@ def _find_statistics(archive: Path, attributes: Mapping[str, Any], run: ZooRun |
 
 
 def _rebuild(attributes: Mapping[str, Any], state: Mapping[str, Any]) -> BasePolicy:
-    """Build the policy alone: an archive need not name its algorithm, and tracing must not touch a model in use."""
+    """Build a new policy with the given weights, without its algorithm.
+
+    An archive may not name its algorithm, and tracing must not change a model that is in use.
+    """
     policy_class, options = attributes["policy_class"], copy.deepcopy(attributes["policy_kwargs"])
     if issubclass(policy_class, ActorCriticPolicy) and attributes.get("use_sde"):
         options["use_sde"] = True
-    if attributes.get("_policy_name") == "MlpPolicy":  # off-policy, the name chooses, so even an image is flattened
+    if attributes.get("_policy_name") == "MlpPolicy":  # off-policy, MlpPolicy flattens even an image
         options.setdefault("features_extractor_class", FlattenExtractor)
     with th.random.fork_rng(devices=[]), th.no_grad():  # with gradients, gSDE's noise could not be copied
         try:

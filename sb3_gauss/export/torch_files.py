@@ -25,7 +25,7 @@ def serialize_pt2(graph: PolicyGraph, inputs: Arrays) -> bytes:
 def run_pt2(path: Path, graph: PolicyGraph) -> Runner:
     """Open the file as its user would."""
     with path.open("rb") as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given buffer is not writable")  # torch's loader, on its own buffer
+        warnings.filterwarnings("ignore", "The given buffer is not writable")  # a warning from within torch.export.load
         return _on_arrays(th.export.load(file).module(), graph)
 
 
@@ -57,7 +57,7 @@ def run_torchscript(path: Path, graph: PolicyGraph) -> Runner:
 
 
 def _numbers_to_float32(module: Any) -> None:
-    """The tracer records a Python number, as the 255.0 that divides an image, as a float64 tensor."""
+    """Convert constants to float32. The tracer stores a Python number, such as an image's divisor 255.0, as float64."""
     for node in module.graph.findAllNodes("prim::Constant"):
         if node.hasAttribute("value") and node.kindOf("value") == "t" and node.t("value").dtype == th.float64:
             node.t_("value", node.t("value").float())

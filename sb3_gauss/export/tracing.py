@@ -31,7 +31,10 @@ def examples(graph: PolicyGraph, inputs: Arrays) -> tuple[Any, ...]:
 
 @contextmanager
 def tracing(graph: PolicyGraph) -> Iterator[None]:
-    """Mute torch's remarks on its own internals, and its checks of distributions, which branch on values."""
+    """Silence torch's warnings and turn a tracing failure into a ``ValueError``.
+
+    Argument validation of distributions is switched off too, because it branches on tensor values.
+    """
     validates, logger = _validates_distributions(), logging.getLogger("torch.onnx")
     level = logger.level
     th.distributions.Distribution.set_default_validate_args(False)
@@ -55,15 +58,17 @@ def tracing(graph: PolicyGraph) -> Iterator[None]:
 
 
 def export_program(graph: PolicyGraph, inputs: Arrays) -> "th.export.ExportedProgram":
-    """Return what ``torch.export`` records, less what the outputs do not need. Call it within :func:`tracing`.
+    """Trace with ``torch.export``, and remove what the outputs do not need. Call this within :func:`tracing`.
 
-    Every format starts here. TorchScript's tracer would silently keep one side of a branch, which this one refuses.
+    Every format calls this first. It rejects a branch on tensor values, of which TorchScript's tracer would silently
+    keep one side.
     """
     batch = th.export.Dim("batch")
     shapes = arguments(graph, [{axis: batch} for axis in _batch_axes(graph)])
     program = th.export.export(graph.eval(), examples(graph, inputs), dynamic_shapes=shapes, strict=False)
-    # A distribution computes more than its mode needs, some of it beyond ONNX (lgamma). Only torch's dtype
-    # checks use that, and they are the calls without a result.
+    # A distribution computes more than its mode needs, including operations that ONNX lacks, such as lgamma. Only
+    # torch's dtype assertions keep those nodes alive. Remove the assertions, which are the calls without a result, so
+    # that dead-code elimination removes the rest.
     for node in list(program.graph.nodes):
         if node.op == "call_function" and not node.users and node.meta.get("val") is None:
             program.graph.erase_node(node)
@@ -81,7 +86,7 @@ def export_program(graph: PolicyGraph, inputs: Arrays) -> "th.export.ExportedPro
 
 
 def _batch_axes(graph: PolicyGraph) -> list[int]:
-    """A state is [layers, batch, width]."""
+    """Return the batch axis of each input: 0 for an observation, and 1 for an LSTM state, [layers, batch, width]."""
     return [0 if index < len(graph.keys) else 1 for index in range(len(graph.input_names))]
 
 

@@ -1,4 +1,4 @@
-"""What the folder of a Zoo run tells about an archive in it. The Zoo itself is not imported."""
+"""Read the config of the Zoo run whose folder holds an archive, without importing the Zoo."""
 
 import re
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import yaml
 
 @dataclass(frozen=True)
 class ZooRun:
-    """The parts of a run's config that lie between the environment and the policy."""
+    """The parts of a run's config that change observations or actions between the environment and the policy."""
 
     statistics: Path  # where the Zoo keeps them, if the run has any
     normalizes: bool
@@ -19,13 +19,16 @@ class ZooRun:
     wrappers: list[str]
 
     def wrote(self, archive: Path) -> bool:
-        """Tell whether the Zoo gives that name. Another archive, as a converted one, may take other observations."""
+        """Tell whether ``archive`` has a name that the Zoo gives.
+
+        Any other archive in the folder, such as a converted model, may expect differently scaled observations.
+        """
         names = rf"{re.escape(self.statistics.parent.name)}|best_model|rl_model_\d+_steps"
         return re.fullmatch(names, archive.stem) is not None
 
 
 def find_run(archive: Path) -> ZooRun | None:
-    """Return the run in whose folder ``archive`` lies: that has ``ENV_ID/config.yml`` and ``ENV_ID/args.yml``."""
+    """Return the run whose folder holds ``archive``. A run is recognised by ``ENV_ID/config.yml`` and ``args.yml``."""
     folders = [path.parent for path in archive.parent.glob("*/args.yml") if path.with_name("config.yml").is_file()]
     folders = [folder for folder in folders if folder.name == archive.stem] or folders
     if len(folders) != 1:

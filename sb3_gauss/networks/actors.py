@@ -1,4 +1,4 @@
-"""Off-policy actors. Calling one gives the action to take: an index, or normalised and within [-1, 1]."""
+"""Off-policy actors. Calling one returns the action: a discrete index, or a normalised action within [-1, 1]."""
 
 import math
 from collections.abc import Sequence
@@ -41,7 +41,8 @@ class Actor(Network, BasePolicy):
         return self.scaling.fill(full_precision(actions), 0.0)
 
     def project_weights(self) -> None:
-        # An output layer may stay shorter, or the first actions would not be centred, nor the std std_init.
+        # An output layer's weights are only shrunk. Scaling them up would move the initial actions off centre, and the
+        # initial std away from std_init.
         for mlp in self.modules():
             if isinstance(mlp, MLP):
                 layers = [layer for layer in mlp if isinstance(layer, nn.Linear)]
@@ -98,7 +99,7 @@ class CategoricalActor(Actor):
 
 
 class TanhActor(Actor):
-    """TD3's deterministic actor. Noise goes on copies of the weights: the stored ones are always the mean."""
+    """TD3's deterministic actor. Weight noise is added to copies, so the stored weights are always the mean."""
 
     mu: MLP  # ends in a tanh
 
@@ -142,5 +143,5 @@ class NoisyActor(TanhActor):
 
     @th.no_grad()
     def bound_std(self) -> None:
-        """Put each std back within its bounds. Unlike a clamp in the forward pass, this cannot make one stick."""
+        """Clamp each std to its bounds. A clamp in the forward pass would leave a std at a bound without a gradient."""
         self.log_weight_std.clamp_(math.log(WEIGHT_STD_BOUNDS[0]), math.log(WEIGHT_STD_BOUNDS[1]))

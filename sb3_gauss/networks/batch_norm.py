@@ -30,7 +30,7 @@ class BatchNorm(nn.Module):
 
 
 def _keep_variance_positive(layer: BatchNorm, _: object) -> None:
-    layer.running_var.abs_()  # an evolution strategy adds noise to every entry of the state
+    layer.running_var.abs_()  # an evolution strategy may have added noise to the whole state dict
 
 
 def batch_norms(network: nn.Module) -> list[BatchNorm]:
@@ -39,6 +39,6 @@ def batch_norms(network: nn.Module) -> list[BatchNorm]:
 
 
 def use_batch_statistics(layers: list[BatchNorm], batch: bool) -> None:
-    """Make ``layers`` normalise by the statistics of each batch, and track them; or else by the tracked ones."""
+    """Make ``layers`` use and track each batch's statistics if ``batch``, and use the running statistics otherwise."""
     for layer in layers:
         vars(layer)["training"] = batch

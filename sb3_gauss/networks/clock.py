@@ -1,4 +1,4 @@
-"""Where on-policy training stands. It is a module so that it is saved with the policy."""
+"""The progress of on-policy training, kept in a module so that it is saved with the policy."""
 
 import torch as th
 from torch import nn
@@ -9,7 +9,7 @@ from sb3_gauss.networks.statistics import as_float32_terms, from_float32_terms
 class RolloutClock(nn.Module):
     """Holds the steps of all rollouts so far, and whether an update has run since the last of them."""
 
-    # It holds plain numbers, and the cost of torch's own method would show in every step.
+    # The attributes are plain numbers that are set at every step, so bypass nn.Module's slow __setattr__.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from sb3_gauss.networks.mlp import MLP, MLPOptions, full_precision
 from sb3_gauss.networks.network import Network
 from sb3_gauss.networks.weight_norm import project_weights
 
-_MAX_ROWS = 2560  # of sampled actions that are scored at once, which bounds the memory
+_MAX_ROWS = 2560  # sampled actions are scored in chunks of this many rows, to bound the memory
 
 
 class Batch(NamedTuple):
@@ -39,8 +39,9 @@ class NextActions(NamedTuple):
 class Critic(Network):
     """One or more networks that estimate Q(s, a), for normalised continuous actions or the index of a discrete one.
 
-    The networks work in units of ``scale``, and all that a critic returns but its loss is in the reward's.
-    With ``share_features_extractor`` the extractor is the actor's, and only the actor trains it, as in SB3.
+    The networks' outputs are in units of ``scale``. Everything that a critic returns, except its loss, is in the
+    reward's units. With ``share_features_extractor``, the critic uses the actor's extractor and does not train it, as
+    in SB3.
     """
 
     q_networks: Any
@@ -69,7 +70,7 @@ class Critic(Network):
         project_weights(self.q_networks.modules())
 
     def _inputs(self, obs: PyTorchObs, trains_extractor: bool) -> th.Tensor:
-        """Return the features. They keep their gradient if the extractor learns from it, or the caller asks for it."""
+        """Return the features, with a gradient only if the extractor is trained or the observation requires one."""
         wanted = trains_extractor or any(part.requires_grad for part in split_keys(obs).values())
         with th.set_grad_enabled(wanted and th.is_grad_enabled()):
             return self.features(obs)
@@ -105,12 +106,13 @@ class Critic(Network):
         return functools.reduce(th.minimum, self(obs, actions))
 
     def _both_outputs(self, batch: Batch, next_actions: th.Tensor, target: "Critic") -> tuple[th.Tensor, th.Tensor]:
-        """Return the own outputs for the batch, ``[C, B, K]``, and the target's for what follows, ``[C, N, B, K]``."""
+        """Return this critic's outputs, ``[C, B, K]``, and the target's for the next actions, ``[C, N, B, K]``."""
         if not self.stacks_batches:
             with th.no_grad():
                 following = th.stack(target(batch.next_obs, next_actions, raw=True))
             return th.stack(self(batch.obs, batch.actions, raw=True)), following
-        # The policy's actions differ from the buffer's. In one batch, both are normalised by the same statistics.
+        # The policy's actions are distributed differently from the buffer's. Passing both in one batch makes batch norm
+        # use the same statistics for them.
         size, later = batch.actions.shape[0], split_keys(batch.next_obs)
         obs = join_keys({key: th.cat([part, later[key]]) for key, part in split_keys(batch.obs).items()})
         actions = th.cat([batch.actions.expand_as(next_actions), next_actions], dim=1)

@@ -4,7 +4,7 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-_MIN_RAW = -18.0  # below it the softplus is so flat that a dual would not come back
+_MIN_RAW = -18.0  # below this, the softplus is so flat that a dual variable could not recover
 
 
 class Duals(nn.Module):
@@ -24,5 +24,5 @@ class Duals(nn.Module):
 
     @th.no_grad()
     def bound(self) -> None:
-        """Keep the raw values where their gradient can still be felt."""
+        """Clamp the raw values from below, so that their gradient does not vanish."""
         self.raw.clamp_(min=_MIN_RAW)

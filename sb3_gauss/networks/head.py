@@ -1,4 +1,4 @@
-"""Action heads: features in, a distribution over normalised actions out."""
+"""Action heads, which map features to a distribution over normalised actions."""
 
 import copy
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from sb3_gauss.networks.scaling import ActionScaling
 from sb3_gauss.networks.std import BoundedStd, StdOptions
 
 STD_SOURCES = ("fixed", "global", "head", "tower")
-_OVERSHOOT = 0.01  # about how far momentum carries a raw std beyond a bound, from where it returns by itself
+_OVERSHOOT = 0.01  # a raw std that momentum has carried this far beyond a bound returns by itself
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,10 @@ class HeadOutputs(NamedTuple):
 
 
 class Constant(nn.Module):
-    """An output that is the same in every state. If fixed it is a buffer: TRPO fails on a frozen parameter."""
+    """An output that is the same in every state.
+
+    If it is not learned, it is a buffer, because TRPO fails on a frozen parameter.
+    """
 
     def __init__(self, size: int, learned: bool) -> None:
         super().__init__()
@@ -51,9 +54,9 @@ class Constant(nn.Module):
 
 
 class ActionHead(nn.Module):
-    """An MLP with a layer for the mean, and a source for the std, joined by a family of distributions.
+    """An MLP that computes the mean, a network or constant for the std, and the distribution that they parameterise.
 
-    The source's outputs are the raw std (one if isotropic), then the family's further shape parameters.
+    ``spread_net`` outputs the raw std (a single value if isotropic), followed by the family's shape parameters.
     """
 
     mean_range: th.Tensor | None
@@ -103,8 +106,8 @@ class ActionHead(nn.Module):
     def advance(self, steps: int) -> None:
         """Move the std's schedule to ``steps`` environment steps.
 
-        That, or loading with other bounds, can leave a global std's raw value far beyond a bound, from where it would
-        take many updates to return. So it is moved back to the bound.
+        Advancing the schedule, or loading with other bounds, can leave the raw value of a global std far beyond a
+        bound. It would take many updates to return from there, so it is clamped.
         """
         self.std.advance(steps)
         if self.source == "global":

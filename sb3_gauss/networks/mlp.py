@@ -38,7 +38,10 @@ class BFloat16Linear(nn.Linear):
 
 @th.no_grad()
 def initialize(module: nn.Module, weight_init: str, gain: float = HIDDEN_GAIN) -> None:
-    """Initialise the new linear and convolutional layers in ``module``. A gain under 1 shrinks under any scheme."""
+    """Initialise the linear and convolutional layers in ``module``, except those of nested MLPs.
+
+    A gain below 1 scales the weights down under every scheme. A larger gain applies only to the orthogonal one.
+    """
     if isinstance(module, nn.Linear | nn.Conv2d):
         if weight_init == "orthogonal":
             nn.init.orthogonal_(module.weight, gain)
@@ -73,8 +76,9 @@ class MLP(nn.Sequential):
             input_dim = width
         initialize(self, options.weight_init)
         if hidden and options.layer_norm and options.weight_init != "torch":
-            # With a bias of 0, a LayerNorm sees only the input's direction, and jumps at the mean observation: just
-            # where a controller comes to rest. So start the bias as the weights of one more input, a constant.
+            # With a zero bias, a LayerNorm sees only the direction of the input. Its output then jumps at the mean
+            # observation, which is often where a controller comes to rest. To avoid that, initialise the bias as if it
+            # were the weights of an additional, constant input.
             weight, bias = self[0].parameters()
             nn.init.normal_(bias, std=_CONSTANT_INPUT * weight.square().mean().sqrt().item())
         if output_dim is not None:

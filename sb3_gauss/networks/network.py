@@ -1,4 +1,4 @@
-"""The front of every off-policy network: preprocessing, the normaliser and the features extractor."""
+"""The input stage of every off-policy network: preprocessing, the normaliser and the features extractor."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from sb3_gauss.keys import split_keys
 
 
 def set_mode(module: nn.Module, training: bool) -> None:
-    """Do what ``module.train(training)`` does, in a third of the time. It happens twice in every step."""
+    """Do what ``module.train(training)`` does, in a third of the time. The mode changes twice per training step."""
     if type(module).train is not nn.Module.train:
         module.train(training)
         return
@@ -71,7 +71,7 @@ class Network(BaseModel):
         return dict(super()._get_constructor_parameters(), **dict(self.named_children()))
 
     def obs_to_tensor(self, observation: Any) -> Any:
-        """Convert as SB3 does, less the keys that only another network reads."""
+        """Convert as SB3 does, after dropping the keys that this network does not read."""
         if isinstance(observation, dict) and isinstance(self.observation_space, spaces.Dict):
             observation = {key: part for key, part in observation.items() if key in self.observation_space.spaces}
         return super().obs_to_tensor(observation)

@@ -28,7 +28,7 @@ class NormalizerOptions:
 
 
 def _inverse_std(moments: RunningMeanStd) -> np.ndarray:
-    """A dimension that has never varied gets 0, since the network has learned nothing about it."""
+    """Return 1 / std, or 0 for a dimension that has never varied, since the network has learned nothing about it."""
     constant = is_constant(moments)
     return np.where(constant, 0, np.where(constant, 1, moments.var) ** -0.5)
 
@@ -105,7 +105,8 @@ def _batch_norm_after(layer: nn.Module, network: nn.Module) -> BatchNorm | None:
 def can_compensate(network: Any) -> bool:
     """Tell whether the normalised observations of ``network`` go straight into plain linear maps that can be changed.
 
-    A shift needs a bias or a batch norm to take it up. Weight norm would undo the change, unless a batch norm follows.
+    A change of the mean must be absorbed by a bias or a batch norm. Weight norm would undo a change of scale, unless a
+    batch norm follows the layer.
     """
 
     def is_free(layer: nn.Module) -> bool:
@@ -124,7 +125,7 @@ def _change_inputs(layer: nn.Module, norm: BatchNorm | None, columns: slice, rat
     if norm is None:
         bias += offset
         return
-    # The batch norm takes up any factor, so each unit's weights keep their length, as weight norm needs.
+    # The batch norm can absorb any factor, so restore the norm of each unit's weights, as weight norm requires.
     growth = (weight.norm(dim=1) / length).nan_to_num(1.0)
     weight /= growth.unsqueeze(1)
     norm.running_mean.sub_(offset).div_(growth)
@@ -144,7 +145,7 @@ def compensate(network: Any, moments: Moments) -> None:
             continue
         old_mean, old_scale = (tensor.double().numpy(force=True) for tensor in (old.mean, old.inverse_std))
         new = moments[key]
-        # The network may rely on a dimension that is constant in the new data. That one keeps its scale.
+        # The network may rely on a dimension that is constant in the new data, so such a dimension keeps its old scale.
         kept = is_constant(new) & (old_scale > 0)
         new.var = np.where(kept, np.where(kept, old_scale, 1) ** -2, new.var)
         # old input = new input * ratio + shift

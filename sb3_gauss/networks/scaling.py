@@ -22,7 +22,7 @@ def flat_bounds(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 
 
 def centre_and_half_width(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
-    """Return those of a bounded Box, in its shape and in float64."""
+    """Return the centre and the half-width of a bounded Box, in its shape and in float64."""
     low, high = space.low.astype(np.float64), space.high.astype(np.float64)
     return (high + low) / 2, (high - low) / 2
 
@@ -112,7 +112,8 @@ class ActionScaling(nn.Module):
 class ScaledDistribution(Distribution):
     """A distribution over normalised actions, seen in the environment's units.
 
-    The scaling's constant is added last, to atoms and densities alike, so no gradient depends on the units.
+    The log-determinant of the scaling is added last, to point masses and densities alike. So no gradient depends on the
+    environment's units.
     """
 
     def __init__(self, normalized: ActionDistribution, scaling: ActionScaling, sample_prob: float = 1.0) -> None:

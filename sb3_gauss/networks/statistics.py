@@ -9,8 +9,8 @@ import torch as th
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from torch import nn
 
-_BATCH = 256  # rows that are merged together: in fewer, an outlier cannot be told from the rest
-_MAX_PENDING = 2**23  # numbers: 256 float images could take gigabytes
+_BATCH = 256  # rows are merged in batches of this size, because outliers cannot be recognised in fewer
+_MAX_PENDING = 2**23  # the most numbers to hold back for a batch: 256 float images could take gigabytes
 _OUTLIER = 30.0  # standard deviations
 _RARE = 0.05  # the share of a batch that may be outliers, on each side
 

@@ -1,4 +1,4 @@
-"""From a network's raw output to a std that has a start, bounds and a schedule."""
+"""Map a network's raw output to a std that has an initial value, bounds and a schedule."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 
 class Parameterization(NamedTuple):
-    """What the raw output means, as the ratio of the std to ``base``, its value at a raw 0; and the inverse."""
+    """Maps a raw output to the ratio ``std / base`` and back. ``base`` is the std at a raw output of 0."""
 
     to_ratio: Callable[[th.Tensor, th.Tensor], th.Tensor]
     to_raw: Callable[[th.Tensor, th.Tensor], th.Tensor]
@@ -46,7 +46,9 @@ class StdOptions:
     high: np.ndarray
     final_factor: float = 1.0
     schedule_steps: int = 1
-    rate: float = 1.0  # multiplies the raw output: Adam's steps do not depend on a gradient's size, so they scale by it
+    # Multiplies the raw output. Adam's steps do not depend on the gradient's size, so this scales how fast the std
+    # learns.
+    rate: float = 1.0
 
 
 class InwardClamp(th.autograd.Function):
@@ -81,7 +83,7 @@ class BoundedStd(nn.Module):
         super().__init__()
         self.options = options
         self.base = nn.Buffer(th.tensor(options.init, dtype=th.float32))  # std_init, until set_std changes it
-        self.factor = nn.Buffer(th.ones(()))  # the schedule's
+        self.factor = nn.Buffer(th.ones(()))  # the schedule's current factor
         # The rest is not saved, so that a model can be loaded with other bounds.
         self.low = nn.Buffer(th.tensor(options.low, dtype=th.float32), persistent=False)
         self.high = nn.Buffer(th.tensor(options.high, dtype=th.float32), persistent=False)
@@ -91,7 +93,7 @@ class BoundedStd(nn.Module):
 
     def refresh(self, *_: Any) -> None:
         """Recompute the std at a raw 0, and the raw outputs at its bounds, after ``base`` or ``factor`` has changed."""
-        for positive in (self.base, self.factor):  # an evolution strategy adds noise to every entry of the state
+        for positive in (self.base, self.factor):  # an evolution strategy may have added noise to the state dict
             positive.abs_().clamp_(min=1e-15)
         self.start.copy_(self.base * self.factor)
         self.raw_low.copy_(self.to_raw(self.low))
@@ -119,9 +121,11 @@ class BoundedStd(nn.Module):
         self.refresh()
 
     def forward(self, raw: th.Tensor) -> th.Tensor:
-        if not (raw.requires_grad and th.is_grad_enabled()) or th.jit.is_tracing():  # which cannot save a Function
+        # Use a plain clamp if no gradient is needed, or under TorchScript, which cannot save an autograd Function.
+        if not (raw.requires_grad and th.is_grad_enabled()) or th.jit.is_tracing():
             return self._to_std(raw).clamp_(self.low, self.high)
-        if raw.is_cpu and not th.compiler.is_dynamo_compiling():  # where it is cheap to look, skip an idle clamp
+        # On the CPU it is cheap to check whether any std is out of bounds, and to skip the clamp if none is.
+        if raw.is_cpu and not th.compiler.is_dynamo_compiling():
             std = self._to_std(raw)
             if th.equal(std, std.detach().clamp(self.low, self.high)):
                 return std

@@ -10,7 +10,7 @@ from sb3_gauss.networks.batch_norm import BatchNorm
 def polyak_update(online: nn.Module, target: nn.Module, tau: th.Tensor, own_statistics: bool = False) -> None:
     """Move the target's parameters a fraction ``tau`` of the way. Buffers are copied, as in SB3.
 
-    The statistics of our :class:`BatchNorm` belong to the weights before it, so they move as those do.
+    The running statistics of our :class:`BatchNorm` depend on the preceding weights, so they are averaged like those.
 
     :param own_statistics: leave those statistics alone, for a target that tracks its own
     """

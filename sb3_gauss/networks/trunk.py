@@ -7,7 +7,7 @@ from sb3_gauss.networks.mlp import MLP
 
 
 class SharedTrunk(nn.Module):
-    """Stands where SB3 has its ``MlpExtractor``. It holds the shared layers; actor and critic own the rest."""
+    """Replaces SB3's ``MlpExtractor``. It holds only the shared layers; the actor and the critic hold their own."""
 
     def __init__(self, shared_net: MLP) -> None:
         super().__init__()

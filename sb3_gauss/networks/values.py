@@ -1,4 +1,4 @@
-"""The two ways in which a critic's outputs stand for a value, each with its loss.
+"""The two representations of a critic's value, scalar and categorical, each with its target and its loss.
 
 Shapes: C critics, N next actions, B states, K outputs for one action.
 """
@@ -6,7 +6,7 @@ Shapes: C critics, N next actions, B states, K outputs for one action.
 import torch as th
 from torch import nn
 
-MAX_VALUE = 5.0  # of the outermost atoms, in units of the critic's scale
+MAX_VALUE = 5.0  # the value of the outermost atoms, in units of the critic's scale
 
 
 class ScalarValues(nn.Module):

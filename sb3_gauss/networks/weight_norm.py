@@ -8,7 +8,7 @@ from torch import nn
 
 @th.no_grad()
 def project_weights(layers: Iterable[nn.Module], shrink_only: bool = False) -> None:
-    """Scale each unit's incoming weights to norm 1, in the linear ones of ``layers``.
+    """Scale each unit's incoming weights to norm 1, in every linear layer among ``layers``.
 
     A weight that is frozen, or computed as by ``spectral_norm``, is left alone.
 

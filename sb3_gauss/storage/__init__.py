@@ -1,1 +1,1 @@
-"""What goes to the disk: atomic files, locks, versioned records, archives and their migrations."""
+"""Reading and writing: atomic files, locks, versioned records, archives and their migrations."""

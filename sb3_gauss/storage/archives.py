@@ -14,18 +14,18 @@ from sb3_gauss.storage.migrations import FORMAT_VERSION
 from sb3_gauss.storage.records import check_version
 
 _NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
-STAMP = "_sb3_gauss"  # the attribute of a model, and so the key in its archive's JSON, that holds class and version
+STAMP = "_sb3_gauss"  # the model's attribute, and the archive's JSON key, that holds the class and the format version
 
 
 def stamp(name: str, cls: type) -> dict[str, Any]:
-    """Return what an archive says of its origin: the algorithm's name, and the class, which may be a user's."""
+    """Return the stamp for an archive: the algorithm's name, the path of its class, and the format version."""
     return {"class": name, "path": f"{cls.__module__}:{cls.__qualname__}", "format_version": FORMAT_VERSION}
 
 
 def inspect_archive(path: Any, stamped: bool = True) -> tuple[Any, dict[str, Any]]:
     """Check an archive without unpickling anything. Return its real path, and its attributes as they are in JSON.
 
-    With ``stamped``, it must be one of our own classes that wrote it.
+    With ``stamped``, refuse an archive that was not written by one of our algorithms.
     """
     path = existing(path, "zip")
     try:
@@ -51,7 +51,7 @@ def read_archive(path: Path, custom_objects: dict[str, Any] | None = None) -> tu
     try:
         data, params, _ = load_from_zip_file(path, custom_objects=custom_objects, device="cpu")
     except ValueError as error:
-        raise ValueError(f"{path} is cut short, or is no zip file. Give the file that model.save wrote.") from error
+        raise ValueError(f"{path} is truncated, or is not a zip file. Give the file that model.save wrote.") from error
     except ImportError as error:
         cure = "Run: pip install gym shimmy" if error.name == "gym" else "Put it on the PYTHONPATH."
         raise ImportError(f"{path} needs code that is missing here ({error}). {cure}") from error
@@ -76,7 +76,7 @@ def stored_names(path: Path) -> set[str]:
 
 
 def _upgrade_from_gym(data: dict[str, Any], state: Any) -> None:
-    """Do for an archive of SB3 1.x what ``load`` does."""
+    """Upgrade an archive of SB3 1.x in place, as SB3's ``load`` does."""
     for name in ("observation_space", "action_space"):
         data[name] = _convert_space(data[name])
     data["policy_kwargs"].pop("device", None)

@@ -17,7 +17,8 @@ class _BufferPickler(pickle.Pickler):
         super().__init__(file, protocol=5)  # this protocol does not copy the arrays
         self.rows = buffer.pos + 1  # with optimize_memory_usage, one more holds the next observation
         self.sparse: set[int] = set()
-        if not buffer.full and 2 * self.rows <= buffer.buffer_size:  # unpickling holds the filled rows twice
+        # Unpickling briefly holds the filled rows twice, so do this only while the buffer is at most half full.
+        if not buffer.full and 2 * self.rows <= buffer.buffer_size:
             for name in ("observations", "next_observations", "actions"):
                 stored = getattr(buffer, name, None)
                 self.sparse.update(map(id, stored.values() if isinstance(stored, dict) else [stored]))

@@ -1,4 +1,4 @@
-"""Find files as SB3 names them, and replace them so that a kill or a full disk leaves the old one whole."""
+"""Find files by SB3's naming rules, and replace them atomically, so that a kill or a full disk loses nothing."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from typing import Any
 
 from filelock import FileLock
 
-# Another process has the lock, or the filesystem has no locks. Neither may keep a file from being saved.
+# Raised if another process holds a lock, or if the filesystem has no locks. Neither case may prevent saving a file.
 LOCK_ERRORS = (OSError, NotImplementedError)
 
 
@@ -19,7 +19,7 @@ LOCK_ERRORS = (OSError, NotImplementedError)
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a hidden path beside ``path``. What the block writes there replaces ``path`` if the block succeeds.
 
-    The file keeps its permissions, and what killed writers of ``path`` have left behind is removed first.
+    The file keeps its permissions. Temporary files that killed processes have left for ``path`` are removed first.
     """
     target = Path(os.path.realpath(path))  # write through a symbolic link, as open() would
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -39,7 +39,10 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 @contextmanager
 def _claimed(temporary: Path) -> Iterator[Path]:
-    """Mark a temporary file as in use, by a lock that the system frees however this process ends. Then remove both."""
+    """Hold a lock that marks a temporary file as in use, and remove the file and the lock afterwards.
+
+    The operating system releases the lock even if this process is killed.
+    """
     lock = FileLock(temporary.with_suffix(".lock"))
     with suppress(*LOCK_ERRORS):
         lock.acquire()
@@ -56,7 +59,7 @@ def _remove_leftovers(target: Path) -> None:
     for temporary in {path.with_suffix(".tmp") for path in target.parent.glob(".*") if names.fullmatch(path.name)}:
         with suppress(*LOCK_ERRORS):
             with FileLock(temporary.with_suffix(".lock"), timeout=0):
-                pass  # its writer has ended, and no other takes the same name
+                pass  # the lock is free, so its writer has ended; names are never reused
             _remove(temporary)
 
 

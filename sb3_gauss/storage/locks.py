@@ -13,7 +13,7 @@ from sb3_gauss.storage.files import LOCK_ERRORS
 def locked(folder: Path) -> Iterator[None]:
     """Keep other processes out of ``folder``. The system frees the lock however this process ends."""
     folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", timeout=0)  # NFS shares the lock of a regular file, but not that of a folder
+    lock = FileLock(folder / ".lock", timeout=0)  # NFS supports locks on files, but not on folders
     try:
         lock.acquire()
     except Timeout:

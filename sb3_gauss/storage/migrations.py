@@ -30,8 +30,9 @@ def migrate_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> N
     if (clock := state.get(f"{prefix}clock._extra_state")) is not None and clock.dim() == 1:
         state[f"{prefix}clock._extra_state"] = as_float32_terms(clock.tolist())
     if any(key not in state for key in old_keys):
-        # Whether the weights were trained is not recorded, so they count as trained. But a policy that was collecting
-        # its first statistics, and cannot be adjusted to them, switches them on as it would have done.
+        # Format 1 does not record whether the weights were trained, so assume that they were. The exception is a policy
+        # that was still collecting its first statistics and whose layers cannot be adjusted to them. It counts as
+        # untrained, so that it switches the statistics on as it would have in format 1.
         networks: Any = policy._normalized_networks()  # type: ignore[operator]
         collecting = any(key.startswith(f"{prefix}statistics.") and state[key][:, 2].any() for key in state)
         active = any(key.endswith("normalizer.parts.0._extra_state") and state[key] for key in state)
@@ -41,7 +42,7 @@ def migrate_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> N
 
 
 def _unpack_normalizer(policy: nn.Module, state: dict[str, Any], prefix: str, part: str) -> None:
-    """Format 1 had one normaliser for all networks, and packed its numbers into one tensor."""
+    """Unpack format 1's single normaliser, stored as one tensor, into the statistics and each network's normaliser."""
     mean, inverse_std, offset, _, clip = state.pop(f"{prefix}normalizer.{part}.table")
     *moments, count = state.pop(f"{prefix}normalizer.{part}._extra_state").cpu()
     std = (moments[1] + _EPSILON_1).sqrt()

@@ -22,7 +22,7 @@ def read_versioned(path: Path, kind: str, version: int) -> dict[str, Any]:
 
 
 def parse_versioned(text: bytes, path: Path, kind: str, version: int) -> dict[str, Any]:
-    """Do the same for JSON that was read from ``path``."""
+    """Like :func:`read_versioned`, for JSON ``text`` that has already been read from ``path``."""
     try:
         data = json.loads(text)
     except ValueError as error:

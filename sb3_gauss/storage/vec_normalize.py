@@ -11,7 +11,11 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 
 def trained_under_vec_normalize(attributes: Mapping[str, Any]) -> bool | None:
-    """Return what a model's attributes show, or None: SB3's off-policy models set the telling one in any case."""
+    """Tell from a model's attributes whether it was trained under ``VecNormalize``. None means that it is unknown.
+
+    On-policy models set ``_last_original_obs`` only under ``VecNormalize``. SB3's off-policy models always set it, so
+    ours record the answer in ``_under_vec_normalize``.
+    """
     if "gae_lambda" not in attributes:
         return attributes.get("_under_vec_normalize")
     if attributes.get("_last_original_obs") is not None:
@@ -29,7 +33,7 @@ def check_takes_statistics(attributes: Mapping[str, Any], normalizer: VecNormali
 
 
 def read_vec_normalize(source: Any) -> VecNormalize:
-    """Return ``source``, or what the file of that name holds. The latter wraps no environment."""
+    """Return ``source`` if it is a ``VecNormalize``, or else load one from that path, without an environment."""
     normalizer = source
     if isinstance(source, str | os.PathLike):
         if not Path(source).is_file():

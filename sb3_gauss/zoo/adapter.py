@@ -51,7 +51,7 @@ from sb3_gauss.zoo.vector_only import MonitoredBatch, add_entry_point, vector_sp
 
 ON_POLICY: dict[str, type[BaseAlgorithm]] = {"gauss_ppo": PPO, "gauss_ppo_lstm": RecurrentGaussPPO}
 OFF_POLICY: dict[str, type[BaseAlgorithm]] = {
-    "gauss_sac" if name == "SAC" else name.lower(): algorithm  # the Zoo's sac stays SB3's
+    "gauss_sac" if name == "SAC" else name.lower(): algorithm  # the name "sac" keeps meaning SB3's SAC
     for name, algorithm in ALGORITHMS.items()
 }
 
@@ -68,11 +68,11 @@ def register() -> None:
     HYPERPARAMS_SAMPLER.update({algo: search.off_policy_sampler(algo) for algo in OFF_POLICY})
     HYPERPARAMS_CONVERTER.update(dict.fromkeys(ON_POLICY, search.convert_gauss_ppo))
     HYPERPARAMS_CONVERTER.update(dict.fromkeys(OFF_POLICY, search.convert_off_policy))
-    vars(rl_zoo3.train)["ExperimentManager"] = _manager  # the Zoo's looks for YAMLs in its own folder only
+    vars(rl_zoo3.train)["ExperimentManager"] = _manager  # the Zoo's manager finds only its own YAMLs
 
 
 def find_algorithm(flag: str, algo: str) -> None:
-    """Refuse an unknown ``algo``. The dotted path of a class becomes a name in the Zoo, and so of its log folder."""
+    """Check that ``algo`` is known. A class's dotted path is registered as a Zoo name, and names its log folder."""
     if algo in ALGOS:
         return
     if "." not in algo and ":" not in algo:
@@ -96,20 +96,20 @@ def _manager(args: argparse.Namespace, algo: str, *rest: Any, **kwargs: Any) -> 
 
 
 class Manager(ExperimentManager):
-    """Takes the Zoo's arguments. The config's keys and types are checked before a folder is made."""
+    """The Zoo's experiment manager, with our YAMLs. It checks the config's keys and types before it makes a folder."""
 
     def __init__(self, *args: Any, config: str | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         find_algorithm("algo", self.algo)
         add_entry_point(self.env_name.gym_id)
         self.conf = config
-        self.checkpoint: Checkpoint | None = None  # to go on from
+        self.checkpoint: Checkpoint | None = None  # the checkpoint to resume from
         self.source = ""  # the file and the entry that the config is from
-        self.space: Space = {}  # the user's own, for -optimize
-        self.recorded: Defaults = {}  # these take the place of today's defaults
+        self.space: Space = {}  # the config's search block, for -optimize
+        self.recorded: Defaults = {}  # stored defaults, which override the current ones
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
-        """Build environments and model. A misspelt argument of an environment or a wrapper is the user's error."""
+        """Build the environments and the model. A misspelt environment or wrapper argument raises a ``ValueError``."""
         try:
             return super().setup_experiment()
         except TypeError as error:
@@ -124,7 +124,7 @@ class Manager(ExperimentManager):
         return entry
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Return the hyperparameters to use and those to save: the entry, then an Optuna trial, then the flags."""
+        """Return the hyperparameters to use and to save. Flags override a trial, which overrides the entry."""
         self.flags = dict(self.custom_hyperparams or {})
         if self.n_timesteps > 0:
             self.flags["n_timesteps"] = self.n_timesteps
@@ -149,7 +149,8 @@ class Manager(ExperimentManager):
         self.eval_env_kwargs = self.eval_env_kwargs or hyperparams.get("env_kwargs", {})
 
         saved = OrderedDict(sorted(hyperparams.items()))
-        # enjoy reads these back, and could not import a schedule that a Python config has defined.
+        # Save a schedule by its name only: enjoy reads this file, and could not import a function that a Python config
+        # has defined.
         saved |= {key: value.__name__ for key, value in saved.items() if isfunction(value) and key not in ZOO_KEYS}
         if isinstance(given.get("policy_kwargs"), str):
             saved["policy_kwargs"] = given["policy_kwargs"]  # its value may hold a lambda, which YAML cannot store
@@ -168,14 +169,19 @@ class Manager(ExperimentManager):
             raise ValueError(f"The config names a wrapper, callback or buffer that does not exist: {error}.") from error
 
     def _preprocess_action_noise(self, hyperparams: dict[str, Any], saved_hyperparams: Any, env: VecEnv) -> Any:
-        self.task = search.Task(hyperparams, env.observation_space, env.action_space)  # the one hook that sees both
+        # This is the only method of the Zoo that receives both the hyperparameters and the environment.
+        self.task = search.Task(hyperparams, env.observation_space, env.action_space)
         if issubclass(ALGOS[self.algo], OffPolicyAlgorithm):
             _check_replayable(env)
         arguments = super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
-        return under_defaults(self.recorded, self.algo, arguments)  # last, as the Zoo acts on keys that a config has
+        # Add the recorded defaults last, because the Zoo treats a key differently if the config has it.
+        return under_defaults(self.recorded, self.algo, arguments)
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
-        """Give our algorithms one batch of an id that has only a ``vector_entry_point``, and others batches of one."""
+        """Create the environments, also for an id that has only a ``vector_entry_point``.
+
+        Our algorithms get such an id as one ``VectorEnv``. Other algorithms and wrappers get ``n_envs`` of size one.
+        """
         spec, is_ours = vector_spec(self.env_name.gym_id), issubclass(ALGOS[self.algo], (PPO, OffPolicyActorCritic))
         if spec is not None and is_ours and self.env_wrapper is None:
             with _replaced(vars(exp_manager), make_vec_env=lambda _, **kwargs: MonitoredBatch(spec, **kwargs)):
@@ -191,7 +197,7 @@ class Manager(ExperimentManager):
         return self.checkpoint.normalize(env)
 
     def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
-        folder = Path(self.params_path)  # a restart writes these files again
+        folder = Path(self.params_path)  # a resumed run rewrites these files, so replace them atomically
         with tempfile.TemporaryDirectory() as scratch, _replaced(vars(self), params_path=scratch):
             super()._save_config(saved_hyperparams)
             for file in Path(scratch).iterdir():
@@ -211,9 +217,10 @@ class Manager(ExperimentManager):
         """Search as the Zoo does, and write the best trial as a config."""
         trials.check_space(self.space, self._fault)
         self.built_in_sampler: Any = HYPERPARAMS_SAMPLER.get(self.algo)
-        self.fixed = trials.flatten(self.given if self.conf else self.flags)  # a shipped entry is only a starting point
+        # The search keeps what the user has set. It may change the values of a shipped entry.
+        self.fixed = trials.flatten(self.given if self.conf else self.flags)
         self.study: optuna.Study | None = None
-        with patch.dict(HYPERPARAMS_SAMPLER, {self.algo: lambda *_: {}}):  # objective has sampled by then
+        with patch.dict(HYPERPARAMS_SAMPLER, {self.algo: lambda *_: {}}):  # ``objective`` does the sampling
             super().hyperparameters_optimization()
         best = (self.study or self._load_study(str(self.storage), self.study_name)).best_trial
         conf = str(Path(self.conf).resolve()) if self.conf and Path(self.conf).is_file() else self.conf
@@ -232,7 +239,7 @@ class Manager(ExperimentManager):
             changes = trials.sample_built_in(
                 lambda partial: self.built_in_sampler(partial, self.n_actions, self.n_envs, extra), trial, self.fixed
             )
-        elif (fault := self._fault(changes)) is not None:  # each value is valid, but not with these others
+        elif (fault := self._fault(changes)) is not None:  # each value is valid alone, but not this combination
             raise optuna.TrialPruned(fault)
         trial.set_user_attr("hyperparams", changes)
         return ExperimentManager.objective(self._with_changes(changes), trial)
@@ -283,7 +290,11 @@ class Manager(ExperimentManager):
 
 
 def _check_replayable(env: VecEnv) -> None:
-    """A replay buffer stores what ``VecNormalize`` was given, and the Zoo stacks and transposes only after that."""
+    """Refuse ``normalize`` together with a wrapper that changes the observation's shape.
+
+    A replay buffer stores the observations that ``VecNormalize`` received, and the Zoo stacks frames and transposes
+    images only after that wrapper. So the stored shape would not fit the policy.
+    """
     inner = unwrap_vec_normalize(env)
     if inner is not None and get_obs_shape(inner.observation_space) != get_obs_shape(env.observation_space):
         raise ValueError(
@@ -293,7 +304,10 @@ def _check_replayable(env: VecEnv) -> None:
 
 
 def after_evaluation_step(evaluation: EvalCallback, hook: Callable[[], object]) -> None:
-    """Call ``hook`` after each step of an evaluation. The Zoo builds the callback itself, so no subclass can do it."""
+    """Call ``hook`` after each step of an evaluation.
+
+    The callback is patched, not subclassed, because the Zoo builds it itself.
+    """
     original = evaluation._log_success_callback
 
     def on_step(*args: Any) -> None:
@@ -304,7 +318,10 @@ def after_evaluation_step(evaluation: EvalCallback, hook: Callable[[], object]) 
 
 
 def around_calls(env: VecEnv, context: Callable[[], Any]) -> None:
-    """Step and reset the innermost ``VecEnv`` within ``context``, a ``contextmanager``. Its wrappers may be pickled."""
+    """Run every step and reset of the innermost ``VecEnv`` within ``context``, a ``contextmanager``.
+
+    The wrappers around it are not patched, because they may be pickled.
+    """
     for name in ("reset", "step_async", "step_wait"):
         setattr(env.unwrapped, name, context()(getattr(env.unwrapped, name)))
 
@@ -317,7 +334,7 @@ def run_train(argv: Sequence[str], manager: Callable[..., ExperimentManager]) ->
 
 @contextmanager
 def _saving_atomically() -> Iterator[None]:
-    """The Zoo saves through SB3, which writes models, buffers, statistics and evaluations over the old files."""
+    """Make SB3 save models, buffers, statistics and evaluations atomically. By default it overwrites files in place."""
 
     def atomic(save: Callable[..., None], suffix: str) -> Callable[..., None]:
         def save_atomically(path: Any, *args: Any, **kwargs: Any) -> None:
@@ -341,7 +358,10 @@ def _saving_atomically() -> Iterator[None]:
 
 
 def run_enjoy(argv: Sequence[str], algo: str, record: Callable[[VecEnv], VecEnv] | None = None) -> None:
-    """Run the Zoo's ``enjoy`` script. It would allocate the whole buffer of an algorithm that it does not know.
+    """Run the Zoo's ``enjoy`` script.
+
+    Loading is patched so that an off-policy model allocates no replay buffer. The Zoo does that only for its own
+    algorithms.
 
     :param record: wraps the environment, which then renders to arrays
     """
@@ -381,7 +401,7 @@ def _run_script(command: str, argv: Sequence[str]) -> None:
     try:
         with _replaced(vars(sys), argv=[f"sb3-gauss {command}", *argv]), _replaced(names, StoreDict=_StorePairs):
             names[command]()
-    except (AssertionError, gym.error.Error) as error:  # how the Zoo, SB3 and Gymnasium refuse input
+    except (AssertionError, gym.error.Error) as error:  # the Zoo, SB3 and Gymnasium raise these for bad input
         if not str(error):
             raise
         raise ValueError(str(error)) from error
@@ -399,7 +419,7 @@ def _replaced(table: MutableMapping[str, Any], **entries: Any) -> Iterator[None]
 
 
 class _StorePairs(StoreDict):
-    """The Zoo's ``key:expression`` flags. What is no expression, as ``lin_3e-4`` or ``true``, is read as typed."""
+    """Parses the Zoo's ``key:expression`` flags, including non-Python values such as ``lin_3e-4`` or ``true``."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
         pairs: dict[str, Any] = {}

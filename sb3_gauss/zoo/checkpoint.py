@@ -1,4 +1,4 @@
-"""The checkpoint: all that training needs to go on, in one file that is replaced atomically."""
+"""A checkpoint holds all that is needed to resume training, in one file that is replaced atomically."""
 
 import io
 import json
@@ -23,7 +23,7 @@ VERSION = 2
 
 
 def write_checkpoint(path: Path, model: BaseAlgorithm, state: dict[str, Any]) -> None:
-    """Replace ``path``, or raise ``OSError`` and leave it as it was. A complete run's buffer is of no more use."""
+    """Replace ``path``, or raise ``OSError`` and leave it as it was. A complete run is saved without its buffer."""
     state = {"format": FORMAT, "version": VERSION, "steps": model.num_timesteps, **state}
     archive = io.BytesIO()
     model.save(archive)
@@ -38,7 +38,7 @@ def write_checkpoint(path: Path, model: BaseAlgorithm, state: dict[str, Any]) ->
                     write_replay_buffer(model.replay_buffer, file)
     except OSError as error:
         raise OSError(
-            f"Cannot write {path}: {error.strerror or error}. The last checkpoint, if there is one, is whole. "
+            f"Cannot write {path}: {error.strerror or error}. The last checkpoint, if there is one, is intact. "
             "Make room for a second one beside it, then run the same command again."
         ) from error
 
@@ -69,7 +69,7 @@ class Checkpoint:
                 with unit.open("replay_buffer.pkl") as file:
                     model.load_replay_buffer(io.BufferedReader(file), truncate_last_traj=False)
                 assert model.replay_buffer is not None
-                end_episodes(model.replay_buffer, model.n_steps)  # the environments start again
+                end_episodes(model.replay_buffer, model.n_steps)  # the environments are reset on resuming
         return model
 
     @contextmanager

@@ -15,7 +15,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from sb3_gauss.zoo.watchdog import STOP_SIGNALS, Watchdog
 
 INTERVAL = 120.0  # seconds between checkpoints
-MAX_COST = 0.04  # the interval stretches so that writing takes at most this share of the time
+MAX_COST = 0.04  # the interval grows if writing would take more than this share of the time
 GRACE = 5.0  # seconds that a stop waits for the rollout to end; Slurm and Kubernetes give 30 by default
 
 
@@ -23,8 +23,8 @@ class Checkpointer(BaseCallback):
     """Calls ``save`` between an update and the next rollout, where weights, buffer and step count agree.
 
     :param save: writes a checkpoint
-    :param every: steps between checkpoints; None goes by the clock
-    :param mark: called before each on-policy rollout, the point that a stop in the middle of it goes back to
+    :param every: steps between checkpoints; None writes one every ``INTERVAL`` seconds
+    :param mark: called before each on-policy rollout; a run that stops during the rollout resumes from that point
     """
 
     def __init__(self, save: Callable[[], None], every: int | None, mark: Callable[[], None] = lambda: None) -> None:
@@ -44,7 +44,7 @@ class Checkpointer(BaseCallback):
             if self.signal is None:
                 self.signal, self.deadline = number, time.monotonic() + GRACE
             elif number == signal.SIGINT and time.monotonic() > self.deadline:
-                raise SystemExit(128 + number)  # the user insists
+                raise SystemExit(128 + number)  # a second Ctrl-C, after the grace period
 
         previous = {number: signal.signal(number, request_stop) for number in STOP_SIGNALS}
         try:
@@ -53,14 +53,17 @@ class Checkpointer(BaseCallback):
         except (EOFError, ConnectionError):
             if self.signal is None:
                 raise
-            self._stop()  # the signal went to the whole group, and has ended SubprocVecEnv's processes
+            self._stop()  # the signal went to the whole process group, and has killed SubprocVecEnv's workers
         finally:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
     @contextmanager
     def calling_environment(self, evaluating: bool) -> Iterator[None]:
-        """Save if the block raises, or hangs after a request to stop. Nothing changes the model while it runs."""
+        """Wrap a call of the environment. Save a checkpoint if it raises, or if it hangs after a request to stop.
+
+        The watchdog's thread can safely save meanwhile, because nothing changes the model during such a call.
+        """
         save = functools.partial(self._save_last, unstored=self.model.n_envs if evaluating else 0)
         self.watchdog.allow_exit(save)
         try:
@@ -109,11 +112,14 @@ class Checkpointer(BaseCallback):
         raise SystemExit(128 + (self.signal or 0))
 
     def _save_last(self, unstored: int) -> None:
-        """Steps that were not learned from or stored are not counted, so they are taken again."""
+        """Write the last checkpoint before stopping.
+
+        Steps that were neither learned from nor stored are subtracted from the count, so the resumed run repeats them.
+        """
         if self.stopped or self.rollout_start is None:  # saved already, or the first reset has not ended
             return
         if not all(parameter.isfinite().all() for parameter in self.model.policy.parameters()):
-            return  # an environment may raise because the model has diverged; the earlier checkpoint is worth more
+            return  # the model has diverged, which may be why the environment raised; keep the earlier checkpoint
         keeps_steps = isinstance(self.model, OffPolicyAlgorithm)
         self.model.num_timesteps = self.model.num_timesteps - unstored if keeps_steps else self.rollout_start
         self.save()

@@ -1,4 +1,4 @@
-"""Find the hyperparameters of an algorithm on an environment, and lay others over them."""
+"""Find the hyperparameters of an algorithm on an environment, and merge overrides into them."""
 
 import importlib
 import os
@@ -20,7 +20,7 @@ from sb3_gauss.zoo.yaml_file import read_yaml
 
 _PACKAGE = Path(__file__).parent.parent
 ZOO_FOLDER = Path(rl_zoo3.__file__).parent / "hyperparams"
-# The wheel holds our YAMLs inside the package; a checkout, beside it.
+# In a wheel, our YAMLs are inside the package. In a checkout, they are beside it.
 OUR_FOLDER = _PACKAGE / "hyperparams" if (_PACKAGE / "hyperparams").is_dir() else _PACKAGE.parent / "hyperparams"
 NO_ENTRY = "constructor defaults"
 
@@ -28,7 +28,7 @@ NO_ENTRY = "constructor defaults"
 def import_packages(names: Iterable[str]) -> None:
     """Import the modules that register a user's environments. Those in the working directory count too."""
     if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # as `python -m rl_zoo3.train` has it; a console script does not
+        sys.path.append(os.getcwd())  # `python -m rl_zoo3.train` has this path, but a console script does not
     for name in names:
         try:
             importlib.import_module(name)
@@ -37,7 +37,7 @@ def import_packages(names: Iterable[str]) -> None:
 
 
 def check_env(env_id: str) -> None:
-    """Refuse an environment that Gymnasium does not know, and let the Zoo make one that is only a batch."""
+    """Refuse an id that Gymnasium does not know. Give an entry point to one that has only a ``vector_entry_point``."""
     if env_id not in gym.registry:
         hint = suggest(env_id, gym.registry)
         hint = f"{hint} " if hint.endswith("?") else ""  # the whole registry is too long to list
@@ -49,7 +49,11 @@ def check_env(env_id: str) -> None:
 
 
 def shipped_name(algo: str) -> str | None:
-    """Return the algorithm whose YAML serves ``algo``: itself, or its nearest base, if it takes all its arguments."""
+    """Return the name of the YAML to use for ``algo``, or None if there is none.
+
+    An algorithm without its own YAML uses that of its nearest base class, provided that it takes all arguments of that
+    class.
+    """
     shipped = [name for name in ALGOS if any((folder / f"{name}.yml").exists() for folder in (ZOO_FOLDER, OUR_FOLDER))]
     if algo in shipped or algo not in ALGOS:
         return algo
@@ -135,7 +139,7 @@ def as_mapping(name: str, value: Any) -> dict[str, Any]:
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Return ``base`` with ``changes`` laid over it. ``policy_kwargs`` merge key by key; the rest is replaced."""
+    """Return ``base`` updated with ``changes``. ``policy_kwargs`` are merged key by key; other values are replaced."""
     merged = {**base, **changes}
     if "policy_kwargs" in base and "policy_kwargs" in changes:
         old, new = (as_mapping("policy_kwargs", layer["policy_kwargs"]) for layer in (base, changes))

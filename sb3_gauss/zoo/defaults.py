@@ -1,6 +1,6 @@
-"""What the package decides for a run: the shipped entry, and the defaults of our constructors and policies.
+"""The settings that a run takes from the package: the shipped YAML entry, and constructor and policy defaults.
 
-A job or an arm records these when it begins, and goes on under them after a release has changed them.
+A job or an arm records these when it starts. It keeps using the recorded values after a release has changed them.
 """
 
 import inspect
@@ -19,16 +19,18 @@ from sb3_gauss.zoo.yaml_file import read_yaml
 
 #: Plain data by owner: ``mpo`` has the constructor's defaults, ``MPOPolicy`` the policy's, ``mpo.yml`` the entries.
 Defaults = dict[str, dict[str, Any]]
-RELEASE_0_1: Defaults = read_yaml(Path(__file__).with_name("release_0_1.yml"))  # that release recorded none
+# Release 0.1 did not record its defaults, so they are kept in this file.
+RELEASE_0_1: Defaults = read_yaml(Path(__file__).with_name("release_0_1.yml"))
 _UNRECORDED = {*FLAGS, "compile", "stats_window_size", "policy_kwargs"}
-# The only objects that are built from a record, so that a folder of JSON cannot name code to run.
+# Only these classes are rebuilt from a record, so that a JSON file cannot make us run arbitrary code.
 _SCHEDULES = {fingerprint(cls): cls for cls in (ConstantSchedule, FloatSchedule, LinearSchedule)}
 
 
 def current_defaults(algo: str, policy: Any, source: str) -> Defaults:
     """Return today's defaults for a run whose entry is from ``source``.
 
-    An option at the value that reproduces the releases without it is left out, so that their records stay equal.
+    An option is omitted while its default reproduces the releases before it was added. Records from those releases then
+    still compare equal.
     """
     defaults = {
         owner: {name: value for name, value in values.items() if name not in added or added[name] != value}
@@ -41,7 +43,7 @@ def current_defaults(algo: str, policy: Any, source: str) -> Defaults:
 
 
 def under_defaults(recorded: Defaults, algo: str, arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return a constructor's ``arguments``, with what it takes to build the model under the ``recorded`` defaults."""
+    """Return a constructor's ``arguments``, plus those ``recorded`` defaults that differ from the current ones."""
     for owner, (values, added) in _declared(algo, arguments["policy"]).items():
         old = added | recorded.get(owner, values)
         changed = [name for name in values if name in old and differences((old[name], values[name]))]
@@ -75,9 +77,10 @@ def _rebuild(name: str, recorded: Any) -> Any:
 
 
 def in_effect(defaults: Defaults, env: str, hyperparams: Mapping[str, Any]) -> Defaults:
-    """Keep the defaults that ``hyperparams`` leave open, and the entry for ``env``."""
+    """Return the defaults that ``hyperparams`` do not override, and of each YAML only the entry for ``env``."""
     options = hyperparams.get("policy_kwargs", {})
-    given = {*hyperparams, *(name for name in options if not isinstance(options[name], Mapping))}  # a dict may be part
+    # An option that is given as a dict may set only some of its keys, so its default still counts.
+    given = {*hyperparams, *(name for name in options if not isinstance(options[name], Mapping))}
     unused = {"compile", *({"n_timesteps"} - given)}  # a comparison sets the steps itself
     return {
         owner: {env: without(values.get(env) or values.get("default", {}), unused)}
@@ -88,14 +91,18 @@ def in_effect(defaults: Defaults, env: str, hyperparams: Mapping[str, Any]) -> D
 
 
 def changed_defaults(old: Defaults, new: Defaults, env: str, hyperparams: Mapping[str, Any]) -> str:
-    """Say in words which of the defaults in effect differ. Empty if none does."""
+    """Describe which of the defaults in effect differ. Return an empty string if none does."""
     owners = [owner for owner in new if owner in old]
     old, new = (in_effect({owner: side[owner] for owner in owners}, env, hyperparams) for side in (old, new))
     return differences((old, new))
 
 
 def _declared(algo: str, policy: Any) -> dict[str, tuple[dict[str, Any], dict[str, Any]]]:
-    """Return the defaults of the algorithm and the policy, if ours, each with the values that reproduce older ones."""
+    """Return the defaults that the algorithm and the policy declare, if they are ours.
+
+    Each value is a pair: the current defaults, and for the options added since release 0.1 the values that reproduce
+    the behaviour before them.
+    """
     algorithm, declared = ALGOS[algo], {}
     if any(map(_is_ours, algorithm.__mro__)):
         arguments: dict[str, Any] = {}

@@ -48,7 +48,10 @@ def fingerprint(value: Any, depth: int = 12) -> Any:
 
 
 def _reads(function: FunctionType) -> dict[str, Any]:
-    """Return a function's default arguments and the globals that it reads. Of a module, only constants count."""
+    """Return a function's default arguments and the globals that it reads.
+
+    For a global that is a module, only the numbers and strings that the function reads from it are included.
+    """
     instructions = [instruction for code in _codes(function.__code__) for instruction in dis.get_instructions(code)]
     names = {i.argval for i in instructions if i.opname == "LOAD_GLOBAL"} & function.__globals__.keys()
     attributes = {i.argval for i in instructions if i.opname == "LOAD_ATTR"}
@@ -80,12 +83,12 @@ def _name(value: Any) -> str:
 
 
 def without(mapping: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
-    """Return ``mapping`` less the keys in ``names``."""
+    """Return ``mapping`` without the keys in ``names``."""
     return {name: value for name, value in mapping.items() if name not in names}
 
 
 def differences(*pairs: tuple[Any, Any]) -> str:
-    """Say in words where each ``(old, new)`` pair of fingerprints differs, each change once. Empty if none does."""
+    """Describe each distinct difference within the ``(old, new)`` pairs of fingerprints. Empty if there is none."""
     return "; ".join(dict.fromkeys(change for old, new in pairs for change in _changes(old, new)))
 
 
@@ -101,7 +104,7 @@ def _changes(old: Any, new: Any, path: str = "") -> Iterator[str]:
 def _same(old: Any, new: Any) -> bool:
     if isinstance(old, list) and isinstance(new, list):
         return len(old) == len(new) and not differences(*zip(old, new, strict=True))
-    for name, function in ((old, new), (new, old)):  # release 0.1 stored only the name of a function that has one
+    for name, function in ((old, new), (new, old)):  # release 0.1 stored a named function by its name only
         if isinstance(name, str) and isinstance(function, dict) and _READS in function:
             return name in function
     return old == new

@@ -1,4 +1,4 @@
-"""``gauss_ppo_lstm``: RecurrentPPO on which every policy name means ours. ``RecurrentPPO.load`` opens its archives."""
+"""``gauss_ppo_lstm``: RecurrentPPO whose policy aliases all select our policy. ``RecurrentPPO.load`` opens it."""
 
 from sb3_contrib import RecurrentPPO
 

@@ -19,7 +19,7 @@ from sb3_gauss.policies.network_options import find_activation
 from sb3_gauss.zoo.config import as_mapping, as_number, evaluate
 from sb3_gauss.zoo.fingerprint import without
 
-# What the Zoo reads itself, and the type of each where we can check it.
+# The keys that the Zoo reads itself, with the type of each where it can be checked.
 ZOO_KEYS: dict[str, Any] = {
     "n_timesteps": int,
     "n_envs": int,
@@ -31,7 +31,7 @@ NOISE_KEYS: dict[str, Any] = {"noise_type": Any, "noise_std": float}
 FLAGS = {"env": "--env", "seed": "--seed", "device": "--device", "verbose": "--verbose", "tensorboard_log": "-tb"}
 ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
 
-# The ranges that these names have throughout SB3, whose own classes check almost none of them.
+# The valid range of each of these arguments throughout SB3. SB3's own classes check almost none of them.
 _COUNTS = """n_timesteps n_envs frame_stack n_steps n_epochs batch_size buffer_size train_freq policy_delay
     target_update_interval stats_window_size cg_max_steps line_search_max_iter sub_sampling_factor n_delta n_top
     n_eval_episodes n_critics n_quantiles lstm_hidden_size n_lstm_layers"""
@@ -161,7 +161,7 @@ def clean_policy_kwargs(policy: type, value: Any) -> dict[str, Any]:
 
 
 def _check_widths(arch: Any) -> None:
-    """Check ``net_arch``: a list of widths, or a dict of such lists. SB3 builds a layer of width 0 without a word."""
+    """Check ``net_arch``: a list of widths, or a dict of such lists. SB3 would silently build a layer of width 0."""
     if isinstance(arch, Mapping | list | tuple):
         for part in arch.values() if isinstance(arch, Mapping) else arch:
             _check_widths(part)

@@ -1,4 +1,4 @@
-"""Run the Zoo's ``train`` and ``enjoy`` scripts, with all their flags. ``video`` is ``enjoy`` into a file."""
+"""Run the Zoo's ``train`` and ``enjoy`` scripts, with all their flags. ``video`` records ``enjoy`` to a file."""
 
 import argparse
 import functools
@@ -39,7 +39,8 @@ def train(argv: Sequence[str]) -> None:
 
 def enjoy(argv: Sequence[str]) -> None:
     """Watch an agent as ``python -m rl_zoo3.enjoy`` does. The folder is ``train``'s unless ``-f`` names another."""
-    run_enjoy(["-f", "logs", *argv], _prepare("enjoy", argv).algo)  # the Zoo's default folder means "download"
+    # With the Zoo's default folder, enjoy would try to download the agent.
+    run_enjoy(["-f", "logs", *argv], _prepare("enjoy", argv).algo)
 
 
 def video(argv: Sequence[str]) -> None:

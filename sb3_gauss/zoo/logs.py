@@ -1,4 +1,4 @@
-"""Make a resumed run's logs read as one run's: each goes on from where it stood at the checkpoint."""
+"""Continue a resumed run's logs from the checkpoint, so that they look like those of an uninterrupted run."""
 
 import os
 import time
@@ -15,7 +15,7 @@ _EVALUATIONS = ("evaluations_timesteps", "evaluations_results", "evaluations_len
 
 
 def log_state(folder: Path, model: BaseAlgorithm, callbacks: Sequence[BaseCallback]) -> dict[str, Any]:
-    """Return how far each log has come, as plain data."""
+    """Return the current position of each log, as plain data."""
     evaluators = [callback for callback in callbacks if isinstance(callback, EvalCallback)]
     return {
         "monitor_bytes": {path.name: path.stat().st_size for path in folder.glob("*.monitor.csv")},
@@ -25,7 +25,7 @@ def log_state(folder: Path, model: BaseAlgorithm, callbacks: Sequence[BaseCallba
 
 
 def continue_logs(folder: Path, model: BaseAlgorithm, callbacks: Sequence[BaseCallback], state: dict[str, Any]) -> None:
-    """Drop what was logged after the checkpoint, since those steps are taken again, and go on from there."""
+    """Rewind the logs to the checkpoint, because the steps after it will be taken again."""
     elapsed = max((_rewind_monitor(folder / name, size) for name, size in state["monitor_bytes"].items()), default=0)
     assert model.env is not None
     model.env.env_method("set_wrapper_attr", "t_start", time.time() - elapsed)  # SB3 orders episodes by their time

@@ -30,10 +30,10 @@ from sb3_gauss.zoo.logs import continue_logs, log_state
 
 
 class ResumingManager(Manager):
-    """Finds the run that has this algorithm, environment and ``--seed``, and does what is left of it.
+    """Finds the run with this algorithm, environment and ``--seed``, and trains for its remaining steps.
 
     :param seed_flag: the ``--seed`` as typed; without one, the Zoo draws another at every start
-    :param checkpoint_freq: steps between checkpoints; None goes by the clock
+    :param checkpoint_freq: steps between checkpoints; None writes them at intervals of time
     :param cleanup: holds the folder's lock and the signal handlers until the command ends
     """
 
@@ -51,7 +51,10 @@ class ResumingManager(Manager):
         self.marked_logs: dict[str, Any] | None = None
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Also open the run's folder: the config is known to be valid here, and the Zoo has written nothing yet."""
+        """Read the config, then find or create the run's folder and lock it.
+
+        This is the point at which the config is known to be valid and the Zoo has written nothing yet.
+        """
         found = next(self._own_folders(), None)
         if found and (found / "checkpoint.zip").exists():
             self.recorded = Checkpoint(found / "checkpoint.zip").state.get("defaults", RELEASE_0_1)
@@ -65,7 +68,7 @@ class ResumingManager(Manager):
         self.cleanup.enter_context(locked(self.folder))
         if (self.folder / "checkpoint.zip").exists():
             self._adopt(Checkpoint(self.folder / "checkpoint.zip"))
-            if changes := changed_defaults(self.defaults, today, env, hyperparams):  # the archive restores its own
+            if changes := changed_defaults(self.defaults, today, env, hyperparams):  # only to inform the user
                 print(f"The run goes on under the defaults that it began with, though they have changed: {changes}.")
         return hyperparams, saved
 
@@ -75,7 +78,11 @@ class ResumingManager(Manager):
                 yield marker.parent
 
     def _claim_folder(self) -> Path:
-        """Take the Zoo's next number by renaming a marked folder, which only one job of an array can win."""
+        """Create the run's folder, under the Zoo's next run number.
+
+        The folder is prepared under a temporary name and then renamed. If the jobs of an array race for a number, only
+        one rename succeeds.
+        """
         marked = Path(self.log_path, f".{uuid.uuid4().hex}")
         try:
             write_json(marked / "resume.json", {"format": FORMAT, "version": VERSION, "seed": self.seed_flag})
@@ -101,7 +108,7 @@ class ResumingManager(Manager):
             raise SystemExit(0)
         print(f"Resuming {self.folder} from step {checkpoint.state['steps']}")
         self.checkpoint, self.continue_training = checkpoint, True
-        self.recorded = {}  # the archive holds the model's arguments, also those that no record could rebuild
+        self.recorded = {}  # the archive restores all of the model's arguments, so the record is not needed
         self.seed = self.args.seed = checkpoint.state["seed"]
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
@@ -111,15 +118,17 @@ class ResumingManager(Manager):
         return super().create_envs(n_envs, eval_env, no_log)
 
     def restore(self, checkpoint: Checkpoint, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
-        """Load the model, and have its logs and the environments' wrappers go on from its step."""
+        """Load the model, and continue its logs and the environments' wrappers from its step."""
         flags = {"device": self.device, "verbose": self.verbose, "tensorboard_log": self.tensorboard_log}
         flags |= {name: value for name, value in hyperparams.items() if name == "compile"}
         model = checkpoint.load_model(ALGOS[self.algo], env, **flags)
-        model.set_random_seed((self.seed + model.num_timesteps) % 2**32)  # or each restart replays the first episodes
+        # Use a new seed, or every restart would replay the run's first episodes.
+        model.set_random_seed((self.seed + model.num_timesteps) % 2**32)
         continue_logs(self.folder, model, self.callbacks, checkpoint.state["logs"])
         _continue_fade(env, model.num_timesteps)
         for callback in self.callbacks:
-            if isinstance(callback, EvalCallback):  # or guided returns would pick the best model from here on
+            # Otherwise evaluation would restart at full guidance, and its returns would decide the best model.
+            if isinstance(callback, EvalCallback):
                 _continue_fade(callback.eval_env, int(np.sum(callback.evaluations_length)))
         return model
 
@@ -161,5 +170,5 @@ class ResumingManager(Manager):
 
 
 def _continue_fade(env: VecEnv, steps: int) -> None:
-    """Tell each ``GuidedAction`` its share of the steps that ``env`` took before the restart."""
+    """Set each ``GuidedAction``'s step count to its share of the ``steps`` that ``env`` took before the restart."""
     env.env_method("set_wrapper_attr", "guide_steps", steps // env.num_envs)

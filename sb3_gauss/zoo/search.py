@@ -20,7 +20,7 @@ from sb3_gauss.policies.head_options import HEAD_KEYS
 from sb3_gauss.zoo.config import merge
 from sb3_gauss.zoo.space import Choices, Range, Space
 
-#: In the order of sampling: each offers only the values that are valid with the earlier ones.
+#: The head's options, in the order of sampling. Each is drawn from the values that are valid with the earlier ones.
 HEAD_CHOICES: dict[str, list[Any]] = {
     "distribution": list(FAMILIES),
     "std_source": list(STD_SOURCES),
@@ -34,7 +34,7 @@ HEAD_CHOICES: dict[str, list[Any]] = {
 
 @dataclass(frozen=True)
 class Task:
-    """What a search is for. Our manager passes it as ``additional_args["task"]``; the Zoo tells a sampler less."""
+    """The config and the spaces of a search. Our manager passes this to a sampler as ``additional_args["task"]``."""
 
     hyperparams: Mapping[str, Any]
     observation_space: spaces.Space
@@ -49,7 +49,7 @@ def _task(n_actions: int, additional_args: dict[str, Any]) -> Task:
 def sample_gauss_ppo(
     trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: dict[str, Any]
 ) -> dict[str, Any]:
-    """Sample PPO's settings, and each option of the head that the config leaves open."""
+    """Sample PPO's settings, and each option of the action head that the config does not set."""
     zoo.sample_ppo_params(trial, n_actions, n_envs, additional_args)
     task = _task(n_actions, additional_args)
     given = task.hyperparams.get("policy_kwargs", {})
@@ -65,7 +65,7 @@ def sample_gauss_ppo(
 
 
 def _is_valid(options: dict[str, Any], task: Task) -> bool:
-    """Ask the policy itself, so that the rules of what combines live in one place."""
+    """Tell whether ``options`` are valid together. This builds a policy, so that its rules are not repeated here."""
     try:
         policy: Any = GaussPolicy(spaces.Box(-1, 1, (1,)), task.action_space, lambda _: 0.0, net_arch=[], **options)
     except ValueError:

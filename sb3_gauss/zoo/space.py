@@ -22,11 +22,11 @@ class Choices:
     values: list[Any]
 
     def examples(self) -> list[Any]:
-        """Return the values that stand for all others in a check."""
+        """Return the values to validate before the search starts."""
         return self.values
 
     def suggest(self, trial: optuna.Trial, key: str) -> Any:
-        """Draw a value. Optuna stores scalars only, so it knows a list or a mapping by its JSON."""
+        """Draw a value. Optuna stores only scalars, so a list or a mapping is stored as its JSON."""
         labels = [json.dumps(value) if isinstance(value, list | dict) else value for value in self.values]
         return self.values[labels.index(trial.suggest_categorical(key, labels))]
 
@@ -41,7 +41,7 @@ class Range:
     whole: bool = False
 
     def examples(self) -> list[Any]:
-        """Return the ends, and for real numbers one that is not whole, which a count refuses."""
+        """Return both ends, and for a real range also a fraction, which an integer argument will reject."""
         return [self.low, self.high, *([] if self.whole else [self.low + (self.high - self.low) / math.pi])]
 
     def suggest(self, trial: optuna.Trial, key: str) -> float:

@@ -1,4 +1,4 @@
-"""Check that a config fits the agent given with ``-i``. Where it does not, the Zoo trains on without a word."""
+"""Check that a config fits the agent given with ``-i``. The Zoo would silently train with a mismatch."""
 
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ def check_trained_agent(archive: Path, algorithm: type[BaseAlgorithm], env: str,
 def _check_policy(
     archive: Path, data: dict[str, Any], algorithm: type[BaseAlgorithm], hyperparams: dict[str, Any]
 ) -> None:
-    """The Zoo ignores the config's policy, so a stock archive would stay stock."""
+    """Refuse a config with another policy than the archive's. The Zoo would ignore it and keep the archive's."""
     wanted = hyperparams.get("policy_kwargs", {})
     stored = clean_policy_kwargs(data["policy_class"], {k: v for k, v in data["policy_kwargs"].items() if k in wanted})
     old = {"policy": data["policy_class"], "policy_kwargs": stored}
@@ -34,7 +34,10 @@ def _check_policy(
 
 
 def _check_normalization(archive: Path, data: dict[str, Any], statistics: Path, normalize: Any) -> None:
-    """The Zoo takes the statistics beside the archive whatever the config says, and without them starts new ones."""
+    """Refuse a config whose ``normalize`` does not match the statistics beside the archive.
+
+    The Zoo loads those statistics whatever the config says, and starts new ones if the file is missing.
+    """
     wanted = bool(normalize.get("norm_obs", True) if isinstance(normalize, dict) else normalize)
     normalizer = read_vec_normalize(statistics) if statistics.is_file() else None
     try:

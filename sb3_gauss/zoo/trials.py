@@ -1,4 +1,4 @@
-"""A trial as the changes that it makes to a config: plain data by dotted key, which its study stores."""
+"""Represent a trial by its changes to a config: plain data under dotted keys, which the Optuna study stores."""
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -11,7 +11,7 @@ from sb3_gauss.zoo.config import as_mapping
 from sb3_gauss.zoo.space import Range, Space
 
 Changes = dict[str, Any]
-MAX_COMBINATIONS = 30  # that are tried to find one in which a value is valid
+MAX_COMBINATIONS = 30  # how many combinations are tried before a value counts as invalid
 
 # The key of a config that each parameter of the built-in spaces stands for, where the names differ.
 _KEYS = {
@@ -46,12 +46,12 @@ def with_changes(hyperparams: Mapping[str, Any], changes: Changes) -> dict[str, 
 
 
 def sample_built_in(sampler: Callable[[Any], dict[str, Any]], trial: optuna.Trial, fixed: Collection[str]) -> Changes:
-    """Run a sampler of the Zoo's kind on all but the ``fixed`` dotted keys."""
+    """Run a sampler that has the Zoo's interface, and leave the ``fixed`` dotted keys out of the search."""
     names = {key.rpartition(".")[2] for key in fixed}
     names |= {derived for source, derived in _DERIVED if source in names}
     sampled = flatten(sampler(_PartialTrial(trial, names)))
     changes = {key: value for key, value in sampled.items() if key.rpartition(".")[2] not in names}
-    if changes.pop("action_noise", None) is not None:  # an object, which a config describes by two keys
+    if changes.pop("action_noise", None) is not None:  # a config describes this object by two keys
         changes |= {key: trial.params[key] for key in ("noise_type", "noise_std")}
     if not trial.params:
         raise ValueError("The config sets every key of the built-in space. Name those to search in a 'search' block.")
@@ -69,7 +69,7 @@ def class_name(cls: type) -> str:
 
 
 class _PartialTrial:
-    """Stands in for a trial, and keeps the fixed names from Optuna. Their placeholders never reach a model."""
+    """Wraps a trial and hides the fixed names from Optuna. They get placeholder values, which never reach a model."""
 
     def __init__(self, trial: optuna.Trial, fixed: Collection[str]) -> None:
         self.trial, self.fixed = trial, fixed
@@ -91,7 +91,10 @@ class _PartialTrial:
 
 
 def check_space(space: Space, fault: Callable[[Changes], str | None]) -> None:
-    """Refuse a value that has a ``fault`` on its own, and also together with the values of the other keys."""
+    """Refuse a value that is invalid both alone and in every tried combination with the other keys' values.
+
+    ``fault`` returns the error message for a set of changes, or None if they are valid.
+    """
     for key, dimension in space.items():
         others = [name for name in space if name != key]
         for value in dimension.examples():

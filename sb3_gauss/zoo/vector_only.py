@@ -1,4 +1,4 @@
-"""Ids that have only a ``vector_entry_point``. The Zoo knows only environments that step alone."""
+"""Support ids that have only a ``vector_entry_point``. The Zoo itself can make only single environments."""
 
 import dataclasses
 import functools
@@ -22,7 +22,7 @@ def _make_batch(spec: EnvSpec, n_envs: int, kwargs: dict[str, Any]) -> VectorEnv
 
 
 class SingleEnv(gym.Env):
-    """A batch of one as an ordinary environment: for evaluation, for wrappers, and for SB3's own algorithms."""
+    """A ``VectorEnv`` of size one as an ordinary environment, for evaluation, wrappers and SB3's own algorithms."""
 
     def __init__(self, vector_spec: EnvSpec, /, **kwargs: Any) -> None:
         self.batch = batch = VectorEnvAdapter(_make_batch(vector_spec, 1, kwargs))
@@ -64,7 +64,7 @@ def vector_spec(env_id: str) -> EnvSpec | None:
 
 
 class MonitoredBatch(VectorEnvAdapter):
-    """The Zoo's environments as one batch, with one Monitor file. It takes the arguments of ``make_vec_env``."""
+    """The Zoo's environments as one ``VectorEnv`` with one Monitor file. It takes the arguments of ``make_vec_env``."""
 
     def __init__(
         self, spec: EnvSpec, n_envs: int, seed: int, env_kwargs: Any, monitor_dir: Any, monitor_kwargs: Any, **_: Any
@@ -87,7 +87,7 @@ class MonitoredBatch(VectorEnvAdapter):
         return obs, rewards, dones, infos
 
     def env_method(self, method_name: str, *args: Any, **kwargs: Any) -> list[Any]:
-        if method_name == "set_wrapper_attr":  # how a resumed run sets its Monitors' clocks
+        if method_name == "set_wrapper_attr":  # a resumed run calls this to set the Monitors' start time
             return [setattr(self, *args)]  # type: ignore[func-returns-value]
         return super().env_method(method_name, *args, **kwargs)
 

@@ -62,7 +62,7 @@ class _Recorder(VecEnvWrapper):
 def _first_frame(env: VecEnv) -> np.ndarray:
     name = env.get_attr("spec")[0].id
     if "rgb_array" not in env.get_attr("metadata")[0].get("render_modes", []):
-        raise ValueError(f"{name} cannot draw itself. Give it the render mode 'rgb_array'.")
+        raise ValueError(f"{name} cannot render images. Give it the render mode 'rgb_array'.")
     try:
         frame = env.render()
     except Exception as error:  # OpenGL's bindings fail with many kinds of error

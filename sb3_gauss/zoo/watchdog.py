@@ -1,4 +1,7 @@
-"""End a job whose environment hangs. Python runs no signal handler while the main thread waits in native code."""
+"""End a job whose environment hangs.
+
+This needs a thread, because Python runs no signal handler while the main thread is blocked in native code.
+"""
 
 import multiprocessing
 import os
@@ -12,11 +15,11 @@ from contextlib import contextmanager, suppress
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 POLL = 0.1  # seconds
-HUNG = 10.0  # seconds without an answer, after a request to stop, that make an environment count as hung
+HUNG = 10.0  # seconds after a request to stop at which an unresponsive environment counts as hung
 
 
 class Watchdog:
-    """A thread that ends the process if that should stop, and has waited for its environment for too long."""
+    """A thread that ends the process once it has been asked to stop and has waited too long for its environment."""
 
     def __init__(self) -> None:
         self.exit_code: int | None = None
@@ -30,7 +33,10 @@ class Watchdog:
             self.since, self.exit_code = time.monotonic(), code
 
     def allow_exit(self, before_exit: Callable[[], None] | None) -> None:
-        """Let the thread call ``before_exit`` and exit, or with None forbid it. This blocks once the exit has begun."""
+        """Allow the thread to call ``before_exit`` and end the process, or forbid that by passing None.
+
+        If the thread has already begun to exit, this call blocks.
+        """
         with self.lock:
             self.since, self.before_exit = time.monotonic(), before_exit
 
@@ -65,7 +71,7 @@ class Watchdog:
     @staticmethod
     def _exit(code: int, before_exit: Callable[[], None]) -> None:
         try:
-            print("The environment does not respond, and is left without being closed.", file=sys.stderr)
+            print("The environment does not respond, so the process exits without closing it.", file=sys.stderr)
             before_exit()
         except Exception as error:
             print(error, file=sys.stderr)

@@ -1,4 +1,7 @@
-"""Read YAML as people type it. PyYAML alone takes ``1e-3`` and ``None`` for text, and lets a repeated key win."""
+"""Read hand-written YAML.
+
+Plain PyYAML reads ``1e-3`` and ``None`` as strings, and silently keeps the last value of a repeated key.
+"""
 
 import codecs
 import itertools

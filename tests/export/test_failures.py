@@ -64,7 +64,7 @@ def test_bad_arguments(tmp_path):
         export_archive(tmp_path / "model.zip", out)
     model.save(tmp_path / "model.zip")
     (tmp_path / "cut.zip").write_bytes((tmp_path / "model.zip").read_bytes()[:1000])
-    with pytest.raises(ValueError, match="cut short"):
+    with pytest.raises(ValueError, match="is truncated"):
         export_archive(tmp_path / "cut.zip", out)
     model.policy.save(tmp_path / "policy.zip")
     with pytest.raises(ValueError, match="holds no SB3 model"):

@@ -265,7 +265,7 @@ def test_the_full_disk_message_says_what_to_do(run, tmp_path, monkeypatch, capsy
     run(argv, stop_at=3)
     monkeypatch.setattr("sb3_gauss.zoo.checkpoint.atomic_path", full)
     assert run(argv)[0] == 2
-    assert "No space left on device. The last checkpoint, if there is one, is whole." in capsys.readouterr().err
+    assert "No space left on device. The last checkpoint, if there is one, is intact." in capsys.readouterr().err
 
 
 def test_the_clock_sets_the_interval_and_slow_writes_stretch_it(monkeypatch):

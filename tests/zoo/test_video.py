@@ -62,7 +62,7 @@ def test_a_failure_keeps_the_earlier_video(tmp_path, camera):
         (["-n", "0"], {}, "at least 1"),
         (["--device", "cuda:99"], {}, "is not available"),
         (["--load-best"], {}, "No model found"),
-        ([], {"metadata": {"render_modes": []}}, "cannot draw itself"),
+        ([], {"metadata": {"render_modes": []}}, "cannot render images"),
         ([], {"__init__": envs.Toy.__init__}, "takes no render_mode"),
         ([], {"render": lambda _: np.zeros((4, 4, 3))}, "uint8"),
         ([], {"render": lambda _: 1 / 0, "mujoco_renderer": None}, "ZeroDivisionError.*libegl1"),
