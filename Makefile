@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install test lint demo
+.PHONY: install test lint docs demo
 
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -c constraints.txt -e ".[mujoco,export,video,cluster,dev]"
+	$(BIN)/pip install -c constraints.txt -e ".[mujoco,export,video,cluster,dev,docs]"
 	touch $@
 
 test: install
@@ -17,6 +17,9 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: install
+	$(BIN)/mkdocs build --strict
 
 demo: install
 	$(BIN)/sb3-gauss compare --study examples/demo.yml --out runs/demo

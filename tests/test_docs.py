@@ -1,5 +1,7 @@
-"""Every Python block of the README and the manual runs, and every relative link leads somewhere."""
+"""Every Python block of the README and the manual runs, every link leads somewhere, and the reference is complete."""
 
+import importlib
+import inspect
 import re
 import sys
 import types
@@ -7,6 +9,9 @@ from pathlib import Path
 
 import pytest
 from stable_baselines3.common.base_class import BaseAlgorithm
+
+import sb3_gauss
+from tests.test_architecture import PUBLIC
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -87,3 +92,21 @@ def test_blocks_and_links_are_found(tmp_path):
     )
     assert python_blocks(page.read_text()) == ["\n" * 11 + "f[0](x)\n"]
     assert broken_links(page) == ["page.md#gone", "gone.png"]
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_the_api_reference_lists_every_public_name(module):
+    listed = re.findall(r"(?m)^::: (\S+)$", (ROOT / "docs/api.md").read_text())
+    assert {f"{module}.{name}" for name in importlib.import_module(module).__all__} <= set(listed)
+
+
+def test_the_api_reference_shows_the_real_signatures_of_the_algorithms():
+    griffe = pytest.importorskip("griffe")
+    extensions = griffe.load_extensions(str(ROOT / "tools/griffe_extension.py"))
+    package = griffe.load("sb3_gauss", search_paths=[ROOT], extensions=extensions)
+    for algorithm in (getattr(sb3_gauss, name) for name in sb3_gauss.__all__):
+        if inspect.isclass(algorithm) and issubclass(algorithm, BaseAlgorithm):
+            shown = list(package[algorithm.__name__].parameters)[1:]  # without self
+            real = [p for p in inspect.signature(algorithm).parameters.values() if p.name != "_init_setup_model"]
+            assert [(p.name, p.kind.name.upper()) for p in shown] == [(p.name, p.kind.name) for p in real]
+            assert not [p.name for p in shown if str(p.default).startswith("_")]

@@ -19,7 +19,12 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
-      - run: .ci/run
+      - name: Lint, build the manual in strict mode, and test
+        run: .ci/run
+      - uses: actions/upload-artifact@v4
+        with:
+          name: manual
+          path: site
 
   quick:
     strategy:
