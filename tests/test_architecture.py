@@ -40,6 +40,7 @@ PUBLIC = {
     "sb3_gauss": "GaussPolicy RecurrentGaussPolicy from_stock PPO MPO VIREL D2TD3 STD3 NASTD3 SAC load export_policy "
     "NonFiniteError OffPolicyActorCritic DiagnosticsCallback VectorEnvAdapter",
     "sb3_gauss.distributions": "ActionDistribution WishartNormal " + " ".join(f.__name__ for f in FAMILIES.values()),
+    "sb3_gauss.networks": "Critic MLP",
     "sb3_gauss.wrappers": "GuidedAction ShrinkToBounds",
     "sb3_gauss.opponent": "OpponentModel OpponentModelCallback",
     "sb3_gauss.zoo": "register",

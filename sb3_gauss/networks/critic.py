@@ -40,8 +40,10 @@ class Critic(Network):
     """One or more networks that estimate Q(s, a), for normalised continuous actions or the index of a discrete one.
 
     The networks' outputs are in units of ``scale``. Everything that a critic returns, except its loss, is in the
-    reward's units. With ``share_features_extractor``, the critic uses the actor's extractor and does not train it, as
-    in SB3.
+    reward's units. The policy builds the critic: for one of your own, override :meth:`make_network` and pass the
+    subclass as ``critic_class``.
+
+    :param share_features_extractor: use the actor's extractor without training it, as in SB3
     """
 
     q_networks: Any

@@ -57,7 +57,14 @@ def initialize(module: nn.Module, weight_init: str, gain: float = HIDDEN_GAIN) -
 
 
 class MLP(nn.Sequential):
-    """Hidden layers (Linear, a norm if asked, activation), then a linear output layer if ``output_dim`` is given."""
+    """Hidden layers (Linear, a norm if asked, activation), then a linear output layer if ``output_dim`` is given.
+
+    :param input_dim: the number of inputs
+    :param hidden: the width of each hidden layer
+    :param options: the norm, the activation and the initialisation, as ``Critic.make_network`` receives them
+    :param output_dim: the width of the output layer; the attribute of this name is the width of the last layer
+    :param output_gain: multiplies the output layer's first weights
+    """
 
     def __init__(
         self,
