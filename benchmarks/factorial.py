@@ -1,11 +1,14 @@
 """A two-level factorial study of PPO's options: write its study file, or read the main effects from its runs.
 
     python benchmarks/factorial.py write > benchmarks/studies/ppo_factorial.yml
-    sb3-gauss compare --study benchmarks/studies/ppo_factorial.yml --out benchmarks/results/ppo_factorial
-    python benchmarks/factorial.py read benchmarks/results/ppo_factorial
+    run="sb3-gauss compare --study benchmarks/studies/ppo_factorial.yml --out runs/ppo_factorial"
+    $run --envs HalfCheetah-v5 Walker2d-v5 --arms $(seq -f arm%02g 0 15)
+    $run --envs Hopper-v5 Ant-v5 --arms $(seq -f arm%02g 16 31)
+    python benchmarks/factorial.py read runs/ppo_factorial
 
 The first 16 arms are rows of a Hadamard matrix, so each option is at each level in half of them, independently of any
-other. The next 16 are their mirror images, which separates main effects from interactions of two options.
+other. The next 16 are their mirror images, so that interactions of two options tend to cancel in the effect over all
+tasks. The last two options vary only in those 16.
 """
 
 import argparse
@@ -38,9 +41,12 @@ FACTORS = {
     "batch_size 256, not 64": (dict(batch_size=64), dict(batch_size=256)),
     "bounds_coef 0.01": (dict(bounds_coef=0.0), dict(bounds_coef=0.01)),
     "adaptive_kl 0.03": (dict(adaptive_kl=None), dict(adaptive_kl=0.03)),
+    "gamma 0.995, not 0.99": ({}, dict(gamma=0.995)),
+    "std_source head, not global": ({}, policy(std_source="head")),
 }
-_HALF = -hadamard(16)[:, [1, 2, 4, 8, 7, 11, 13, 14, 15, 3]]
-DESIGN = {f"arm{index:02}": row for index, row in enumerate(np.vstack([_HALF, -_HALF]))}
+_SECOND_HALF = hadamard(16)[:, [1, 2, 4, 8, 7, 11, 13, 14, 15, 3, 5, 10]]
+_FIRST_HALF = np.hstack([-_SECOND_HALF[:, :-2], np.full((16, 2), -1)])
+DESIGN = {f"arm{index:02}": row for index, row in enumerate(np.vstack([_FIRST_HALF, _SECOND_HALF]))}
 
 
 def write() -> None:
@@ -59,6 +65,8 @@ def read(folder: Path) -> None:
     results = Results(folder)
     runs = [run for run in results.records if run["status"] == "done"]
 
+    envs = [env for env in results.envs if any(run["env"] == env for run in runs)]
+
     def fit(envs: list[str]) -> tuple[np.ndarray, np.ndarray]:
         chosen = [run for run in runs if run["env"] in envs]
         x = np.array([[*DESIGN[run["arm"]] / 2, *(run["env"] == env for env in envs)] for run in chosen])
@@ -67,12 +75,13 @@ def read(folder: Path) -> None:
         variance = np.square(y - x @ effects).sum() / (len(y) - x.shape[1])
         return effects, np.sqrt(variance * np.diag(np.linalg.pinv(x.T @ x)))
 
-    effects, errors = fit(results.envs)
-    by_task = [fit([env])[0] for env in results.envs]
-    print(f"{len(runs)} runs\n\n| change | all tasks | {' | '.join(results.envs)} |\n{'|---' * (2 + len(by_task))}|")
+    effects, errors = fit(envs)
+    by_task = [fit([env])[0] for env in envs]
+    print(f"{len(runs)} runs\n\n| change | all tasks | {' | '.join(envs)} |\n{'|---' * (2 + len(by_task))}|")
     for index, name in enumerate(FACTORS):
         low, high = np.exp(effects[index] + np.array([-2, 2]) * errors[index])
-        tasks = " | ".join(f"{np.exp(task[index]):.2f}" for task in by_task)
+        varied = [len({DESIGN[run["arm"]][index] for run in runs if run["env"] == env}) > 1 for env in envs]
+        tasks = " | ".join(f"{np.exp(t[index]):.2f}" if v else "" for t, v in zip(by_task, varied, strict=True))
         print(f"| {name} | {np.exp(effects[index]):.2f} [{low:.2f}, {high:.2f}] | {tasks} |")
 
 
