@@ -7,7 +7,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -c constraints.txt -e ".[mujoco,export,video,cluster,dev,docs]"
+	$(BIN)/pip install -c constraints.txt -e ".[mujoco,export,video,cluster,minari,dev,docs]"
 	touch $@
 
 test: install

@@ -11,6 +11,7 @@ ZOO_COMMANDS = {
     "train": "train or tune an agent; takes --resume and every flag of the RL Zoo's train",
     "enjoy": "watch a trained agent; takes every flag of the RL Zoo's enjoy",
     "video": "record a trained agent as MP4, without a display; takes --out and the flags of enjoy",
+    "clone": "fit a new agent to demonstrations, for train -i; takes --demonstrations, --out and the flags of train",
 }
 
 

@@ -28,7 +28,7 @@ LAYERS = [
     "accelerate",
     "algorithms",
     "convert",
-    "export opponent wrappers",
+    "export imitation opponent wrappers",
     "__init__",
     "zoo",
     "compare",
@@ -43,6 +43,7 @@ PUBLIC = {
     "sb3_gauss.networks": "Critic MLP",
     "sb3_gauss.wrappers": "GuidedAction ShrinkToBounds",
     "sb3_gauss.opponent": "OpponentModel OpponentModelCallback",
+    "sb3_gauss.imitation": "Demonstrations clone distill",
     "sb3_gauss.zoo": "register",
 }
 

@@ -1,5 +1,7 @@
 """The arguments that all off-policy algorithms take, and their checks."""
 
+import os
+import warnings
 from dataclasses import KW_ONLY, InitVar, fields
 from itertools import zip_longest
 from typing import Any, ClassVar
@@ -20,7 +22,9 @@ from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.environments import any_action_bounds, wrap_env
 from sb3_gauss.arguments import accepted_arguments, fields_as_arguments
 from sb3_gauss.checks import check_action_space, check_choice, check_int, check_number, check_observation_space
+from sb3_gauss.networks.values import MAX_VALUE
 from sb3_gauss.policies.deterministic import STD3Policy
+from sb3_gauss.storage.transitions import Transitions
 
 #: SB3's three names for a policy differ in the default features extractor.
 EXTRACTORS = {"MlpPolicy": FlattenExtractor, "CnnPolicy": NatureCNN, "MultiInputPolicy": CombinedExtractor}
@@ -36,7 +40,7 @@ class OffPolicyArguments(OffPolicyAlgorithm):
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, STD3Policy)
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
     #: Each argument that release 0.1 lacks, with the value that reproduces the releases before it.
-    added_arguments: ClassVar[dict[str, Any]] = dict(normalize_rewards="auto")
+    added_arguments: ClassVar[dict[str, Any]] = dict(normalize_rewards="auto", demonstrations=None, demo_ratio=0.5)
     _wrap_env = staticmethod(wrap_env)
 
     policy: Any
@@ -58,6 +62,8 @@ class OffPolicyArguments(OffPolicyAlgorithm):
     critic_learning_rate: float | Schedule | None = None
     reward_scale: float = 1.0
     normalize_rewards: bool | str = "auto"
+    demonstrations: Transitions | str | os.PathLike[str] | None = None
+    demo_ratio: float = 0.5
     precision: str = "float32"
     compile: bool | str = "auto"
     stats_window_size: int = 100
@@ -72,6 +78,8 @@ class OffPolicyArguments(OffPolicyAlgorithm):
         self.policy = _STOCK_POLICIES.get(self.policy, self.policy)
         if not (isinstance(self.policy, type) and issubclass(self.policy, self.policy_aliases["MlpPolicy"])):
             check_choice("policy", self.policy, self.policy_aliases)
+        if self.demonstrations is None and self.demo_ratio != OffPolicyArguments.demo_ratio:
+            raise ValueError("demo_ratio has no meaning without demonstrations. Give those, or remove it.")
         self._policy_name = self.policy if isinstance(self.policy, str) else None
         if self.env is not None:
             self.env = wrap_env(self.env, self.verbose)
@@ -102,12 +110,30 @@ class OffPolicyArguments(OffPolicyAlgorithm):
         self.reward_scale = check_number("reward_scale", self.reward_scale, 0, above=True)
         if not isinstance(self.normalize_rewards, bool | np.bool_) and self.normalize_rewards != "auto":
             raise ValueError(f"normalize_rewards={self.normalize_rewards!r} is not valid. Use 'auto', True or False.")
+        self.demo_ratio = check_number("demo_ratio", self.demo_ratio, 0, 1)
+        if isinstance(self.demonstrations, os.PathLike):  # a pickled path opens only on its own kind of system
+            self.demonstrations = os.fspath(self.demonstrations)
         check_choice("precision", self.precision, ("float32", "bfloat16", "auto"))
         check_compile(self.compile)
         if "precision" in (self.policy_kwargs or {}):
             raise ValueError(f"policy_kwargs has precision. Pass it to the algorithm: {self.name}(..., precision=...).")
         self._check_collection()
         self._check_replay()
+
+    @property
+    def _normalizes_rewards(self) -> bool:
+        return self.policy.n_atoms is not None if self.normalize_rewards == "auto" else bool(self.normalize_rewards)
+
+    def _check_networks(self) -> None:
+        """Refuse arguments that do not fit the policy's options."""
+        if self.policy.batch_norm and self.batch_size < 2:
+            raise ValueError("batch_size=1 does not work with norm='batch'. Raise it, or use norm='layer'.")
+        if self.policy.n_atoms and not self._normalizes_rewards and self.reward_scale == 1:
+            warnings.warn(
+                f"With normalize_rewards=False, the categorical critic cuts off values beyond +-{MAX_VALUE:g}. "
+                "Choose a reward_scale that makes them fit, or set n_atoms=None in policy_kwargs.",
+                stacklevel=2,
+            )
 
     def _check_collection(self) -> None:
         if isinstance(self.train_freq, list):  # as YAML gives it

@@ -19,6 +19,7 @@ from sb3_gauss.accelerate.hardware import resolve_precision
 from sb3_gauss.accelerate.step import Stats, Trainer
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.arguments import EXTRACTORS, OffPolicyArguments
+from sb3_gauss.algorithms.demonstrations import count_demonstrations, read_demonstrations, sample_mixed
 from sb3_gauss.algorithms.diagnostics import log_replay
 from sb3_gauss.algorithms.environments import needs_reset, reset_steps
 from sb3_gauss.algorithms.returns import ReturnTracker, update_scale
@@ -27,8 +28,8 @@ from sb3_gauss.checks import NonFiniteError, check_int, check_transition, gradie
 from sb3_gauss.networks.batch_norm import batch_norms, use_batch_statistics
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.networks.targets import polyak_update
-from sb3_gauss.networks.values import MAX_VALUE
 from sb3_gauss.policies.base import as_numpy
+from sb3_gauss.policies.hand_over import actor_rate
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
 from sb3_gauss.storage.files import writing
@@ -55,6 +56,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
         the device has it natively
     :param compile: "auto" compiles the update when a compiler works and the planned steps repay it; True compiles or
         raises; False never does
+    :param demonstrations: a ``Demonstrations`` with rewards, or the path of its file, to draw part of each batch from
+    :param demo_ratio: the share of each batch that is drawn from them
     :param policy_kwargs: the options of the networks, which ``docs/off_policy.md`` lists
     """
 
@@ -111,10 +114,6 @@ class OffPolicyActorCritic(OffPolicyArguments):
         """Whether the last update ran compiled."""
         return self._trainer.compiled
 
-    @property
-    def _normalizes_rewards(self) -> bool:
-        return self.policy.n_atoms is not None if self.normalize_rewards == "auto" else bool(self.normalize_rewards)
-
     # Setting up
 
     def _check_arguments(self) -> None:
@@ -141,6 +140,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         self.policy.to(self.device)
         if replaced is None:  # a loaded policy gets its saved options only with its weights
             self._check_networks()
+            read_demonstrations(self)  # a loaded model needs them only once it learns
         self._returns = ReturnTracker(self.n_envs)
         self._trainer = Trainer(type(self).__name__, self.device)
         setattr(self, STAMP, stamp(self.name, type(self)))
@@ -148,17 +148,6 @@ class OffPolicyActorCritic(OffPolicyArguments):
             self.replay_buffer = replay.make_buffer(self)
         else:  # from an archive that was saved with include=["replay_buffer"]
             self._use_replay_buffer(self.replay_buffer)
-
-    def _check_networks(self) -> None:
-        """Refuse arguments that do not fit the policy's options."""
-        if self.policy.batch_norm and self.batch_size < 2:
-            raise ValueError("batch_size=1 does not work with norm='batch'. Raise it, or use norm='layer'.")
-        if self.policy.n_atoms and not self._normalizes_rewards and self.reward_scale == 1:
-            warnings.warn(
-                f"With normalize_rewards=False, the categorical critic cuts off values beyond +-{MAX_VALUE:g}. "
-                "Choose a reward_scale that makes them fit, or set n_atoms=None in policy_kwargs.",
-                stacklevel=2,
-            )
 
     def _use_replay_buffer(self, buffer: ReplayBuffer) -> None:
         """Take over a buffer that was filled earlier."""
@@ -176,6 +165,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         if self.env is None:
             raise ValueError(f"{self.name} has no environment to learn in. Pass env to load, or call set_env.")
         self._check_action_noise()  # users set it on the model
+        read_demonstrations(self)
         warm_up = max(self.learning_starts - (0 if reset_num_timesteps else self.num_timesteps), 0)
         self._plan_updates(self._updates_in(max(total_timesteps - warm_up, 0)), self.batch_size)
         if self.replay_buffer is None:
@@ -239,6 +229,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
+        learning_starts = learning_starts if self.policy.hand_over is None else 0  # a clone takes no random warm-up
         if self.num_timesteps >= learning_starts and not self.policy.statistics.count:
             self._count_new_observations()  # the policy's first action comes before its first update
         if self.num_timesteps < learning_starts and self.actor.action_space is not self.action_space:
@@ -302,6 +293,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         moments, normalizes = self.policy.return_moments, self._normalizes_rewards
         first = normalizes and not moments[0]
         running, obtained = self._returns.read(self.replay_buffer, self.gamma, self._vec_normalize_env, first)
+        count_demonstrations(self)
         for value in obtained:
             self.logger.record_mean("train/discounted_return", self.reward_scale * value)
         if normalizes:
@@ -371,13 +363,16 @@ class OffPolicyActorCritic(OffPolicyArguments):
             use_batch_statistics(actor, False)
         optimizers = [self.critic.optimizer]
         stats = self._step("critic", critics, self._critic_objective, batch, optimizers, self._finish_critic_step)
-        if self._n_updates % self.policy_delay == 0:
+        if self._n_updates % self.policy_delay == 0 and actor_rate(self.policy) == 0:
+            with th.no_grad():
+                self._after_actor_step(stats)  # the targets move while a cloned actor waits for its critic
+        elif self._n_updates % self.policy_delay == 0:
             optimizers = self._actor_optimizers()
             stats |= self._step("actor", actor, self._actor_objective, batch.obs, optimizers, self._finish_actor_step)
         return stats
 
     def _sample(self, batch_size: int) -> Batch:
-        batch = replay.sample(self.replay_buffer, batch_size, self.n_steps, self.gamma, self._vec_normalize_env)
+        batch = sample_mixed(self, batch_size)
         if self.policy.squash_output and self.policy.scaling.has_constants:
             batch = batch._replace(actions=self.policy.scaling.select(batch.actions))
         return batch if self.reward_scale == 1 else batch._replace(returns=self.reward_scale * batch.returns)
@@ -386,6 +381,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
         """Move the learning rates and other schedules, once per call of ``train``."""
         self.policy.advance_std(self._earlier_timesteps + self.num_timesteps)
         self._update_learning_rate(self.actor.optimizer)
+        for group in self.actor.optimizer.param_groups:
+            group["lr"] *= actor_rate(self.policy)
         rate = self.lr_schedule if self.critic_learning_rate is None else self.critic_learning_rate
         update_learning_rate(self.critic.optimizer, rate(self._current_progress_remaining) if callable(rate) else rate)
 
@@ -421,6 +418,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
                 f"The gradient is not finite at step {self.num_timesteps}. That update was not applied, so the model "
                 "is fit to save. Lower the learning rate or reward_scale, and look for huge rewards or observations."
             )
+        if self.policy.hand_over is not None:
+            self.policy.hand_over.critic_steps += gradient_steps
         self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
         for name, value in zip(history, values, strict=True):
             self.logger.record_mean(f"train/{name}", value)
@@ -428,7 +427,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_trainer", "_learning", "_counted_until", "_returns"]
+        return [*super()._excluded_save_params(), "_trainer", "_learning", "_counted_until", "_returns", "_shown"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "actor.optimizer", "critic.optimizer"], []

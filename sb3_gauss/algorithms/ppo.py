@@ -27,6 +27,7 @@ from sb3_gauss.algorithms.symmetry import Symmetry, parse_symmetry
 from sb3_gauss.algorithms.vector_env import Infos
 from sb3_gauss.arguments import load_arguments
 from sb3_gauss.checks import NonFiniteError, gradient_norm
+from sb3_gauss.policies.hand_over import actor_rate, kl_limit, mark_actor
 from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.files import writing
@@ -202,7 +203,8 @@ class PPO(PPOArguments):
         optimizer, progress = self.policy.optimizer, self._current_progress_remaining
         rate, groups, critic = self.lr_schedule(progress), optimizer.param_groups, set(self.policy.critic_parameters())
         critic_rate = rate if self.critic_learning_rate is None else self.critic_learning_rate
-        rates = rate * self._rate_factor, critic_rate(progress) if callable(critic_rate) else critic_rate
+        rate *= self._rate_factor * actor_rate(self.policy)
+        rates = rate, critic_rate(progress) if callable(critic_rate) else critic_rate
         self.logger.record("train/learning_rate", rates[0])
         for group in groups:
             group["lr"] = rates[0]
@@ -229,15 +231,18 @@ class PPO(PPOArguments):
     def _distributions(self, obs: Any) -> list[Any]:
         return list(rollout.in_chunks(self.policy.get_distribution, obs, device=self.device))
 
-    def _adapt_rate(self, obs: Any, old: list[Any]) -> None:
-        """Steer the actor's rate by the exact KL from the policy that collected the rollout."""
+    def _kl(self, obs: Any, old: list[Any]) -> float:
+        """Return the exact KL from the policy that collected the rollout."""
         self.policy.eval()
         pairs = zip(old, self._distributions(obs), strict=True)
         if isinstance(self.action_space, spaces.Box):
-            kl = th.cat([before.normalized.kl(after.normalized) for before, after in pairs]).mean().item()
-        else:
-            kl = th.cat([kl_divergence(*pair).reshape(len(pair[0].mode()), -1).sum(1) for pair in pairs]).mean().item()
-        step = np.clip(math.sqrt(self.adaptive_kl / kl), 1 / _RATE_STEP, _RATE_STEP) if kl > 0 else 1.0  # type: ignore[operator]
+            return th.cat([before.normalized.kl(after.normalized) for before, after in pairs]).mean().item()
+        return th.cat([kl_divergence(*pair).reshape(len(pair[0].mode()), -1).sum(1) for pair in pairs]).mean().item()
+
+    def _adapt_rate(self, kl: float) -> None:
+        """Steer the actor's rate by the KL of an update. A clone's reduced rate is not made up for."""
+        wanted = self.adaptive_kl * actor_rate(self.policy) ** 2  # type: ignore[operator]
+        step = np.clip(math.sqrt(wanted / kl), 1 / _RATE_STEP, _RATE_STEP) if kl > 0 and wanted else 1.0
         self._rate_factor = float(np.clip(self._rate_factor * step, 1 / _RATE_RANGE, _RATE_RANGE))
         self.logger.record("train/kl", kl)
 
@@ -245,7 +250,9 @@ class PPO(PPOArguments):
         """Make ``n_epochs`` passes over the rollout."""
         buffer, progress, trainer = self.rollout_buffer, self._current_progress_remaining, self._trainer
         obs = rollout.flat_observations(buffer)
-        old = self._distributions(obs) if self.adaptive_kl else []
+        limit = kl_limit(self.policy)
+        old = self._distributions(obs) if self.adaptive_kl or limit else []
+        keep_move = mark_actor(self.policy) if limit else None
         values, returns = (minibatches.transitions(buffer, x, self._resets) for x in (buffer.values, buffer.returns))
         scale = ReturnScale(*self._return_scale).updated(returns) if self.normalize_returns else ReturnScale()
         mean, std = (scale.mean, scale.std) if 0 < scale.std < math.inf else (0.0, 1.0)
@@ -271,8 +278,14 @@ class PPO(PPOArguments):
             print(f"Stopped in epoch {epochs}: the KL, {logged['approx_kl'][-1]:.3f}, is beyond target_kl.")
         self._n_updates += epochs
         self._return_scale = (scale.mean, scale.std)
+        kl = self._kl(obs, old) if old else 0.0
         if self.adaptive_kl:
-            self._adapt_rate(obs, old)
+            self._adapt_rate(kl)
+        if keep_move and limit and kl > limit:
+            keep_move(math.sqrt(limit / kl))
+        if (hand_over := self.policy.hand_over) is not None:
+            hand_over.critic_steps += len(history)
+            hand_over.timesteps += buffer.returns.size
 
         # As in SB3, the KL is the last epoch's and the loss the last step's.
         logged.update(approx_kl=logged["approx_kl"][(epochs - 1) * per_epoch :], loss=logged["loss"][-1:])

@@ -19,6 +19,7 @@ from sb3_gauss.networks.head import ActionHead
 from sb3_gauss.networks.normalizer import can_compensate, compensate
 from sb3_gauss.networks.scaling import ActionScaling
 from sb3_gauss.networks.statistics import ObservationStatistics
+from sb3_gauss.policies.hand_over import HandOver
 from sb3_gauss.policies.head_options import check_std
 from sb3_gauss.policies.observation_keys import select
 from sb3_gauss.policies.presets import with_preset
@@ -63,6 +64,7 @@ class ConfiguredPolicy(BasePolicy):
     #: The parts of the observation space that each network reads. If they are equal, they are one object.
     actor_space: Any
     critic_space: Any
+    hand_over: HandOver | None = None  # None unless the policy has been cloned
 
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Any = None, **options: Any
@@ -194,7 +196,7 @@ class ConfiguredPolicy(BasePolicy):
         elif first:
             warnings.warn(f"{_CANNOT_COMPENSATE}. For now, its observations are left as they are.", stacklevel=2)
             self.statistics.frozen = True
-        else:
+        elif self.hand_over is None:  # a clone that cannot be adjusted keeps the statistics that it was fitted under
             self._use_statistics([])
 
     def _warn_of_extreme_units(self) -> None:
@@ -259,11 +261,14 @@ class ConfiguredPolicy(BasePolicy):
 
 def _record_options(policy: ConfiguredPolicy, state: dict, prefix: str, metadata: dict) -> None:
     metadata["sb3_gauss"] = dict(format_version=FORMAT_VERSION, defaults=copy.deepcopy(policy._defaults))
+    if policy.hand_over is not None:
+        metadata["sb3_gauss"]["hand_over"] = dict(vars(policy.hand_over))
 
 
 def _restore_options(policy: ConfiguredPolicy, state: dict, prefix: str, metadata: dict, *_: Any) -> None:
     if record := metadata.get("sb3_gauss"):
         check_version("This policy", record["format_version"], FORMAT_VERSION)
+        policy.hand_over = HandOver(**record["hand_over"]) if "hand_over" in record else None
         recorded = record["defaults"]
         other_preset = recorded.get("preset") not in (None, policy._options.get("preset"))  # the user's choice stands
         if not other_preset and (defaults := policy._resolve(recorded)) != policy._defaults:

@@ -36,6 +36,7 @@ from sb3_gauss.networks.scaling import ScaledDistribution
 from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.networks.trunk import SharedTrunk
 from sb3_gauss.policies.base import ConfiguredPolicy, as_numpy
+from sb3_gauss.policies.hand_over import release_actor, restrain_actor
 from sb3_gauss.policies.head_options import HEAD_KEYS, parse_head, refuse_head_options
 from sb3_gauss.policies.log_std import LogStd, read_log_std, write_log_std
 from sb3_gauss.policies.network_options import (
@@ -195,6 +196,11 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             return [self.mlp_extractor]
         return list(self.mlp_extractor.shared_net)[:1] or [*self.action_net.input_layers(), self.value_net[0]]
 
+    def critic_parameters(self) -> list[nn.Parameter]:
+        """Return the parameters that only the value depends on. As for TRPO, a custom part's are named "value"."""
+        own = "vf_features", "lstm_critic.", "critic."
+        return [p for name, p in self.named_parameters() if "value" in name or name.startswith(own)]
+
     def _action_head(self) -> nn.Module:
         return self.action_net
 
@@ -239,8 +245,9 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         self._commit_first_statistics()
 
     def start_update(self) -> None:
-        """Enter train mode for an algorithm that checks its own gradients."""
+        """Enter train mode for an algorithm that checks its own gradients, and sets the rate of a cloned actor."""
         self.set_training_mode(True)
+        release_actor(self)
         vars(self.optimizer).pop("gradient_check").remove()
 
     def _commit_first_statistics(self) -> None:
@@ -261,6 +268,10 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     # they are called.
 
     def set_training_mode(self, mode: bool) -> None:
+        if not mode:
+            release_actor(self)
+        elif self.hand_over is not None and self.clock.steps and not self.clock.updated:
+            restrain_actor(self)
         if mode:
             self.clock.updated = True
             self._guard_optimizer()
@@ -386,10 +397,6 @@ class GaussPolicy(OnPolicyBase):
         actions = self._get_action_dist_from_latent(self._actor_latent(obs)).get_actions(deterministic)
         shape = self.action_space.shape or ()
         return actions if len(shape) < 2 else actions.reshape(-1, *shape)
-
-    def critic_parameters(self) -> list[nn.Parameter]:
-        """Return the parameters that only the value depends on. As for TRPO, a custom part's are named "value"."""
-        return [p for name, p in self.named_parameters() if "value" in name or name.startswith("vf_features")]
 
     @th.no_grad()
     def zero_values(self) -> None:

@@ -1,13 +1,15 @@
-"""Run the Zoo's ``train`` and ``enjoy`` scripts, with all their flags. ``video`` records ``enjoy`` to a file."""
+"""Run the Zoo's ``train`` and ``enjoy`` scripts, with all their flags. ``video`` and ``clone`` build on them."""
 
 import argparse
 import functools
+import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
 from sb3_gauss.checks import check_device, check_int
 from sb3_gauss.zoo.adapter import Manager, find_algorithm, register, run_enjoy, run_train
+from sb3_gauss.zoo.cloning import CloningManager
 from sb3_gauss.zoo.config import check_env, import_packages
 from sb3_gauss.zoo.resume import ResumingManager
 from sb3_gauss.zoo.video import recording
@@ -35,6 +37,23 @@ def train(argv: Sequence[str]) -> None:
     seed = flags.seed if flags.seed >= 0 else None
     with ExitStack() as cleanup:
         run_train(rest, functools.partial(ResumingManager, seed_flag=seed, checkpoint_freq=every, cleanup=cleanup))
+
+
+def clone(argv: Sequence[str]) -> None:
+    """Build the model that ``train`` would, clone demonstrations into it, and save it for ``train -i``."""
+    parser = argparse.ArgumentParser(
+        "sb3-gauss clone", add_help=False, allow_abbrev=False, usage="%(prog)s [these flags] [the Zoo's, below]"
+    )
+    parser.add_argument("--demonstrations", type=Path, required=True, metavar="FILE", help="an .npz file")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="ends in .zip")
+    parser.add_argument("--epochs", type=float, metavar="N", help="passes over the demonstrations (default: 100)")
+    if {"-h", "--help"} & set(argv):
+        print(parser.format_help())
+        return run_train(["--help"], Manager)
+    ours, rest = parser.parse_known_args(argv)
+    _prepare("clone", rest)
+    with tempfile.TemporaryDirectory() as logs:  # the Zoo always makes a folder for its run
+        run_train([*rest, "-f", logs, "--eval-freq", "-1"], functools.partial(CloningManager, **vars(ours)))
 
 
 def enjoy(argv: Sequence[str]) -> None:

@@ -1,0 +1,132 @@
+"""Recorded steps as checked arrays, and their ``.npz`` file."""
+
+import zipfile
+import zlib
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from typing_extensions import Self
+
+from sb3_gauss.checks import NonFiniteError, check_keys
+from sb3_gauss.keys import map_keys, split_keys
+from sb3_gauss.storage.files import existing, writing
+from sb3_gauss.storage.records import check_version
+
+VERSION = 1
+
+
+def label(name: str, key: str | None) -> str:
+    """Name an array, or one key of it, for a message."""
+    return name if key is None else f"{name}[{key!r}]"
+
+
+def first_row(faults: np.ndarray) -> int:
+    """Return the first row in which any entry is true."""
+    return int(np.unravel_index(faults.argmax(), faults.shape)[0])
+
+
+def _as_array(name: str, value: Any, n_rows: int | None = None) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        row = next((i for i, item in enumerate(value) if np.shape(item) != np.shape(value[0])), 0)
+        raise ValueError(f"Row {row} of {name} has another shape than row 0. Give one row for each step.") from None
+    if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
+        raise ValueError(
+            f"{name} is not an array of numbers with a row for each step. Give one; for Dict observations, give a "
+            "dict with such an array for each key."
+        )
+    if n_rows not in (None, len(array)):
+        raise ValueError(f"{name} has {len(array)} rows, and actions has {n_rows}. Give each one row for each step.")
+    if array.dtype.kind == "f" and (faults := ~(abs(array) <= np.finfo(np.float32).max)).any():
+        raise NonFiniteError(f"Row {first_row(faults)} of {name} has {array[faults][0]}. Mend or remove that step.")
+    return array
+
+
+@dataclass(eq=False, repr=False)
+class Transitions:
+    """Steps of an environment. ``sb3_gauss.imitation.Demonstrations`` describes the fields, and adds the sources."""
+
+    observations: Any
+    actions: Any
+    rewards: Any = None
+    next_observations: Any = None
+    terminated: Any = None
+    truncated: Any = None
+
+    def __post_init__(self) -> None:
+        self.actions = _as_array("actions", self.actions)
+        self.observations = self._as_observations("observations")
+        if self.next_observations is not None:
+            self.next_observations = self._as_observations("next_observations")
+            now, later = map_keys(np.shape, self.observations), map_keys(np.shape, self.next_observations)
+            if now != later:
+                raise ValueError(f"next_observations has the shape {later}, and observations {now}. Make them equal.")
+        for name in ("rewards", "terminated", "truncated"):
+            if getattr(self, name) is not None:
+                setattr(self, name, self._as_column(name))
+
+    def _as_observations(self, name: str) -> Any:
+        if isinstance(value := getattr(self, name), dict) and value:
+            return {key: _as_array(label(name, key), part, len(self)) for key, part in value.items()}
+        return _as_array(name, value, len(self))
+
+    def _as_column(self, name: str) -> np.ndarray:
+        array = _as_array(name, getattr(self, name), len(self))
+        if array.size != len(self):
+            raise ValueError(f"Each row of {name} has the shape {array.shape[1:]}. Give one number for each step.")
+        if name != "rewards" and (faults := (array != 0) & (array != 1)).any():
+            raise ValueError(f"Row {first_row(faults)} of {name} is {array[faults][0]}. Give True or False.")
+        return array.ravel() if name == "rewards" else array.ravel().astype(bool)
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {len(self)} steps in {self.episode_ends().sum()} episodes>"
+
+    def episode_ends(self) -> np.ndarray:
+        """Return which rows end an episode: by a flag, or because the next row does not continue them."""
+        ends = np.arange(len(self)) == len(self) - 1
+        for flags in (self.terminated, self.truncated):
+            ends |= False if flags is None else flags
+        for key, later in () if self.next_observations is None else split_keys(self.next_observations).items():
+            following = split_keys(self.observations)[key][1:]
+            dtype = np.float32 if later.dtype.kind == "f" else later.dtype  # one of the two may have been rounded
+            continues = later[:-1].astype(dtype, copy=False) == following.astype(dtype, copy=False)
+            ends[:-1] |= ~continues.all(tuple(range(1, later.ndim)))
+        return ends
+
+    def save(self, path: Any) -> None:
+        """Write an ``.npz`` file with no pickle. The old file is replaced only once the new one is complete."""
+        arrays: dict[str, Any] = {
+            field.name if key is None else f"{field.name}/{key}": part
+            for field in fields(self)
+            for key, part in split_keys(getattr(self, field.name)).items()
+            if part is not None
+        }
+        with writing(path, "npz") as file:
+            np.savez_compressed(file, format_version=VERSION, **arrays)
+
+    @classmethod
+    def load(cls, path: Any) -> Self:
+        """Read a file that :meth:`save` wrote, or ``numpy.savez`` with the constructor's names. No code in it runs."""
+        path = existing(path, "npz")
+        try:
+            with np.lib.npyio.NpzFile(path) as file:
+                arrays = dict(file)
+        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise ValueError(
+                f"{path} is damaged, or is not an .npz file of plain arrays ({error}). "
+                "Write it with Demonstrations.save."
+            ) from error
+        check_version(path, int(arrays.pop("format_version", VERSION)), VERSION)
+        given: dict[str, Any] = {}
+        for member, array in arrays.items():
+            name, slash, key = member.partition("/")
+            given[name] = {**given.get(name, {}), key: array} if slash else array
+        check_keys(str(path), given, [field.name for field in fields(cls)])
+        if missing := [name for name in ("observations", "actions") if name not in given]:
+            raise ValueError(f"{path} has no {missing[0]}. Write it with Demonstrations.save.")
+        return cls(**given)
