@@ -427,7 +427,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_trainer", "_learning", "_counted_until", "_returns", "_shown"]
+        return [*super()._excluded_save_params(), "_trainer", "_learning", "_counted_until", "_returns", "_demo_replay"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         return ["policy", "actor.optimizer", "critic.optimizer"], []

@@ -119,10 +119,10 @@ class DemonstrationReplay:
 def read_demonstrations(model: Any) -> DemonstrationReplay | None:
     """Return the model's demonstrations. They are read and checked whenever its argument has changed."""
     if model.demonstrations is None:
-        model._shown = None
-    elif getattr(model, "_shown", None) is None or model._shown.source is not model.demonstrations:
-        model._shown = DemonstrationReplay(model)
-    return model._shown
+        model._demo_replay = None
+    elif getattr(model, "_demo_replay", None) is None or model._demo_replay.source is not model.demonstrations:
+        model._demo_replay = DemonstrationReplay(model)
+    return model._demo_replay
 
 
 def count_demonstrations(model: Any) -> None:
