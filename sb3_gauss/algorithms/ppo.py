@@ -283,9 +283,8 @@ class PPO(PPOArguments):
             self._adapt_rate(kl)
         if keep_move and limit and kl > limit:
             keep_move(math.sqrt(limit / kl))
-        if (hand_over := self.policy.hand_over) is not None:
-            hand_over.critic_steps += len(history)
-            hand_over.timesteps += buffer.returns.size
+        if self.policy.hand_over is not None:
+            self.policy.hand_over.critic_steps += len(history)
 
         # As in SB3, the KL is the last epoch's and the loss the last step's.
         logged.update(approx_kl=logged["approx_kl"][(epochs - 1) * per_epoch :], loss=logged["loss"][-1:])

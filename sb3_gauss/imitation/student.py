@@ -88,7 +88,7 @@ class Student:
         if isinstance(self.head, ActionHead):
             self.head.set_std(self._std())
         policy.pretrained.fill_(1)
-        policy.hand_over = HandOver(rollouts=None if self.off_policy else 0)
+        policy.hand_over = HandOver() if self.off_policy else HandOver(rollouts=0, first_step=policy.clock.steps)
         for norm in norms:
             norm.momentum = _BATCH_NORM_MOMENTUM
         try:

@@ -23,7 +23,7 @@ class HandOver:
 
     critic_steps: int = 0
     rollouts: int | None = None  # None off-policy
-    timesteps: int = 0  # in the rollouts of our PPO
+    first_step: int = 0  # of an on-policy clock, when the policy was cloned
 
 
 def actor_rate(policy: Any) -> float:
@@ -39,7 +39,9 @@ def actor_rate(policy: Any) -> float:
 
 def kl_limit(policy: Any) -> float | None:
     """Return the largest KL that an update of our PPO may have, or None."""
-    doublings = math.inf if policy.hand_over is None else policy.hand_over.timesteps / KL_DOUBLING
+    if policy.hand_over is None:
+        return None
+    doublings = (policy.clock.steps - policy.hand_over.first_step) / KL_DOUBLING
     return FIRST_KL * 2**doublings if doublings < math.log2(LAST_KL / FIRST_KL) else None
 
 

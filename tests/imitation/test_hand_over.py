@@ -76,7 +76,7 @@ def test_the_rate_rises_to_that_of_a_policy_that_was_never_cloned(algorithm, mon
 def test_ppo_limits_the_kl_of_a_clone(timesteps, limit):
     options = dict(learning_rate=0.01, policy_kwargs=dict(normalize_observations=dict(frozen=True)))
     before, model = cloned(PPO, **options).policy, cloned(PPO, **options)
-    model.policy.hand_over = hand_over.HandOver(10_000, 100, timesteps)
+    model.policy.hand_over, model.policy.clock.steps = hand_over.HandOver(10_000, 100, 50_000), 50_000 + timesteps
     obs = th.as_tensor(model.learn(16).rollout_buffer.observations.reshape(16, 3))
     old, new = (policy.get_distribution(obs).distribution for policy in (before, model.policy))
     normals = (th.distributions.Normal(side.loc, side.scale) for side in (old, new))
