@@ -23,6 +23,7 @@ nav:
       - algorithms/nastd3.md
   - Training and deploying:
       - zoo.md
+      - imitation.md
       - batched.md
       - not_learning.md
       - comparing.md

@@ -1,4 +1,4 @@
-"""Distillation on the student's own states, after DAgger (Ross et al. 2011)."""
+"""Distillation on the student's own states, as in DAgger."""
 
 import math
 from contextlib import ExitStack
