@@ -16,7 +16,7 @@ def clone(
     epochs: int = 100,
     *,
     batch_size: int | None = None,
-    learning_rate: float = 1e-3,
+    learning_rate: float | None = None,
     held_out: float = 0.1,
     progress_bar: bool = True,
 ) -> dict[str, float]:
@@ -26,7 +26,7 @@ def clone(
     :param demonstrations: a :class:`Demonstrations`, or the path of its file
     :param epochs: passes over the demonstrations
     :param batch_size: by default a fiftieth of the steps, from 16 to 256
-    :param learning_rate: Adam's first rate, which falls to 0
+    :param learning_rate: Adam's first rate, which falls to 0; by default 3e-3, or 1e-3 if the actor reads an image
     :param held_out: the share of the episodes that is not learned from, but at least one unless it is 0
     :param progress_bar: show the progress and the error
     :return: ``train_error`` and, if anything is held out, ``held_out_error``: the root mean square error in normalised

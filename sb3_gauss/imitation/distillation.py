@@ -26,7 +26,7 @@ def distill(
     *,
     epochs: int = 100,
     batch_size: int | None = None,
-    learning_rate: float = 1e-3,
+    learning_rate: float | None = None,
     progress_bar: bool = True,
 ) -> dict[str, float]:
     """Let the student act in its environment, and learn the teacher's action in each state that it reaches.

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 import torch as th
 from stable_baselines3.common.distributions import CategoricalDistribution
+from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
 
 from sb3_gauss.algorithms.rollout import as_scored
 from sb3_gauss.checks import check_gradients, check_int, check_number
 from sb3_gauss.distributions import BetaDistribution
-from sb3_gauss.keys import map_keys
+from sb3_gauss.keys import map_keys, split_keys
 from sb3_gauss.networks.actors import CategoricalActor
 from sb3_gauss.networks.batch_norm import batch_norms
 from sb3_gauss.networks.head import ActionHead, DiscreteHead
@@ -61,10 +62,12 @@ class Student:
     :param n_rows: how many steps there will be to learn from
     """
 
-    def __init__(self, model: Any, n_rows: int, batch_size: int | None, learning_rate: float) -> None:
+    def __init__(self, model: Any, n_rows: int, batch_size: int | None, learning_rate: float | None) -> None:
         self.policy = model.policy
         default_size = min(max(n_rows // 50, 16), 256)  # little data needs small batches, to get enough steps
         self.batch_size = check_int("batch_size", default_size if batch_size is None else batch_size, 2)
+        if learning_rate is None:
+            learning_rate = 1e-3 if any(map(is_image_space, split_keys(self.policy.actor_space).values())) else 3e-3
         self.learning_rate = check_number("learning_rate", learning_rate, 0, above=True)
         self.off_policy = isinstance(self.policy, ActorCritic)
         self.actor = self.policy.actor if self.off_policy else self.policy
