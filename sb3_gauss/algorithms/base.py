@@ -25,7 +25,7 @@ from sb3_gauss.algorithms.environments import needs_reset, reset_steps
 from sb3_gauss.algorithms.returns import ReturnTracker, update_scale
 from sb3_gauss.arguments import load_arguments
 from sb3_gauss.checks import NonFiniteError, check_int, check_transition, gradient_norm
-from sb3_gauss.networks.batch_norm import batch_norms, use_batch_statistics
+from sb3_gauss.networks.batch_norm import batch_norms, track_statistics, use_batch_statistics
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.networks.targets import polyak_update
 from sb3_gauss.policies.base import as_numpy
@@ -364,6 +364,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
         optimizers = [self.critic.optimizer]
         stats = self._step("critic", critics, self._critic_objective, batch, optimizers, self._finish_critic_step)
         if self._n_updates % self.policy_delay == 0 and actor_rate(self.policy) == 0:
+            if actor:  # or else its first steps would move it to the buffer's statistics, however low its rate
+                track_statistics(actor, lambda: self.actor(batch.obs, deterministic=True))
             with th.no_grad():
                 self._after_actor_step(stats)  # the targets move while a cloned actor waits for its critic
         elif self._n_updates % self.policy_delay == 0:

@@ -1,5 +1,7 @@
 """Batch normalisation whose running statistics survive a bad batch."""
 
+from collections.abc import Callable
+
 import torch as th
 from torch import nn
 from torch.nn import functional as F
@@ -42,3 +44,17 @@ def use_batch_statistics(layers: list[BatchNorm], batch: bool) -> None:
     """Make ``layers`` use and track each batch's statistics if ``batch``, and use the running statistics otherwise."""
     for layer in layers:
         vars(layer)["training"] = batch
+
+
+@th.no_grad()
+def track_statistics(layers: list[BatchNorm], forward: Callable[[], object]) -> None:
+    """Let ``layers`` track the batch of ``forward``, and change their weights so that they compute what they did."""
+    before = [(layer.running_mean.clone(), layer.weight / (layer.running_var + layer.eps).sqrt()) for layer in layers]
+    use_batch_statistics(layers, True)
+    try:
+        forward()
+    finally:
+        use_batch_statistics(layers, False)
+    for layer, (mean, gain) in zip(layers, before, strict=True):
+        layer.bias.addcmul_(gain, layer.running_mean - mean)
+        layer.weight.copy_(gain * (layer.running_var + layer.eps).sqrt())

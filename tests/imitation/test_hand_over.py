@@ -5,6 +5,7 @@ import torch as th
 from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_gauss import MPO, PPO, SAC, STD3
+from sb3_gauss.networks.batch_norm import batch_norms
 from sb3_gauss.policies import hand_over
 from tests.algorithms.support import ALGORITHMS, same, snapshot
 from tests.envs import SpacesEnv, box
@@ -106,3 +107,16 @@ def test_a_clone_that_cannot_be_adjusted_keeps_its_statistics(algorithm):
     model = cloned(algorithm, shifted, policy_kwargs=dict(features_extractor_class=OwnExtractor))
     start = actions(model)
     np.testing.assert_array_equal(actions(model.learn(48)), start)
+
+
+def test_batch_norm_does_not_move_a_clone_once_the_wait_is_over(monkeypatch):
+    monkeypatch.setattr(hand_over, "OFF_POLICY_STEPS", 60)
+    shifted = SpacesEnv(box([0, 2, 100], [2, 7, 120]))
+    model = cloned(
+        SAC, shifted, learning_rate=1e-12, policy_delay=1, batch_size=256, buffer_size=1000, learning_starts=256
+    )
+    for layer in batch_norms(model.actor):
+        layer.momentum = 0.1
+    start = actions(model)
+    np.testing.assert_allclose(actions(model.learn(256 + 60)), start, atol=1e-4)
+    assert abs(actions(model.learn(20, reset_num_timesteps=False)) - start).mean() < 0.02
