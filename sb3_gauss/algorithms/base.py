@@ -29,7 +29,7 @@ from sb3_gauss.networks.batch_norm import batch_norms, track_statistics, use_bat
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.networks.targets import polyak_update
 from sb3_gauss.policies.base import as_numpy
-from sb3_gauss.policies.hand_over import actor_rate
+from sb3_gauss.policies.hand_over import actor_rate, check_raw_observations
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
 from sb3_gauss.storage.files import writing
@@ -164,6 +164,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
     ) -> Any:
         if self.env is None:
             raise ValueError(f"{self.name} has no environment to learn in. Pass env to load, or call set_env.")
+        if self.policy.hand_over is not None:
+            check_raw_observations(self)
         self._check_action_noise()  # users set it on the model
         read_demonstrations(self)
         warm_up = max(self.learning_starts - (0 if reset_num_timesteps else self.num_timesteps), 0)

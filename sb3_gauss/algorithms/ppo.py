@@ -27,7 +27,7 @@ from sb3_gauss.algorithms.symmetry import Symmetry, parse_symmetry
 from sb3_gauss.algorithms.vector_env import Infos
 from sb3_gauss.arguments import load_arguments
 from sb3_gauss.checks import NonFiniteError, gradient_norm
-from sb3_gauss.policies.hand_over import actor_rate, kl_limit, mark_actor
+from sb3_gauss.policies.hand_over import actor_rate, check_raw_observations, kl_limit, mark_actor
 from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.files import writing
@@ -99,6 +99,8 @@ class PPO(PPOArguments):
                 "symmetry mirrors raw observations, and VecNormalize hands over normalised ones. "
                 "Give it norm_obs=False: the policy normalises its own."
             )
+        if self.policy.hand_over is not None:
+            check_raw_observations(self)
         if needs_reset(self.env):
             self._last_obs = None
         weights = sum(parameter.numel() for parameter in self.policy.parameters())

@@ -20,7 +20,7 @@ from sb3_gauss.networks.actors import CategoricalActor
 from sb3_gauss.networks.batch_norm import batch_norms
 from sb3_gauss.networks.head import ActionHead, DiscreteHead
 from sb3_gauss.policies.base import ConfiguredPolicy
-from sb3_gauss.policies.hand_over import HandOver
+from sb3_gauss.policies.hand_over import HandOver, check_raw_observations
 from sb3_gauss.policies.off_policy import ActorCritic
 from sb3_gauss.policies.recurrent import RecurrentGaussPolicy
 from sb3_gauss.storage.transitions import Transitions
@@ -42,11 +42,7 @@ def check_student(name: str, model: Any) -> None:
             f"{name} is a {type(model).__name__} without a policy of sb3-gauss. Use one of its algorithms, or "
             "SB3's with GaussPolicy; sb3_gauss.from_stock converts a stock PPO."
         )
-    if getattr(model.get_vec_normalize_env(), "norm_obs", False):
-        raise ValueError(
-            "VecNormalize normalises the observations, and its moving statistics would undo the clone. "
-            "Give it norm_obs=False: the policy normalises its own."
-        )
+    check_raw_observations(model)
 
 
 def split_episodes(data: Transitions) -> Episodes:

@@ -26,6 +26,15 @@ class HandOver:
     first_step: int = 0  # of an on-policy clock, when the policy was cloned
 
 
+def check_raw_observations(model: Any) -> None:
+    """Refuse to clone, or to train a clone, behind other statistics than the policy's own."""
+    if getattr(model.get_vec_normalize_env(), "norm_obs", False):
+        raise ValueError(
+            "VecNormalize normalises the observations, and its moving statistics would undo the clone. "
+            "Give it norm_obs=False: the policy normalises its own."
+        )
+
+
 def actor_rate(policy: Any) -> float:
     """Return the factor on the actor's learning rate, from 0 to 1. It is 1 for a policy that was never cloned."""
     if (done := policy.hand_over) is None:

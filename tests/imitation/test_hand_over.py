@@ -3,6 +3,7 @@ import pytest
 import stable_baselines3 as sb3
 import torch as th
 from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_gauss import MPO, PPO, SAC, STD3
 from sb3_gauss.networks.batch_norm import batch_norms
@@ -120,3 +121,14 @@ def test_batch_norm_does_not_move_a_clone_once_the_wait_is_over(monkeypatch):
     start = actions(model)
     np.testing.assert_allclose(actions(model.learn(256 + 60)), start, atol=1e-4)
     assert abs(actions(model.learn(20, reset_num_timesteps=False)) - start).mean() < 0.02
+
+
+@pytest.mark.parametrize("algorithm", [PPO, STD3])
+def test_a_clone_is_not_trained_on_normalised_observations(algorithm):
+    model = cloned(algorithm)
+    start = actions(model)
+    model.set_env(VecNormalize(DummyVecEnv([SpacesEnv])))
+    with pytest.raises(ValueError, match="norm_obs=False"):
+        model.learn(32)
+    model.set_env(VecNormalize(DummyVecEnv([SpacesEnv]), norm_obs=False))
+    np.testing.assert_allclose(actions(model.learn(32)), start, atol=1e-4)
