@@ -199,7 +199,12 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def critic_parameters(self) -> list[nn.Parameter]:
         """Return the parameters that only the value depends on. As for TRPO, a custom part's are named "value"."""
         own = "vf_features", "lstm_critic.", "critic."
-        return [p for name, p in self.named_parameters() if "value" in name or name.startswith(own)]
+        # In a features extractor, that name is more likely an attention layer's, or a key of the observation.
+        return [
+            p
+            for name, p in self.named_parameters()
+            if name.startswith(own) or ("value" in name and "features_extractor" not in name)
+        ]
 
     def _action_head(self) -> nn.Module:
         return self.action_net

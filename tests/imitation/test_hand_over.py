@@ -132,3 +132,19 @@ def test_a_clone_is_not_trained_on_normalised_observations(algorithm):
         model.learn(32)
     model.set_env(VecNormalize(DummyVecEnv([SpacesEnv]), norm_obs=False))
     np.testing.assert_allclose(actions(model.learn(32)), start, atol=1e-4)
+
+
+class Attending(FlattenExtractor):
+    def __init__(self, observation_space):
+        super().__init__(observation_space)
+        self.value = th.nn.Linear(3, 3)
+
+    def forward(self, observations):
+        return self.value(observations)
+
+
+@pytest.mark.parametrize("algorithm", [PPO, sb3.PPO], ids=name)
+def test_a_layer_named_value_in_the_features_extractor_waits_too(algorithm):
+    model = cloned(algorithm, policy_kwargs=dict(features_extractor_class=Attending, normalize_observations=True))
+    start = actions(model)
+    np.testing.assert_array_equal(actions(model.learn(32)), start)
