@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from dataclasses import dataclass, fields
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,16 @@ def first_row(faults: np.ndarray) -> int:
 def _as_array(name: str, value: Any, n_rows: int | None = None) -> np.ndarray:
     try:
         array = np.asarray(value)
+        if array.dtype == object and array.ndim:  # from pandas: a column of arrays, or columns of several types
+            array = np.asarray(value := array.tolist())
     except ValueError:
-        row = next((i for i, item in enumerate(value) if np.shape(item) != np.shape(value[0])), 0)
+        shapes = [np.asarray(item, object).shape for item in value]
+        row = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), 0)
         raise ValueError(f"Row {row} of {name} has another shape than row 0. Give one row for each step.") from None
+    if array.dtype.kind not in "biuf" and array.ndim and array.size and not isinstance(array.flat[0], dict):
+        cells = np.asarray(value, object)
+        if (faults := ~np.vectorize(lambda cell: isinstance(cell, Real | np.bool_))(cells)).any():
+            raise ValueError(f"Row {first_row(faults)} of {name} has {cells[faults][0]!r}. Give a number there.")
     if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
         raise ValueError(
             f"{name} is not an array of numbers with a row for each step. Give one; for Dict observations, give a "

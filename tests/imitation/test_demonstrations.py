@@ -3,6 +3,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import pytest
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
@@ -120,6 +121,14 @@ def test_a_minari_dataset(tmp_path, monkeypatch):
     assert_equal(Demonstrations.from_minari("test/arm-v0"), data)
 
 
+def test_the_columns_of_a_data_frame():
+    log = pd.DataFrame(dict(state=list(np.eye(2)), action=[[0.5], [1.0]], speed=[0.25, 2.0], contact=[True, False]))
+    assert_equal(Demonstrations(log.state, log.action), Demonstrations(np.eye(2), [[0.5], [1.0]]))
+    for frame in (log, log.convert_dtypes()):
+        data = Demonstrations(frame[["speed", "contact"]], frame.speed, terminated=frame.contact)
+        assert_equal(data, Demonstrations([[0.25, 1], [2, 0]], [0.25, 2], terminated=[True, False]))
+
+
 def with_value(array, value, index=(7, 1)):
     array = array.copy()
     array[index] = value
@@ -130,6 +139,8 @@ BAD = {
     "rewards has 9 rows, and actions has 10": lambda d: dict(rewards=d.rewards[1:]),
     r"observations\['a'\] has 9 rows": lambda d: dict(observations=dict(a=d.observations[1:])),
     "Row 2 of actions has another shape": lambda d: dict(actions=[[0], [0], [0, 0]]),
+    "Row 1 of rewards has None": lambda d: dict(rewards=[0, None] * 5),
+    "Row 3 of actions has 'n/a'": lambda d: dict(actions=[[0, 1]] * 3 + [[0, "n/a"]] * 7),
     "observations is not an array of numbers": lambda d: dict(observations=[dict(a=0)] * 10),
     r"next_observations has the shape \(10, 2\)": lambda d: dict(next_observations=d.observations[:, :2]),
     "Each row of rewards has the shape": lambda d: dict(rewards=d.actions),
