@@ -10,7 +10,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
 
 from sb3_gauss.algorithms.environments import make_env, reset_steps
+from sb3_gauss.checks import NonFiniteError
 from sb3_gauss.keys import join_keys, map_keys, split_keys
+from sb3_gauss.storage.transitions import first_row
 from sb3_gauss.storage.vec_normalize import trained_under_vec_normalize
 
 #: The fields of ``Demonstrations``, with a row for each environment; and ``kept``, false where the step was a reset.
@@ -52,9 +54,12 @@ class Agent:
             # A controller may write into its observation, or return the same array each time.
             actions = [deepcopy(self.actor(deepcopy(map_keys(itemgetter(i), obs)))) for i in range(len(starts))]
         try:
-            return np.array(actions, float).reshape(len(starts), *shape)
+            batch = np.array(actions, float).reshape(len(starts), *shape)
         except (ValueError, TypeError):
             raise ValueError(f"The {self.name} gave {actions[0]!r}. Return one action of shape {shape}.") from None
+        if (faults := ~np.isfinite(batch)).any():  # before a machine is sent it
+            raise NonFiniteError(f"The {self.name} gave {actions[first_row(faults)]!r}. Return a finite action.")
+        return batch
 
 
 def run(env: VecEnv, agent: Agent, teacher: Agent | None = None) -> Iterator[Step]:

@@ -188,3 +188,11 @@ def test_an_actor_that_gives_no_action_is_explained():
     for actor, message in ((lambda obs: (obs[:1], None), r"one action of shape \(1,\)"), ("model.zip", "Give a model")):
         with pytest.raises(ValueError, match=message):
             Demonstrations.record(gym.make("Pendulum-v1"), actor, 1)
+
+
+@pytest.mark.parametrize("action", [None, np.nan])
+def test_an_action_that_is_not_finite_never_reaches_the_environment(action):
+    env, actions = SpacesEnv(action_space=box([0], [1])), iter([0.5, action])
+    with pytest.raises(NonFiniteError, match=f"The actor gave {action}"):
+        Demonstrations.record(env, lambda obs: next(actions), 1)
+    assert env.actions == [0.5]

@@ -89,7 +89,7 @@ def test_a_teacher_that_does_not_fit_changes_nothing():
     before = snapshot(student.policy)
     for teacher, message in (
         (lambda obs: controller(obs)[:2], r"The teacher gave .* shape \(3,\)"),
-        (lambda obs: controller(obs) * np.nan, "Row 0 of actions has nan"),
+        (lambda obs: controller(obs) * np.nan, "The teacher gave .*nan"),
         (lambda obs: np.degrees(controller(obs)), "well outside"),
     ):
         with pytest.raises(ValueError, match=message):
