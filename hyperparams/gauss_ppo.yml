@@ -2,7 +2,7 @@
 #   python -m rl_zoo3.train --algo ppo --env Pendulum-v1 -conf hyperparams/gauss_ppo.yml
 # The policy normalises its own observations, so no entry needs `normalize`.
 
-# For any other environment: SB3's default hyperparameters. Never run to its end.
+# For any other environment: the constructor's defaults.
 default:
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e6
@@ -19,18 +19,19 @@ Pendulum-v1:
   gae_lambda: 0.9
   learning_rate: lin_2e-3
 
-# SB3's default hyperparameters, with the 2048 steps of a rollout taken from 4 environments. Not tuned per task.
+# The constructor's defaults, with the 2048 steps of a rollout taken from 8 environments, which is faster than from one.
+# Run by benchmarks/studies/ppo.yml.
 HalfCheetah-v5: &mujoco
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e6
-  n_envs: 4
-  n_steps: 512
+  n_envs: 8
+  n_steps: 256
 Walker2d-v5: *mujoco
-
-# Never run.
-Ant-v5: *mujoco
 Hopper-v5: *mujoco
+Ant-v5: *mujoco
 Humanoid-v5: *mujoco
+
+# The same settings, on tasks that no study covers.
 HumanoidStandup-v5: *mujoco
 InvertedDoublePendulum-v5: *mujoco
 InvertedPendulum-v5: *mujoco

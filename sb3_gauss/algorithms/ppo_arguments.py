@@ -8,6 +8,7 @@ import torch as th
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_gauss.accelerate.step import check_compile
 from sb3_gauss.algorithms.environments import any_action_bounds, wrap_env
@@ -16,6 +17,8 @@ from sb3_gauss.checks import check_bool, check_choice, check_int, check_number
 from sb3_gauss.policies.on_policy import GaussPolicy
 
 _STOCK_POLICIES = {policy: name for name, policy in sb3.PPO.policy_aliases.items()}
+# It ends above 0, because a script that calls learn() many times is near the end of the schedule in every call.
+_FALLING_RATE = LinearSchedule(4e-4, 5e-5, 1.0)
 
 
 @fields_as_arguments
@@ -38,12 +41,12 @@ class PPOArguments(sb3.PPO):
 
     policy: Any
     env: GymEnv | VectorEnv | str | None  # type: ignore[assignment]
-    learning_rate: float | Schedule = 3e-4
+    learning_rate: float | Schedule = _FALLING_RATE
     n_steps: int = 2048
     batch_size: int = 64
     n_epochs: int = 10
     gamma: float = 0.99
-    gae_lambda: float = 0.95
+    gae_lambda: float = 0.92
     clip_range: float | Schedule = 0.2
     clip_range_vf: float | Schedule | None = None
     normalize_advantage: bool = True
