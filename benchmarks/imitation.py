@@ -81,7 +81,7 @@ def sparse(seed, args):
         shown = demonstrations if arm == "demonstrations" else None
         model = SAC("MlpPolicy", task, demonstrations=shown, seed=seed, device="cpu", **options)
         if arm == "cloned":
-            clone(model, demonstrations, epochs=20, learning_rate=1e-3, progress_bar=False)
+            clone(model, demonstrations, epochs=20, progress_bar=False)
         curve = Curve(lambda model: (episodes(model, judge, seed)[1] < 999).mean(), args.every)
         model.learn(args.steps, curve)
         goals = sum(episode["l"] < 999 for episode in model.ep_info_buffer)
@@ -114,9 +114,9 @@ def distillation(seed, args):
                 options["lstm_hidden_size"] = 32
                 student = RecurrentPPO(RecurrentGaussPolicy, env, policy_kwargs=options, seed=seed, device="cpu")
             if method == "cloned":  # from all steps, as the other student
-                clone(student, demonstrations, held_out=0, learning_rate=1e-3, progress_bar=False)
+                clone(student, demonstrations, held_out=0, progress_bar=False)
             else:
-                distill(student, teacher, args.steps, learning_rate=1e-3, progress_bar=False)
+                distill(student, teacher, args.steps, progress_bar=False)
             result[f"{kind}_{method}"] = score(student)
     return result
 

@@ -98,8 +98,8 @@ def test_a_deep_copy_has_weights_and_statistics_of_its_own():
 
 @pytest.mark.parametrize("covariance", ["diagonal", "isotropic", "full"])
 def test_a_std_loaded_far_beyond_new_bounds_does_not_stick_to_them(covariance, tmp_path):
-    make_model(std_init=0.01, covariance=covariance).learn(ROLLOUT).save(tmp_path / "model.zip")
-    options = dict(net_arch=[8], covariance=covariance, std_bounds=(0.2, 1))
+    make_model(std_init=0.01, std_rate=1, covariance=covariance).learn(ROLLOUT).save(tmp_path / "model.zip")
+    options = dict(net_arch=[8], std_rate=1, covariance=covariance, std_bounds=(0.2, 1))
     changes = dict(policy_kwargs=options, ent_coef=100.0)
     policy = (
         PPO.load(tmp_path / "model.zip", SpacesEnv(), device="cpu", custom_objects=changes).learn(2 * ROLLOUT).policy

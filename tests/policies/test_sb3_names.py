@@ -146,15 +146,16 @@ def test_a_hook_on_log_std_sees_its_gradient_and_a_detached_view_does_not_freeze
     np.testing.assert_allclose(model.learn(ROLLOUT).policy.std(OBSERVATION), 0.5, rtol=1e-6)
 
 
-def test_log_std_stays_live_within_its_bounds_and_has_a_gradient():
-    model = make_model(std_bounds=(0.1, 1))
+@pytest.mark.parametrize("rate", [1, 0.3])
+def test_log_std_stays_live_within_its_bounds_and_has_a_gradient(rate):
+    model = make_model(std_bounds=(0.1, 1), std_rate=rate)
     held, copied = model.policy.log_std.data, copy.deepcopy(model.policy.log_std)
     now = model.learn(ROLLOUT).policy.std(OBSERVATION)
     np.testing.assert_allclose(held.clamp_(min=-5).exp(), now, rtol=1e-6)
     np.testing.assert_allclose(copied.exp(), 0.5, rtol=1e-6)
     model.policy.zero_grad()
     model.policy.log_std.sum().backward()
-    np.testing.assert_allclose(model.policy.log_std.grad, 1, rtol=1e-5)
+    np.testing.assert_allclose(model.policy.log_std.grad, rate, rtol=1e-5)
     held.fill_(-20)
     np.testing.assert_allclose(model.policy.std(OBSERVATION), 0.1, rtol=1e-6)
     with pytest.raises(ValueError, match="read-only"):

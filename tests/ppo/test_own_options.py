@@ -11,7 +11,7 @@ from scipy import stats
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from sb3_gauss import NonFiniteError, RecurrentGaussPolicy
+from sb3_gauss import PPO, NonFiniteError, RecurrentGaussPolicy
 from sb3_gauss.algorithms.return_scale import ReturnScale
 from tests.algorithms.support import Doubling
 from tests.envs import Fault, SpacesEnv, box
@@ -190,3 +190,12 @@ def test_bfloat16_trains_and_comes_back(tmp_path):
     model.save(tmp_path / "model")
     loaded = type(model).load(tmp_path / "model")
     assert is_finite(model.policy) and type(loaded.policy.value_net[0]).__name__ == "BFloat16Linear"
+
+
+@pytest.mark.parametrize("reset", [True, False])
+def test_the_default_rate_falls_within_a_run_and_stays_useful_over_many_calls_of_learn(reset):
+    model = PPO("MlpPolicy", SpacesEnv(), n_steps=8, batch_size=8, n_epochs=1, policy_kwargs=dict(net_arch=[4]))
+    assert [model.lr_schedule(left) for left in (1, 0.5, 0)] == pytest.approx([4e-4, 2.25e-4, 5e-5])
+    for _ in range(10):
+        model.learn(5, reset_num_timesteps=reset)  # each call overshoots its end
+        assert model.logger.name_to_value["train/learning_rate"] == pytest.approx(5e-5)
