@@ -8,7 +8,7 @@ default:
   n_timesteps: !!float 1e6
 
 # From the Zoo's tuned PPO entry: no gSDE, shorter rollouts, and a falling learning rate.
-# Run by benchmarks/studies/pendulum_on_policy.yml.
+# Run by benchmarks/studies/ppo_small.yml.
 Pendulum-v1:
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e5

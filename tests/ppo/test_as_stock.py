@@ -114,6 +114,11 @@ def test_it_takes_sb3s_arguments_in_their_order():
     assert [p.name for p in ours if p.kind is not p.KEYWORD_ONLY] == [p.name for p in stock]
 
 
+def test_only_the_documented_defaults_differ_from_sb3s():
+    ours, stock = inspect.signature(PPO).parameters, inspect.signature(sb3.PPO).parameters
+    assert {name for name in stock if ours[name].default != stock[name].default} == {"learning_rate", "gae_lambda"}
+
+
 def test_a_script_written_for_sb3s_ppo(tmp_path):
     options = dict(net_arch=[dict(pi=[8], vf=[8])], activation_fn=th.nn.Tanh, log_std_init=-1, ortho_init=False)
     model = PPO(sb3.ppo.MlpPolicy, "Pendulum-v1", 1e-3, 32, 16, policy_kwargs=options, tensorboard_log=str(tmp_path))
