@@ -48,7 +48,7 @@ from sb3_gauss.policies.network_options import (
     parse_stock,
 )
 from sb3_gauss.policies.observation_keys import OBSERVATION_KEYS, Branch, KeepKeys, parse_keys
-from sb3_gauss.policies.presets import DEFAULTS
+from sb3_gauss.policies.presets import DEFAULTS, for_action_space
 
 _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 # A rollout is collected before its statistics are known. So that the first update scores it with the probabilities
@@ -79,6 +79,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     ) -> None:
         check_observation_space(observation_space)
         check_action_space(action_space, _ACTION_SPACES, type(self).__name__)
+        self._defaults = for_action_space(self._defaults, action_space)
         self._merged = options = ChainMap(self._options, self._defaults)
         stock.update(parse_stock(options, observation_space, adam_eps=1e-5))
         self.actor_space, self.critic_space = parse_keys(options, observation_space)

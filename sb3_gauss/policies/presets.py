@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from gymnasium import spaces
+
 from sb3_gauss.checks import check_choice
 
 #: Plain data, because each saved policy records the defaults that it was built with.
@@ -20,11 +22,14 @@ DEFAULTS: dict[str, Any] = dict(
     mean_activation=None,
     sample_prob=1.0,
     net_arch=dict(pi=[64, 64], vf=[64, 64]),
-    layer_norm=True,
-    activation_fn="relu",
+    layer_norm="by action space",
+    activation_fn="by action space",
     weight_init="orthogonal",
     normalize_observations=True,
 )
+# LayerNorm with ReLU learns faster. With discrete actions it can saturate the logits before the best action is known.
+_BOX_LAYERS = dict(layer_norm=True, activation_fn="relu")
+_DISCRETE_LAYERS = dict(layer_norm=False, activation_fn="tanh")
 
 _WIDE: dict[str, Any] = dict(
     net_arch=dict(pi=[1024, 512], std=[1024, 512], vf=[4096, 2048]),
@@ -57,3 +62,9 @@ def with_preset(defaults: Mapping[str, Any], preset: str | None) -> dict[str, An
     """Return the defaults as the preset changes them."""
     check_choice("preset", preset, [None, *PRESETS])
     return {**defaults, **PRESETS[preset], "preset": preset} if preset else dict(defaults)
+
+
+def for_action_space(defaults: Mapping[str, Any], space: spaces.Space) -> dict[str, Any]:
+    """Return the defaults, with a value for each that depends on the action space."""
+    layers = _BOX_LAYERS if isinstance(space, spaces.Box) else _DISCRETE_LAYERS
+    return {**defaults, **{name: value for name, value in layers.items() if defaults[name] == "by action space"}}

@@ -8,8 +8,11 @@ from sb3_contrib import TRPO, RecurrentPPO
 from stable_baselines3 import A2C, PPO
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import IdentityEnvMultiBinary
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_gauss import GaussPolicy
 from sb3_gauss.distributions import FAMILIES
 from sb3_gauss.networks.head import STD_SOURCES
 from sb3_gauss.networks.std import PARAMETERIZATIONS
@@ -190,6 +193,13 @@ def test_discrete_actions(algorithm, space, tmp_path):
     assert_round_trips(model, tmp_path)
     with pytest.raises(ValueError, match="has no std"):
         model.policy.std(observations(model.policy))
+
+
+@pytest.mark.parametrize("seed", [2, 3])  # with LayerNorm and ReLU, these end at 19 and 26 of 100
+def test_a2c_does_not_collapse_on_binary_actions(seed):
+    env = make_vec_env(lambda: IdentityEnvMultiBinary(4), seed=seed)
+    model = A2C(GaussPolicy, env, gamma=0.4, learning_rate=2e-3, seed=seed, device="cpu").learn(1200)
+    assert evaluate_policy(model, env, 5)[0] > 50
 
 
 @pytest.mark.parametrize("source", ["global", "head", "tower"])
