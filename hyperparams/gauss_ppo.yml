@@ -1,5 +1,5 @@
-# PPO with GaussPolicy. This file also works with the unmodified RL Zoo:
-#   python -m rl_zoo3.train --algo ppo --env Pendulum-v1 -conf hyperparams/gauss_ppo.yml
+# PPO with GaussPolicy. This file also works with the unmodified RL Zoo, which trains SB3's PPO with its defaults:
+#   python -m rl_zoo3.train --algo ppo --env HalfCheetah-v5 -conf hyperparams/gauss_ppo.yml
 # The policy normalises its own observations, so no entry needs `normalize`.
 
 # For any other environment: the constructor's defaults.
@@ -7,17 +7,11 @@ default:
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e6
 
-# From the Zoo's tuned PPO entry: no gSDE, shorter rollouts, and a falling learning rate.
 # Run by benchmarks/studies/ppo_small.yml.
-Pendulum-v1:
+Pendulum-v1: &small
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e5
-  n_envs: 8
-  n_steps: 128
-  batch_size: 256
-  gamma: 0.95
-  gae_lambda: 0.9
-  learning_rate: lin_2e-3
+CartPole-v1: *small
 
 # The constructor's defaults, with the 2048 steps of a rollout taken from 8 environments, which is faster than from one.
 # Run by benchmarks/studies/ppo.yml.
