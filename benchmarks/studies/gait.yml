@@ -10,13 +10,7 @@ arms:
   plain:
     algo: gauss_ppo
     tuned: false
-    hyperparams:
-      n_envs: 8
-      n_steps: 256
-      learning_rate: 3e-4
-      gae_lambda: 0.95
-      policy_kwargs: {std_rate: 1.0}
-      env_wrapper: benchmarks.gait.GaitMetrics
+    hyperparams: {n_envs: 8, n_steps: 256, env_wrapper: benchmarks.gait.GaitMetrics}
   smoothness: {base: plain, hyperparams: {smoothness_coef: 0.1}}
   augment:
     base: plain
