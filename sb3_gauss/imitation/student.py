@@ -182,13 +182,12 @@ class Student:
             distribution = CategoricalDistribution(0).proba_distribution(self.actor.log_probs(inputs))
         if distribution is not None:
             actions = as_scored(actions, self.policy.action_space)
-            return -distribution.log_prob(actions), (distribution.mode() != actions).float().reshape(
-                len(actions), -1
-            ).mean(1)
+            wrong = (distribution.mode() != actions).float().reshape(len(actions), -1)
+            return -distribution.log_prob(actions), wrong.mean(1)
 
         scaling = self.policy.scaling
         target = scaling.from_env(actions)
-        low, high = ((bound - scaling.shift) / scaling.gain for bound in (scaling.low, scaling.high))
+        low, high = scaling.normalized_bounds()
         if head is None:
             mean, squashed = self.actor(inputs), True
         else:

@@ -76,6 +76,10 @@ class ActionScaling(nn.Module):
         """Return the spacing of float32 actions at the bounds, in normalised units."""
         return th.maximum(self.low.abs(), self.high.abs()) * th.finfo(th.float32).eps / self.gain
 
+    def normalized_bounds(self) -> tuple[th.Tensor, th.Tensor]:
+        """Return the Box's low and high bounds in normalised units."""
+        return (self.low - self.shift) / self.gain, (self.high - self.shift) / self.gain
+
     def select(self, actions: th.Tensor) -> th.Tensor:
         """Return the dimensions that vary, ``[B, D]``, of a batch of the environment's actions."""
         if actions.dim() != 2 or len(self.shape) != 1:

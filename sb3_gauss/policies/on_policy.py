@@ -413,9 +413,8 @@ class GaussPolicy(OnPolicyBase):
 
     def excess_of_mean(self, obs: PyTorchObs) -> th.Tensor:
         """Return how far the mean lies outside the Box, per dimension and in normalised units."""
-        mean, scaling = self.action_net(self._actor_latent(obs), all_outputs=True).mean, self.scaling
-        low, high = ((bound - scaling.shift) / scaling.gain for bound in (scaling.low, scaling.high))
-        return mean - mean.clamp(low, high)
+        mean = self.action_net(self._actor_latent(obs), all_outputs=True).mean
+        return mean - mean.clamp(*self.scaling.normalized_bounds())
 
     def normalized_action(self, obs: PyTorchObs) -> th.Tensor:
         """Return the deterministic action in normalised units, ``[B, D]``: a Gaussian's mean, which is not clipped."""
