@@ -94,6 +94,7 @@ def test_a_new_scale_of_returns_does_not_move_the_values():
     batch = th.tensor(observations(model.policy))
     before, scale, model.lr_schedule = model.policy.predict_values(batch), model._return_scale, lambda _: 0.0
     model.set_env(gym.wrappers.TransformReward(SpacesEnv(), lambda reward: 10 * reward + 5))
+    model.set_random_seed(0)  # set_env does not seed the new environment
     assert model.learn(16)._return_scale[1] > 3 * scale[1]
     th.testing.assert_close(model.policy.predict_values(batch), before, rtol=0, atol=1e-5)
 
@@ -194,7 +195,7 @@ def test_bfloat16_trains_and_comes_back(tmp_path):
 
 @pytest.mark.parametrize("reset", [True, False])
 def test_the_default_rate_falls_within_a_run_and_stays_useful_over_many_calls_of_learn(reset):
-    model = PPO("MlpPolicy", SpacesEnv(), n_steps=8, batch_size=8, n_epochs=1, policy_kwargs=dict(net_arch=[4]))
+    model = PPO("MlpPolicy", SpacesEnv(), n_steps=8, batch_size=8, n_epochs=1, seed=0, policy_kwargs=dict(net_arch=[4]))
     assert [model.lr_schedule(left) for left in (1, 0.5, 0)] == pytest.approx([4e-4, 2.25e-4, 5e-5])
     for _ in range(10):
         model.learn(5, reset_num_timesteps=reset)  # each call overshoots its end
