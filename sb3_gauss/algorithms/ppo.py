@@ -205,7 +205,7 @@ class PPO(PPOArguments):
         optimizer, progress = self.policy.optimizer, self._current_progress_remaining
         rate, groups, critic = self.lr_schedule(progress), optimizer.param_groups, set(self.policy.critic_parameters())
         critic_rate = rate if self.critic_learning_rate is None else self.critic_learning_rate
-        rate *= self._rate_factor * actor_rate(self.policy)
+        rate *= (self._rate_factor if self.adaptive_kl else 1.0) * actor_rate(self.policy)
         rates = rate, critic_rate(progress) if callable(critic_rate) else critic_rate
         self.logger.record("train/learning_rate", rates[0])
         for group in groups:
@@ -220,6 +220,10 @@ class PPO(PPOArguments):
         try:
             yield
         finally:
+            for group in groups:  # some optimizers keep state in their groups, such as a step count
+                own = set(group["params"])
+                copy = next((split for split in optimizer.param_groups if split["params"][0] in own), {})
+                group.update(copy, params=group["params"], lr=rates[0])
             optimizer.param_groups = groups
 
     def _minibatches(self, mean: float, std: float, clip_ranges: th.Tensor) -> Iterator[Minibatch]:

@@ -30,6 +30,20 @@ def in_spaces(observation_space=None, action_space=None, **kwargs):
     return dict(kwargs, env=lambda: SpacesEnv(observation_space, action_space))
 
 
+class DecayingSGD(th.optim.Optimizer):
+    """Keeps its step count in the parameter groups, as Prodigy and the schedule-free optimizers do."""
+
+    def __init__(self, parameters, lr):
+        super().__init__(parameters, dict(lr=lr, count=0))
+
+    @th.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            group["count"] += 1
+            for parameter in group["params"]:
+                parameter.sub_(parameter.grad, alpha=group["lr"] / group["count"])
+
+
 KEYS = spaces.Dict(camera=camera_space(), state=box([0, 0], [1, 9]), gear=spaces.Discrete(3))
 CASES = {
     "default": {},
@@ -83,6 +97,11 @@ def assert_same_as_stock(env=SpacesEnv, normalize=False, compile=False, device="
 def test_two_updates_equal_sb3s(case):
     model = assert_same_as_stock(**CASES[case])
     assert (model._n_updates < 2 * model.n_epochs) == (case == "target_kl")
+
+
+def test_an_optimizer_keeps_the_state_that_it_stores_in_its_groups():
+    model = assert_same_as_stock(learning_rate=0.1, policy_kwargs=dict(optimizer_class=DecayingSGD))
+    assert [group["count"] for group in model.policy.optimizer.param_groups] == [16]
 
 
 def test_two_updates_equal_sb3s_under_vec_normalize():

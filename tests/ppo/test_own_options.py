@@ -70,6 +70,14 @@ def test_adaptive_kl_finds_its_target_from_either_side(rate):
     assert 0.001 < np.median(found[15:]) < 0.004
 
 
+def test_turning_adaptive_kl_off_restores_the_learning_rate(tmp_path):
+    model = make(adaptive_kl=1e-9).learn(32)
+    assert model.logger.name_to_value["train/learning_rate"] == pytest.approx(1e-2 / 1.5)
+    model.save(tmp_path / "model")
+    loaded = PPO.load(tmp_path / "model", SpacesEnv(), adaptive_kl=None).learn(16)
+    assert loaded.logger.name_to_value["train/learning_rate"] == pytest.approx(1e-2)
+
+
 @pytest.mark.parametrize("unit", [2.0**-20, 2.0**20])
 def test_with_the_defaults_the_rewards_units_do_not_matter(unit):
     def run(unit):
