@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
-from sb3_gauss.algorithms.rollout import as_scored
+from sb3_gauss.algorithms.rollout import as_scored, is_stock
 from sb3_gauss.algorithms.symmetry import mirror_dtype
 from sb3_gauss.keys import join_keys, map_keys, split_keys
 
@@ -75,7 +74,7 @@ def draw(
     """Yield the minibatches of an update, with values and returns standardised by ``mean`` and ``std``."""
     # Cutting up one shuffled copy gives the minibatches that SB3 draws, in less time.
     shapes = split_keys(buffer.obs_shape).values()
-    is_small = type(buffer) in (RolloutBuffer, DictRolloutBuffer) and all(len(shape) < 3 for shape in shapes)
+    is_small = is_stock(buffer) and all(len(shape) < 3 for shape in shapes)
     is_small = is_small and buffer.returns.size * sum(map(math.prod, shapes)) <= _MAX_COPY
     for data, *following in _samples(buffer, n_epochs, None if is_small else batch_size, resets, pairs):
         values, returns = (data.old_values - mean) / std, (data.returns - mean) / std

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.distributions import kl_divergence
 from stable_baselines3.common.utils import explained_variance
@@ -28,7 +27,6 @@ from sb3_gauss.algorithms.vector_env import Infos
 from sb3_gauss.arguments import load_arguments
 from sb3_gauss.checks import NonFiniteError, gradient_norm
 from sb3_gauss.policies.hand_over import actor_rate, check_raw_observations, kl_limit, mark_actor
-from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.files import writing
 
@@ -115,9 +113,7 @@ class PPO(PPOArguments):
     def collect_rollouts(self, env: Any, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Collect as SB3 does. A ``forward`` or a buffer class of the user's gets SB3's own loop, which calls both."""
         self._resets = None if reset_steps(env) is None else np.zeros((n_rollout_steps, env.num_envs), bool)
-        stock_buffer = type(rollout_buffer) in (RolloutBuffer, DictRolloutBuffer)
-        lean = stock_buffer and getattr(self.policy.forward, "__func__", None) is GaussPolicy.forward
-        collect = rollout.collect if lean else PPOArguments.collect_rollouts
+        collect = rollout.collect if rollout.can_collect(self.policy, rollout_buffer) else PPOArguments.collect_rollouts
         try:
             goes_on = collect(self, env, callback, rollout_buffer, n_rollout_steps)
         except NonFiniteError:
@@ -154,6 +150,7 @@ class PPO(PPOArguments):
         if self.clip_range_vf is not None:
             values = batch.old_values + (values - batch.old_values).clamp(-value_clip, value_clip)
         value_loss = th.nn.functional.mse_loss(values.float(), batch.returns)
+        entropy = -log_probs if entropy is None else entropy  # SB3's estimate for a policy that has no closed form
         entropy_loss = -(entropy if self.ent_coef else entropy.detach()).mean()
         loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
         stats = dict(policy_gradient_loss=policy_loss, value_loss=value_loss, entropy_loss=entropy_loss)
@@ -264,22 +261,25 @@ class PPO(PPOArguments):
         mean, std = (scale.mean, scale.std) if 0 < scale.std < math.inf else (0.0, 1.0)
         clip, value_clip = self.clip_range(progress), self.clip_range_vf(progress) if self.clip_range_vf else 0.0
         batches = self._minibatches(mean, std, th.tensor([clip, value_clip / std], device=self.device))
-        per_epoch, rest = divmod(buffer.returns.size, self.batch_size)
+        per_epoch = math.ceil(buffer.returns.size / self.batch_size)
+        alike = rollout.is_stock(buffer) and buffer.returns.size % self.batch_size == 0  # all minibatches have one size
 
         self.policy.start_update()
         trainer.finite.fill_(True)
         with ExitStack() as stack:
             stack.enter_context(self._rates())
             if self.normalize_returns:
-                stack.enter_context(standardized(self.policy.value_net[-1], mean, std))
-            history = trainer.steps(self._objective, batches, [self.policy.optimizer], clip=self._clip, alike=not rest)
+                stack.enter_context(standardized(self.policy.value_layers()[-1], mean, std))
+            history = trainer.steps(self._objective, batches, [self.policy.optimizer], clip=self._clip, alike=alike)
         logged = {name: th.stack([stats[name] for stats in history]).cpu().numpy() for name in history[0]}
         if not trainer.finite and not logged["approx_kl"][-1] > 1.5 * (self.target_kl or math.inf):
             raise NonFiniteError(
                 f"The gradient is not finite at step {self.num_timesteps}. That update was not applied, so the model "
                 "is fit to save. Look for huge rewards or observations, or lower the learning rate."
             )
-        epochs = math.ceil(len(history) / (per_epoch := per_epoch + bool(rest)))
+        if trainer.finite:  # every epoch was completed, and a custom buffer may yield any number of minibatches
+            per_epoch = math.ceil(len(history) / self.n_epochs)
+        epochs = math.ceil(len(history) / per_epoch)
         if not trainer.finite and self.verbose >= 1:
             print(f"Stopped in epoch {epochs}: the KL, {logged['approx_kl'][-1]:.3f}, is beyond target_kl.")
         self._n_updates += epochs

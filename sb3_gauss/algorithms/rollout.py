@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
@@ -15,6 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from sb3_gauss.algorithms.vector_env import Infos
 from sb3_gauss.checks import NonFiniteError, check_finite, check_transition
 from sb3_gauss.keys import join_keys, map_keys, split_keys
+from sb3_gauss.policies.on_policy import GaussPolicy
 
 _IMAGE_CHUNK, _CHUNK = 1024, 4096  # observations that are scored at once, which bounds the memory
 
@@ -61,6 +63,19 @@ def in_chunks(function: Callable[..., Any], obs: Any, *more: np.ndarray, device:
         with th.no_grad():
             result = function(tensors, *(th.as_tensor(array[rows], device=device) for array in more))
         yield result
+
+
+def is_stock(buffer: Any) -> bool:
+    """Tell whether ``buffer`` is one of SB3's own rollout buffers, and not a subclass."""
+    return type(buffer) in (RolloutBuffer, DictRolloutBuffer)
+
+
+def can_collect(policy: Any, buffer: Any) -> bool:
+    """Tell whether :func:`collect` may replace SB3's loop. It would bypass a user's override of these methods."""
+    return is_stock(buffer) and all(
+        getattr(getattr(policy, name), "__func__", None) is getattr(GaussPolicy, name)
+        for name in ("forward", "extract_features")
+    )
 
 
 def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:

@@ -195,7 +195,11 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         """Return the layers that read the features. If the critic has one of its own, that is the last."""
         if not isinstance(self.mlp_extractor, SharedTrunk):
             return [self.mlp_extractor]
-        return list(self.mlp_extractor.shared_net)[:1] or [*self.action_net.input_layers(), self.value_net[0]]
+        return list(self.mlp_extractor.shared_net)[:1] or [*self.action_net.input_layers(), self.value_layers()[0]]
+
+    def value_layers(self) -> list[nn.Module]:
+        """Return the layers of ``value_net``, which a user may have replaced by a single layer, as it is in SB3."""
+        return list(self.value_net) if isinstance(self.value_net, nn.Sequential) else [self.value_net]
 
     def critic_parameters(self) -> list[nn.Parameter]:
         """Return the parameters that only the value depends on. As for TRPO, a custom part's are named "value"."""
@@ -402,12 +406,12 @@ class GaussPolicy(OnPolicyBase):
             return self._rollout_forward(obs, deterministic=deterministic)
         actions = self._get_action_dist_from_latent(self._actor_latent(obs)).get_actions(deterministic)
         shape = self.action_space.shape or ()
-        return actions if len(shape) < 2 else actions.reshape(-1, *shape)
+        return actions if actions.dim() == len(shape) + 1 else actions.reshape(-1, *shape)
 
     @th.no_grad()
     def zero_values(self) -> None:
         """Make a new critic predict 0. The policy still counts as untrained."""
-        for parameter in self.value_net[-1].parameters():
+        for parameter in self.value_layers()[-1].parameters(recurse=False):
             parameter.zero_()
         self.initial_weight_sums.copy_(self._weight_sums())
 

@@ -220,6 +220,39 @@ def test_a_forward_or_a_buffer_of_the_users_is_called():
     assert make(rollout_buffer_class=Counting).learn(32).rollout_buffer.last_value.any()
 
 
+class Doubled(GaussPolicy):
+    def extract_features(self, obs, features_extractor=None):
+        return 2 * super().extract_features(obs, features_extractor)
+
+
+class WithoutEntropy(GaussPolicy):
+    def evaluate_actions(self, obs, actions):
+        return *super().evaluate_actions(obs, actions)[:2], None
+
+
+@pytest.mark.parametrize("policy", [Doubled, WithoutEntropy])
+def test_a_subclass_of_the_policy_trains_as_under_sb3(policy):
+    assert_same_as_stock(policy=policy, ent_coef=0.1)
+
+
+class Filtering(RolloutBuffer):
+    """Yields one minibatch fewer than SB3's buffer, and a short one last."""
+
+    def get(self, batch_size):
+        first, second, third, _ = super().get(batch_size)
+        yield from (first, second, type(third)(*(column[:3] for column in third)))
+
+
+def test_a_buffer_may_yield_minibatches_of_any_size_and_number(traced):
+    model = assert_same_as_stock(compile=True, rollout_buffer_class=Filtering, n_epochs=4)
+    assert model._n_updates == 8
+
+
+def test_a_scalar_action_reaches_the_environment_as_a_scalar():
+    make(env := SpacesEnv(action_space=spaces.Box(-1, 1, ()))).learn(16)
+    assert {np.shape(action) for action in env.actions} == {()}
+
+
 def test_an_archive_opens_in_all_three_ways_and_learns_on(tmp_path):
     model = make(critic_learning_rate=0.02, adaptive_kl=0.01, normalize_returns=True).learn(48)
     ours, stock = assert_round_trips(model, tmp_path), sb3.PPO.load(tmp_path / "model", SpacesEnv(), device="cpu")

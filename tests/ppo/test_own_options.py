@@ -97,6 +97,16 @@ def test_normalised_returns_give_values_in_the_rewards_units(unit):
     np.testing.assert_allclose(values / unit, [3, 4, 4], atol=0.05)
 
 
+def test_normalised_returns_work_with_a_value_net_of_one_layer():
+    model = make(Doubling(terminates=True), gamma=0.0, n_epochs=30, learning_rate=0.05)
+    model.policy.value_net = th.nn.Linear(1, 1)
+    model.policy.optimizer = th.optim.Adam(model.policy.parameters())
+    buffer = model.learn(48).rollout_buffer
+    obs, returns = buffer.observations, buffer.returns.ravel()
+    best_line = np.polyval(np.polyfit(obs.ravel(), returns, 1), obs.ravel())
+    np.testing.assert_allclose(model.policy.predict_values(th.tensor(obs)).detach().ravel(), best_line, atol=0.15)
+
+
 def test_a_new_scale_of_returns_does_not_move_the_values():
     model = make(normalize_returns=True, policy_kwargs=dict(normalize_observations=False)).learn(32)
     batch = th.tensor(observations(model.policy))
