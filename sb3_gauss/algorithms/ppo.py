@@ -19,7 +19,7 @@ from sb3_gauss.algorithms import minibatches, rollout
 from sb3_gauss.algorithms.diagnostics import log_rollout
 from sb3_gauss.algorithms.environments import needs_reset, reset_steps
 from sb3_gauss.algorithms.minibatches import Minibatch
-from sb3_gauss.algorithms.ppo_arguments import PPOArguments
+from sb3_gauss.algorithms.ppo_arguments import PPOArguments, check_arguments
 from sb3_gauss.algorithms.ppo_losses import smoothness_loss, symmetry_loss
 from sb3_gauss.algorithms.return_scale import ReturnScale, standardized
 from sb3_gauss.algorithms.symmetry import Symmetry, parse_symmetry
@@ -332,8 +332,5 @@ class PPO(PPOArguments):
                 f"{path} was not saved by a PPO with GaussPolicy. Load it with the class that saved it, "
                 "or convert a stock PPO with sb3_gauss.from_stock."
             )
-        arguments = load_arguments(cls, saved, kwargs)
-        model = super().load(path, env, device, custom_objects, print_system_info, force_reset, **arguments)
-        if kwargs:
-            model._check_arguments()
-        return model
+        arguments = check_arguments(load_arguments(cls, saved, kwargs))
+        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **arguments)

@@ -1,5 +1,6 @@
 """The arguments of our PPO, and their checks."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, InitVar
 from typing import Any, ClassVar
 
@@ -19,6 +20,42 @@ from sb3_gauss.policies.on_policy import GaussPolicy
 _STOCK_POLICIES = {policy: name for name, policy in sb3.PPO.policy_aliases.items()}
 # It ends above 0, because a script that calls learn() many times is near the end of the schedule in every call.
 _FALLING_RATE = LinearSchedule(4e-4, 5e-5, 1.0)
+
+
+def check_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return ``arguments`` with numbers and flags as plain Python values, and refuse one that is out of range."""
+    return {name: _check_argument(name, value) for name, value in arguments.items()}
+
+
+def _check_argument(name: str, value: Any) -> Any:
+    if value is None and name in ("critic_learning_rate", "clip_range_vf", "target_kl", "adaptive_kl"):
+        return None
+    match name:
+        case "n_steps" | "batch_size" | "n_epochs":
+            return check_int(name, value)
+        case "gamma" | "gae_lambda":
+            return check_number(name, value, 0, 1)
+        case "vf_coef" | "bounds_coef" | "smoothness_coef":
+            return check_number(name, value, 0)
+        case "ent_coef":
+            return check_number(name, value)
+        case "max_grad_norm" if value != float("inf"):
+            return check_number(name, value, 0)
+        case "learning_rate" | "critic_learning_rate" | "clip_range" | "clip_range_vf" if callable(value):
+            check_number(name, value(1.0), 0)
+        case "learning_rate" | "critic_learning_rate" | "clip_range":
+            return check_number(name, value, 0)
+        case "clip_range_vf" | "target_kl" | "adaptive_kl":
+            return check_number(name, value, 0, above=True)
+        case "normalize_advantage" | "normalize_returns" | "separate_clipping":
+            return check_bool(name, value)
+        case "policy_kwargs" if not isinstance(value, Mapping | None):
+            raise ValueError(f"policy_kwargs={value!r} is not valid. Give a dict of the policy's options.")
+        case "precision":
+            check_choice(name, value, ("float32", "bfloat16", "auto"))
+        case "compile":
+            check_compile(value)
+    return value
 
 
 @fields_as_arguments
@@ -85,30 +122,11 @@ class PPOArguments(sb3.PPO):
                 f"sb3_gauss.PPO always uses GaussPolicy, not {self.policy.__name__}. Use 'MlpPolicy' or a subclass "
                 "of GaussPolicy here, or SB3's PPO (the Zoo's ppo) for another policy."
             )
-        self._check_arguments()  # before SB3 asserts
-        self.env = None if self.env is None else wrap_env(self.env, self.verbose)
+        vars(self).update(check_arguments(vars(self)))  # before SB3's assertions, which explain less
+        if self.env is not None:
+            self.env = wrap_env(self.env, self.verbose)
         arguments = {name: vars(self).pop(name) for name in accepted_arguments(sb3.PPO)}
         with any_action_bounds(self, arguments["env"]):
             super().__init__(**arguments, _init_setup_model=False)
         if _init_setup_model:
             self._setup_model()
-
-    def _check_arguments(self) -> None:
-        for name in ("n_steps", "batch_size", "n_epochs"):
-            setattr(self, name, check_int(name, getattr(self, name)))
-        for name in ("gamma", "gae_lambda"):
-            setattr(self, name, check_number(name, getattr(self, name), 0, 1))
-        for name in ("vf_coef", "bounds_coef", "smoothness_coef"):
-            setattr(self, name, check_number(name, getattr(self, name), 0))
-        self.ent_coef = check_number("ent_coef", self.ent_coef)
-        if self.max_grad_norm != float("inf"):
-            self.max_grad_norm = check_number("max_grad_norm", self.max_grad_norm, 0)
-        optional = "critic_learning_rate", "clip_range_vf", "target_kl", "adaptive_kl"
-        for name in ("learning_rate", "clip_range", *optional):
-            value = getattr(self, name)
-            if value is not None or name not in optional:
-                check_number(name, value(1.0) if callable(value) else value, 0, above=name.endswith("_kl"))
-        for name in ("normalize_advantage", "normalize_returns", "separate_clipping"):
-            setattr(self, name, check_bool(name, getattr(self, name)))
-        check_choice("precision", self.precision, ("float32", "bfloat16", "auto"))
-        check_compile(self.compile)

@@ -190,6 +190,8 @@ def test_a_nan_is_named_and_never_applied(field, at, named):
         *(({name: value}, name) for name, value in dict(adaptive_kl=0, bounds_coef=-1, normalize_returns="no").items()),
         (dict(adaptive_k=0.1), "Did you mean 'adaptive_kl'"),
         (dict(compile="yes"), "compile"),
+        (dict(clip_range_vf=0), "clip_range_vf=0"),
+        (dict(adaptive_kl=lambda _: 0.01), "adaptive_kl"),
         (dict(use_sde=True), "std_source='head'"),
         (dict(policy=RecurrentGaussPolicy), "always uses GaussPolicy"),
         (dict(policy=type("Custom", (ActorCriticPolicy,), {})), "subclass of GaussPolicy"),
@@ -201,6 +203,14 @@ def test_a_nan_is_named_and_never_applied(field, at, named):
 def test_a_bad_argument_is_refused_by_name(arguments, message):
     with pytest.raises(ValueError, match=message):
         make(**arguments)
+
+
+def test_load_checks_its_arguments_before_it_uses_them(tmp_path):
+    make().save(path := tmp_path / "model")
+    assert PPO.load(path, n_steps=32.0).rollout_buffer.buffer_size == 32
+    for name, value in dict(n_steps=-1, learning_rate="1e-3", policy_kwargs="dict()").items():
+        with pytest.raises(ValueError, match=f"{name}=.* is not valid"):
+            PPO.load(path, **{name: value})
 
 
 @pytest.mark.filterwarnings("ignore:precision")
