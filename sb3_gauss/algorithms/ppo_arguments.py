@@ -8,6 +8,8 @@ import stable_baselines3 as sb3
 import torch as th
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.preprocessing import is_image_space
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import LinearSchedule
 
@@ -125,6 +127,11 @@ class PPOArguments(sb3.PPO):
         vars(self).update(check_arguments(vars(self)))  # before SB3's assertions, which explain less
         if self.env is not None:
             self.env = wrap_env(self.env, self.verbose)
+            options = self.policy_kwargs or {}
+            float_images = not options.get("normalize_images", True)
+            if self.policy == "MlpPolicy" and is_image_space(self.env.observation_space, normalized_image=float_images):
+                # SB3's MlpPolicy flattens an image, where GaussPolicy by itself would choose a CNN.
+                self.policy_kwargs = {"features_extractor_class": FlattenExtractor, **options}
         arguments = {name: vars(self).pop(name) for name in accepted_arguments(sb3.PPO)}
         with any_action_bounds(self, arguments["env"]):
             super().__init__(**arguments, _init_setup_model=False)

@@ -150,6 +150,12 @@ def test_a_script_written_for_sb3s_ppo(tmp_path):
     assert (tmp_path / "PPO_1").is_dir()
 
 
+@pytest.mark.parametrize(("policy", "side", "features"), [("MlpPolicy", 7, 7 * 7 * 3), ("CnnPolicy", 36, 512)])
+def test_the_policys_name_chooses_how_an_image_is_read(policy, side, features, tmp_path):
+    model = make(SpacesEnv(spaces.Box(0, 255, (side, side, 3), np.uint8)), policy).learn(16)
+    assert assert_round_trips(model, tmp_path).policy.features_dim == features
+
+
 class Recorder(BaseCallback):
     def __init__(self, read):
         super().__init__()
