@@ -1,4 +1,4 @@
-# PPO with GaussPolicy. This file also works with the unmodified RL Zoo, which trains SB3's PPO with its defaults:
+# PPO with GaussPolicy. This file also works with the unmodified RL Zoo, which trains SB3's PPO with SB3's defaults:
 #   python -m rl_zoo3.train --algo ppo --env HalfCheetah-v5 -conf hyperparams/gauss_ppo.yml
 # The policy normalises its own observations, so no entry needs `normalize`.
 
@@ -7,14 +7,14 @@ default:
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e6
 
-# Run by benchmarks/studies/ppo_small.yml.
+# The constructor's defaults, as measured in benchmarks/studies/ppo_small.yml.
 Pendulum-v1: &small
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e5
 CartPole-v1: *small
 
 # The constructor's defaults, with the 2048 steps of a rollout taken from 8 environments, which is faster than from one.
-# Run by benchmarks/studies/ppo.yml.
+# These five tasks are measured in benchmarks/studies/ppo.yml.
 HalfCheetah-v5: &mujoco
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e6
@@ -25,7 +25,7 @@ Hopper-v5: *mujoco
 Ant-v5: *mujoco
 Humanoid-v5: *mujoco
 
-# The same settings, on tasks that no study covers.
+# The same settings, which are not tuned or benchmarked on the following tasks.
 HumanoidStandup-v5: *mujoco
 InvertedDoublePendulum-v5: *mujoco
 InvertedPendulum-v5: *mujoco

@@ -1,6 +1,6 @@
 # RecurrentPPO with RecurrentGaussPolicy. This file also works with the unmodified RL Zoo:
 #   python -m rl_zoo3.train --algo ppo_lstm --env Pendulum-v1 -conf hyperparams/gauss_ppo_lstm.yml
-# No entry here has been run to its end: they are starting points, not tuned for this policy.
+# These settings are starting points. They are not tuned or benchmarked for this policy.
 
 default:
   policy: sb3_gauss.RecurrentGaussPolicy

@@ -1,1 +1,1 @@
-"""Speed: the training step under torch's compiler. No other folder uses a private name of torch."""
+"""The training step, and compiling it with ``torch.compile``. No other folder uses a private name of torch."""

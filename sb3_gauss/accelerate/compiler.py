@@ -20,7 +20,7 @@ from sb3_gauss.accelerate.hardware import prefers_onednn
 from sb3_gauss.accelerate.rewrites import CpuRewrites
 
 FAILURES = (exc.TorchDynamoException, exc.FailOnRecompileLimitHit)
-_lock = threading.RLock()  # the settings of a call are global, so models in several threads take turns
+_lock = threading.RLock()  # a call patches global settings, so models in several threads must take turns
 _TRACING = dict(
     trace_autograd_ops=True,  # the backward pass belongs to the same graph
     skip_nnmodule_hook_guards=False,  # notice a hook that is added later
@@ -29,7 +29,7 @@ _TRACING = dict(
 
 
 def obstacle(device: th.device) -> str | None:
-    """Return why nothing can be compiled for ``device`` here, if that is so."""
+    """Return the reason why this machine cannot compile for ``device``, or None if it can."""
     if not hasattr(config, "trace_autograd_ops"):
         return f"torch {th.__version__} cannot trace a backward pass (upgrade torch)"
     if device.type not in ("cpu", "cuda"):
@@ -42,7 +42,7 @@ def obstacle(device: th.device) -> str | None:
 
 
 def explain(error: Exception) -> str:
-    """Return one line on why a compile has failed."""
+    """Return a one-line reason why compiling has failed."""
     if isinstance(error, exc.FailOnRecompileLimitHit):
         return "a Python value that the step reads, such as an argument or a counter in a hook, keeps changing"
     if isinstance(error, exc.BackendCompilerFailed):
@@ -54,12 +54,12 @@ def explain(error: Exception) -> str:
 
 
 def compile_step(function: Any, device: th.device, announce: Callable[[], None]) -> Callable[..., Any]:
-    """Return ``function`` compiled. It compiles at its first call, and again when what it read has changed.
+    """Return ``function`` compiled. It compiles at its first call, and again when something that it read has changed.
 
-    The result takes one more argument, first: whether to check for such a change.
+    The result takes an additional first argument, which says whether to check for such a change.
     """
     options: dict[str, Any] = {
-        "fallback_random": True,  # torch's own random numbers, as without the compiler
+        "fallback_random": True,  # draw the same random numbers as uncompiled code
         "size_asserts": False,  # the guards have checked the shapes already
     }
     if device.type == "cuda":
@@ -71,7 +71,7 @@ def compile_step(function: Any, device: th.device, announce: Callable[[], None])
         announce()
         return compile_fx(graph, inputs, config_patches=options)
 
-    # torch counts recompilations by code object. With a copy, the models of one process do not use up each other's.
+    # torch limits the recompilations of each code object. A copy gives each model in the process its own limit.
     private = types.FunctionType(function.__code__.replace(), function.__globals__)
     with _without_validation():
         compiled = th.compile(private, backend=backend, fullgraph=True, dynamic=False)
@@ -96,7 +96,10 @@ def _copied(outputs: Any) -> Any:
 
 @contextmanager
 def _without_validation() -> Iterator[None]:
-    """Distributions cannot check their arguments in a graph. ``torch.compile`` would turn that off for good."""
+    """Turn off the argument checks of torch's distributions, which cannot run in a graph, and restore them afterwards.
+
+    ``torch.compile`` by itself would turn them off for the whole process.
+    """
     before, Distribution._validate_args = Distribution._validate_args, False
     try:
         yield

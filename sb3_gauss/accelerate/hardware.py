@@ -1,4 +1,4 @@
-"""What this machine is good at. Choices follow capabilities, never timing, so that a seed gives the same run."""
+"""Detect what the hardware supports. No choice depends on a timing, so that a seed always gives the same run."""
 
 import functools
 import platform
@@ -10,7 +10,7 @@ import torch as th
 
 @functools.cache
 def prefers_onednn() -> bool:
-    """Tell whether this is an AMD CPU with AVX-512, which MKL leaves unused there and oneDNN does not."""
+    """Tell whether this is an AMD CPU with AVX-512, where oneDNN uses those instructions and MKL does not."""
     cpuinfo = Path("/proc/cpuinfo")
     is_amd = "AuthenticAMD" in (cpuinfo.read_text() if cpuinfo.exists() else platform.processor())
     return is_amd and th.backends.mkldnn.is_available() and th.backends.cpu.get_cpu_capability() == "AVX512"

@@ -8,11 +8,11 @@ from torch.optim import optimizer as torch_optimizer
 
 
 class AdamGroup(NamedTuple):
-    """One parameter group of a torch Adam. The tensors are the optimizer's own, so its state dict stays torch's."""
+    """One parameter group of a torch Adam. The tensors are the optimizer's own, so its state dict is unchanged."""
 
     parameters: list[th.Tensor]
     states: list[dict[str, th.Tensor]]
-    learning_rate: th.Tensor  # a Python number would be compiled in
+    learning_rate: th.Tensor  # a Python number would become a constant of the compiled graph
     options: dict[str, Any]
 
 
@@ -30,14 +30,14 @@ def is_plain_adam(optimizer: th.optim.Optimizer) -> bool:
 
 
 def keep_in_place(*tensors: th.Tensor) -> None:
-    """Let a CUDA graph write to these tensors where they lie, as it does to parameters."""
+    """Let a CUDA graph write to these tensors in place, as it does to parameters."""
     for tensor in tensors:
         if not hasattr(tensor, "_dynamo_static_input_type"):
             th._dynamo.mark_static_address(tensor, guard=False)
 
 
 def adam_groups(optimizer: th.optim.Optimizer, device: th.device) -> list[AdamGroup]:
-    """Return the trainable parameters of a plain Adam with their state, which starts as in its own first step."""
+    """Return the trainable parameters of a plain Adam with their state, which is initialised if necessary."""
     groups = []
     for group in optimizer.param_groups:
         parameters = [parameter for parameter in group["params"] if parameter.requires_grad]
@@ -55,16 +55,17 @@ def adam_groups(optimizer: th.optim.Optimizer, device: th.device) -> list[AdamGr
 
 @th.no_grad()
 def adam_step(group: AdamGroup, gradients: Sequence[Any], finite: th.Tensor) -> None:
-    """Take Adam's step if ``finite``, and otherwise change nothing. A compiled graph cannot branch on it.
+    """Take Adam's step if ``finite``, and otherwise change nothing.
 
-    torch's own functional Adam would be compiled with two powers for every weight, and gives NaN at a rate of 0.
+    A compiled graph cannot branch on ``finite``, so ``th.where`` selects the result. torch's own functional Adam is not
+    used: compiled, it computes the bias corrections for every weight, and it gives NaN at a learning rate of 0.
     """
     rate, (beta1, beta2), decay = group.learning_rate, group.options["betas"], group.options["weight_decay"]
     found = [entry for entry in zip(group.parameters, group.states, gradients, strict=True) if entry[2] is not None]
     if not found:
         return
     steps = th.stack([state["step"] for _, state, _ in found]) + 1
-    # Stacked, these are computed once and stored, and not again inside each loop over weights.
+    # Stacking makes the compiler compute these scalars once, instead of inside each loop over the weights.
     scalars = th.stack([rate / (1 - beta1**steps), (1 - beta2**steps).rsqrt(), finite.expand_as(steps).float()], dim=1)
     for (parameter, state, gradient), (step_size, correction, applied) in zip(found, scalars, strict=True):
         weight = parameter

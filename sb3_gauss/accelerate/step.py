@@ -1,4 +1,4 @@
-"""One training step: the loss, its gradients, the finiteness guard, the optimizer, and what follows, as the targets."""
+"""One training step: the loss, its gradients, the check that they are finite, the optimizer and the target update."""
 
 import importlib
 import sys
@@ -17,13 +17,13 @@ Loss = Callable[[Any], tuple[th.Tensor, Stats]]
 After = Callable[[Stats], None]
 Clip = Callable[[list[Any]], list[Any]]
 
-# A compile takes about half a minute, and saves 2 ms of Python in each update, and more as the arithmetic grows.
+# Compiling takes about half a minute. It saves about 2 ms of Python in each update, and more for larger networks.
 _UPDATES_TO_REPAY = 15_000
-_WORK_LIKE_PYTHON = 4e7  # rows times weights at which the saving has doubled
+_WORK_LIKE_PYTHON = 4e7  # the batch size times the number of weights at which that saving doubles
 
 
 def _compiler() -> Any:
-    return importlib.import_module("sb3_gauss.accelerate.compiler")  # only when needed: it takes seconds to import
+    return importlib.import_module("sb3_gauss.accelerate.compiler")  # imported lazily, because that takes seconds
 
 
 def check_compile(value: object) -> None:
@@ -55,17 +55,18 @@ def _nothing(stats: Stats) -> None:
 def training_step(
     loss_function: Loss, inputs: Any, trained: list[Any], finite: th.Tensor, clip: Clip | None, after: After | None
 ) -> tuple[Stats, list[th.Tensor | None], bool]:
-    """Return the statistics, the gradients, and whether this ran compiled. ``finite`` turns False at a bad gradient.
+    """Compute the loss and its gradients. Return the statistics, the gradients, and whether this ran compiled.
 
-    With ``after``, ``trained`` holds groups of Adam, which take their step here, and then ``after`` is called.
-    Without it, ``trained`` holds parameters, and the step is left to the caller's optimizer.
+    ``finite`` is set to False if a gradient is not finite. If ``after`` is given, ``trained`` holds Adam's parameter
+    groups, which take their step here before ``after`` is called. Otherwise ``trained`` holds parameters, and the step
+    is left to the caller's optimizer.
     """
     parameters = trained if after is None else [parameter for group in trained for parameter in group.parameters]
     loss, stats = loss_function(inputs)
     gradients: list[Any] = [None] * len(parameters)
     if parameters and th.compiler.is_dynamo_compiling():
         gradients = list(th.autograd.grad(loss, parameters, allow_unused=True))
-    elif parameters:  # this way, hooks on the parameters run
+    elif parameters:  # unlike autograd.grad, backward runs all hooks on the parameters
         loss.backward(inputs=parameters)
         gradients = [parameter.grad for parameter in parameters]
     with th.no_grad():
@@ -83,7 +84,7 @@ def training_step(
 
 
 class Trainer:
-    """Runs the training steps of one model, compiled if asked and possible.
+    """Runs the training steps of one model, and compiles them if that is wanted and possible.
 
     A step with a non-finite gradient is not applied, nor is any later one until ``finite`` is set to True again.
 
@@ -93,18 +94,18 @@ class Trainer:
     def __init__(self, owner: str, device: th.device) -> None:
         self.owner, self.device = owner, device
         self.finite = th.ones((), dtype=th.bool, device=device)
-        self.compiled = False  # whether the last step was
+        self.compiled = False  # whether the last step ran compiled
         self._planned, self._n_compiles = 0.0, 0
         self._compiles = self._required = self._failed = False
         self._functions: dict[str, Callable[..., Any]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_functions": {}}  # a copy compiles its own
+        return {**vars(self), "_functions": {}}  # compiled functions cannot be pickled
 
     def plan(self, compile: bool | str, updates: float, work: int) -> None:
-        """Decide whether to compile, by the argument ``compile`` and the updates that have been planned so far.
+        """Decide whether to compile, from the argument ``compile`` and the number of updates planned so far.
 
-        :param work: the rows of a batch times the weights of the networks
+        :param work: the batch size times the number of weights
         """
         check_compile(compile)
         self._planned += updates * (1 + work / _WORK_LIKE_PYTHON)
@@ -129,8 +130,8 @@ class Trainer:
     ) -> list[Stats]:
         """Take a step on each batch, until one is not applied. ``clip`` maps the list of gradients to those to apply.
 
-        With ``alike``, all batches have the same shapes and nothing changes the model between them. Once two steps
-        have shown that the compiled graph still fits, the others then skip torch's checks of that.
+        ``alike`` promises that all batches have the same shapes, and that nothing changes the model between them. After
+        two steps without a recompilation, the remaining ones then skip torch's guards, which saves time.
         """
         owned = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
         parameters = [parameter for parameter in owned if parameter.requires_grad]
@@ -164,7 +165,7 @@ class Trainer:
                     optimizer.step()
                 with th.no_grad():
                     after(stats)
-            th.clear_autocast_cache()  # it holds casts of the weights from before the step
+            th.clear_autocast_cache()  # the cache holds copies of the weights from before the step
         if fused:
             _set_gradients(parameters, gradients)  # for callbacks that read them, as after SB3's updates
         return history

@@ -1,4 +1,4 @@
-"""The environments that our algorithms take beyond SB3's: batched ones, and those with infinite action bounds."""
+"""Support for environments that SB3 refuses: a Gymnasium ``VectorEnv``, and infinite action bounds."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ def make_env(env: Any, verbose: int = 0) -> Any:
 
 
 def wrap_env(env: Any, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-    """Stand in for SB3's ``_wrap_env``, which the constructor, ``load`` and ``set_env`` all call."""
+    """Wrap ``env`` in a ``VecEnv``. This replaces SB3's ``_wrap_env``, which ``load`` and ``set_env`` also call."""
     return BaseAlgorithm._wrap_env(make_env(env, verbose), verbose, monitor_wrapper)
 
 
@@ -38,14 +38,14 @@ def reset_steps(env: Any) -> np.ndarray | None:
 
 
 def needs_reset(env: Any) -> bool:
-    """Tell whether ``env`` is a batch that has just been adapted, so that its episodes cannot be continued."""
+    """Tell whether ``env`` is an adapted ``VectorEnv`` that has not been reset, so its episodes cannot be continued."""
     inner = getattr(env, "unwrapped", None)
     return isinstance(inner, VectorEnvAdapter) and inner.needs_reset
 
 
 @contextmanager
 def any_action_bounds(model: Any, env: Any) -> Iterator[None]:
-    """Hide infinite action bounds from SB3's constructor, which refuses them. The model gets the true ones."""
+    """Hide infinite action bounds from SB3's constructor, which refuses them. The model keeps the true bounds."""
     space = getattr(env, "action_space", None)
     if not isinstance(space, spaces.Box) or space.is_bounded():
         yield

@@ -19,11 +19,11 @@ ALGORITHMS = {algorithm.name: algorithm for algorithm in (MPO, VIREL, D2TD3, STD
 def load(path: Any, env: GymEnv | None = None, **kwargs: Any) -> Any:
     """Load an archive as the class that saved it: an algorithm of this package, or your subclass of one.
 
-    An archive is a pickle: open only those that you trust.
+    An archive contains pickles, so open only those that you trust.
 
     :param path: the archive, with or without its ``.zip``, or an open file
-    :param env: the environment to go on learning in; not needed to predict
-    :param kwargs: as for the class's own ``load``
+    :param env: the environment to continue learning in, which is not needed to predict
+    :param kwargs: further arguments for the ``load`` method of that class
     """
     path, data = inspect_archive(path)
     origin = data[STAMP]

@@ -12,7 +12,7 @@ from sb3_gauss.algorithms.rollout import as_scored, is_stock
 from sb3_gauss.algorithms.symmetry import mirror_dtype
 from sb3_gauss.keys import join_keys, map_keys, split_keys
 
-_MAX_COPY = 2**26  # numbers in the observations of a rollout, beyond which a shuffled copy takes too much room
+_MAX_COPY = 2**26  # a rollout whose observations have more elements is too large to be shuffled as a copy
 
 
 class Minibatch(NamedTuple):
@@ -24,21 +24,24 @@ class Minibatch(NamedTuple):
     old_log_probs: th.Tensor
     advantages: th.Tensor
     returns: th.Tensor
-    next_obs: Any = None  # for smoothness_coef, as is the next
-    has_next: Any = None  # whether next_obs is from the same episode
-    mirrored_obs: Any = None  # for symmetry
-    clip_ranges: Any = None  # of the ratio and of the value; as Python numbers, a schedule would compile again
+    next_obs: Any = None  # only with smoothness_coef
+    has_next: Any = None  # whether next_obs belongs to the same episode
+    mirrored_obs: Any = None  # only with symmetry
+    clip_ranges: Any = None  # clip_range and clip_range_vf, as a tensor so that a schedule causes no recompilation
 
 
 def transitions(buffer: Any, array: np.ndarray, resets: np.ndarray | None) -> np.ndarray:
-    """Return the buffer's ``values`` or ``returns``, less those of the steps that were spent on ``resets``."""
+    """Return the buffer's ``values`` or ``returns``, without the steps that were spent on ``resets``."""
     if resets is None:
         return array.ravel()
     return array.ravel()[~(resets.T if buffer.generator_ready else resets).ravel()]
 
 
 def _samples(buffer: Any, n_epochs: int, size: int | None, resets: Any, pairs: bool) -> Iterator[tuple[Any, ...]]:
-    """Yield SB3's samples, and with ``pairs`` also ``next_obs`` and ``has_next``. Without a size, one is an epoch."""
+    """Yield SB3's samples of ``size`` rows, or of a whole epoch if that is None.
+
+    With ``pairs``, each sample is followed by its ``next_obs`` and ``has_next``.
+    """
     if resets is None and not pairs:
         yield from ((data,) for _ in range(n_epochs) for data in buffer.get(size))
         return
@@ -49,7 +52,7 @@ def _samples(buffer: Any, n_epochs: int, size: int | None, resets: Any, pairs: b
     take = buffer._get_samples if size else functools.partial(_take, buffer._get_samples(np.arange(count)))
     for _ in range(n_epochs):
         order = np.random.permutation(count)
-        if resets is not None:  # other rows take their places, since a minibatch of another size would compile again
+        if resets is not None:  # replace these rows by others, because a smaller minibatch would be compiled again
             is_reset = resets.T.ravel()[order]
             order[is_reset] = np.random.choice(order[~is_reset], is_reset.sum())
         for rows in np.split(order, range(size, count, size)) if size else [order]:
@@ -72,7 +75,7 @@ def draw(
     buffer: Any, n_epochs: int, batch_size: int, mean: float, std: float, resets: np.ndarray | None, pairs: bool
 ) -> Iterator[Minibatch]:
     """Yield the minibatches of an update, with values and returns standardised by ``mean`` and ``std``."""
-    # Cutting up one shuffled copy gives the minibatches that SB3 draws, in less time.
+    # Splitting one shuffled copy of a small rollout gives the same minibatches as SB3 draws, in less time.
     shapes = split_keys(buffer.obs_shape).values()
     is_small = is_stock(buffer) and all(len(shape) < 3 for shape in shapes)
     is_small = is_small and buffer.returns.size * sum(map(math.prod, shapes)) <= _MAX_COPY
@@ -85,7 +88,7 @@ def draw(
 
 
 def with_mirror_image(batch: Minibatch, actions: th.Tensor) -> Minibatch:
-    """Append ``mirrored_obs`` and the mirrored ``actions``, with the advantages and old scores of the originals."""
+    """Append ``mirrored_obs`` and the mirrored ``actions``, and repeat the other columns for them."""
     mirrored = split_keys(batch.mirrored_obs)
     obs = join_keys({key: th.cat([part, mirrored[key]]) for key, part in split_keys(batch.obs).items()})
     same = (th.cat([x, x]) for x in (batch.old_values, batch.old_log_probs, batch.advantages, batch.returns))
@@ -93,7 +96,7 @@ def with_mirror_image(batch: Minibatch, actions: th.Tensor) -> Minibatch:
 
 
 def mirrored(mirror: Any, batch: Any, space: Any) -> Any:
-    """Apply a mirror to stored rows. It sees them in the shape and the type that it was tried on."""
+    """Apply a mirror to stored rows, which it receives in the shape and dtype that it was checked with."""
     parts, spaces = split_keys(batch), split_keys(space)
     given = {key: x.reshape(x.shape[0], *spaces[key].shape).to(mirror_dtype(spaces[key])) for key, x in parts.items()}
     image = split_keys(mirror(join_keys(given)))

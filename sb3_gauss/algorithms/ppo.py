@@ -1,4 +1,4 @@
-"""Proximal Policy Optimization (Schulman et al. 2017), with a lean rollout and a compiled update."""
+"""Proximal Policy Optimization (Schulman et al. 2017), with a faster rollout and a compiled update."""
 
 import math
 from collections.abc import Iterator
@@ -30,36 +30,40 @@ from sb3_gauss.policies.hand_over import actor_rate, check_raw_observations, kl_
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.files import writing
 
-_RATE_STEP, _RATE_RANGE = 1.5, 100.0  # how far adaptive_kl moves the rate in one update, and in all
+# The largest factor by which adaptive_kl changes the actor's learning rate in one update, and in total.
+_RATE_STEP, _RATE_RANGE = 1.5, 100.0
 
 
 class PPO(PPOArguments):
-    """SB3's PPO with :class:`GaussPolicy`, made faster. It takes SB3's arguments in their order, and these.
+    """A faster version of SB3's PPO that always uses :class:`GaussPolicy`.
 
-    :param adaptive_kl: the KL per update that the actor's learning rate is steered to, or None
-    :param critic_learning_rate: the critic's own rate: a number, or a function of the remaining progress
-    :param normalize_returns: the critic learns standardised returns; ``predict_values`` stays in the reward's units
-    :param separate_clipping: ``max_grad_norm`` applies to the actor's and the critic's gradients apart
+    It takes SB3's arguments in their order, and the following ones by name.
+
+    :param adaptive_kl: if not None, the actor's learning rate adapts so that each update has about this KL divergence
+    :param critic_learning_rate: a separate learning rate for the critic, as a number or a schedule
+    :param normalize_returns: whether the critic learns standardised returns; ``predict_values`` stays in the
+        reward's units
+    :param separate_clipping: whether ``max_grad_norm`` applies to the actor's and the critic's gradients separately
     :param bounds_coef: the weight of a penalty on a mean outside the action range
     :param smoothness_coef: the weight of a penalty on the change of the mean from one observation to the next
     :param symmetry: ``dict(observation=, action=, augment=True, loss_coef=0.0)``, with a mirror for each space
-    :param precision: "float32"; "bfloat16" for the products of the hidden layers; or "auto", which is bfloat16 where
-        the device has it natively
-    :param compile: "auto" compiles the update when a compiler works and the planned steps repay it; True compiles or
-        raises; False never does
+    :param precision: "float32", "bfloat16" for the matrix products of the hidden layers, or "auto", which is bfloat16
+        if the device supports it in hardware
+    :param compile: whether to compile the update. "auto" does so if a compiler works and the run is long enough to
+        gain from it. True raises an error if compiling fails
     """
 
     name: ClassVar[str] = "PPO"
-    # What these arguments have become once the model is set up
+    # The types that these arguments have once the model is set up.
     device: th.device
     clip_range: Any
     clip_range_vf: Any
     rollout_buffer: Any
     policy_kwargs: dict[str, Any]
 
-    _return_scale = (0.0, 0.0)  # a ReturnScale, as plain data
-    _rate_factor = 1.0  # adaptive_kl's
-    _resets: Any = None  # [n_steps, n_envs]: the steps of the rollout that a VectorEnv spent on resets
+    _return_scale = (0.0, 0.0)  # the fields of a ReturnScale, which are saved as plain data
+    _rate_factor = 1.0  # the factor that adaptive_kl applies to the actor's learning rate
+    _resets: Any = None  # [n_steps, n_envs]: True for the steps of the rollout that a VectorEnv spent on a reset
 
     @property
     def compiled(self) -> bool:
@@ -83,9 +87,9 @@ class PPO(PPOArguments):
         if self.smoothness_coef and self.n_steps < 2:
             raise ValueError("smoothness_coef needs two consecutive steps in a rollout. Raise n_steps.")
         self._symmetry = parse_symmetry(self.symmetry, self.observation_space, self.action_space, self.device)
-        self._action_shape = self.action_space.shape or ()  # a compiler cannot read the space
+        self._action_shape = self.action_space.shape or ()  # torch.compile cannot trace a Gymnasium space
         if self.normalize_returns:
-            self.policy.zero_values()  # the only first guess that is right in any units
+            self.policy.zero_values()  # any other initial value would depend on the reward's units
         self._trainer = Trainer(type(self).__name__, self.device)
         setattr(self, STAMP, stamp(self.name, type(self)))
 
@@ -94,8 +98,8 @@ class PPO(PPOArguments):
             raise ValueError("PPO has no environment to learn in. Pass env to load, or call set_env.")
         if self._symmetry and getattr(self._vec_normalize_env, "norm_obs", False):
             raise ValueError(
-                "symmetry mirrors raw observations, and VecNormalize hands over normalised ones. "
-                "Give it norm_obs=False: the policy normalises its own."
+                "symmetry mirrors raw observations, and VecNormalize returns normalised ones. "
+                "Give it norm_obs=False: the policy normalises observations itself."
             )
         if self.policy.hand_over is not None:
             check_raw_observations(self)
@@ -107,11 +111,11 @@ class PPO(PPOArguments):
 
     def _init_callback(self, *args: Any, **kwargs: Any) -> BaseCallback:
         callback = rollout.DeferringCallback([super()._init_callback(*args, **kwargs)])
-        callback.model = self  # the inner callback has been initialised
+        callback.model = self  # init_callback would initialise the inner callback a second time
         return callback
 
     def collect_rollouts(self, env: Any, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
-        """Collect as SB3 does. A ``forward`` or a buffer class of the user's gets SB3's own loop, which calls both."""
+        """Fill the rollout buffer, with the fast loop if possible and with SB3's own loop otherwise."""
         self._resets = None if reset_steps(env) is None else np.zeros((n_rollout_steps, env.num_envs), bool)
         collect = rollout.collect if rollout.can_collect(self.policy, rollout_buffer) else PPOArguments.collect_rollouts
         try:
@@ -122,19 +126,20 @@ class PPO(PPOArguments):
         if goes_on:
             log_rollout(self, self._resets)
         elif self._resets is not None:
-            self._last_obs = None  # the step on which a callback stops is dropped, and it may have been a reset
+            # The step at which a callback stops is discarded. It may have ended an episode, so start from a reset.
+            self._last_obs = None
         return goes_on
 
     def _update_info_buffer(self, infos: Any, dones: np.ndarray | None = None) -> None:
-        """Note the episodes and the resets of a step. Both loops call this before they store it."""
+        """Record the finished episodes and the resets of a step. Both loops call this before they store the step."""
         if self._resets is not None:
             self._resets[self.rollout_buffer.pos] = reset_steps(self.env)
-        if isinstance(infos, Infos) and not infos.made:  # only as many as the log keeps
+        if isinstance(infos, Infos) and not infos.made:  # build only as many dicts as the log keeps
             ended = infos.ended.nonzero()[0][-self._stats_window_size :]
             infos, dones = [infos.own(index) | {"episode": infos.episode(index)} for index in ended], infos.ended[ended]
         super()._update_info_buffer(infos, dones)
 
-    # One step on a minibatch. These are functions of tensors, which may be compiled.
+    # The methods below make up one gradient step. They may be compiled, so they use only tensor operations.
 
     def _objective(self, batch: Minibatch) -> tuple[th.Tensor, Stats]:
         original, symmetry, (clip, value_clip) = batch, self._symmetry, batch.clip_ranges
@@ -157,10 +162,10 @@ class PPO(PPOArguments):
         for name, weight, penalty in self._penalties(original):
             stats[name], loss = penalty, loss + weight * penalty
         with th.no_grad():
-            ratio, log_ratio = (x[: original.actions.shape[0]] for x in (ratio, log_ratio))  # not the mirror images
+            ratio, log_ratio = (x[: original.actions.shape[0]] for x in (ratio, log_ratio))  # drop the mirror images
             stats["clip_fraction"] = ((ratio - 1).abs() > clip).float().mean()
             stats["approx_kl"] = (ratio - 1 - log_ratio).mean()
-            if self.target_kl is not None:  # as in SB3, the step that goes too far is not taken, nor any later one
+            if self.target_kl is not None:  # as in SB3, skip the step that exceeds the limit and all later ones
                 self._trainer.finite.logical_and_(~(stats["approx_kl"] > 1.5 * self.target_kl))
         return loss, {**stats, "loss": loss}
 
@@ -185,7 +190,7 @@ class PPO(PPOArguments):
         return penalties
 
     def _clip(self, gradients: list[Any]) -> list[Any]:
-        """Scale the gradients down to ``max_grad_norm``. The actor's come first."""
+        """Scale the gradients down to ``max_grad_norm``. The actor's gradients come first in the list."""
         split = self._n_actor_parameters if self.separate_clipping else 0
         clipped = []
         for part in (gradients[:split], gradients[split:]):
@@ -194,11 +199,14 @@ class PPO(PPOArguments):
             clipped += [None if gradient is None else gradient * factor for gradient in part]
         return clipped
 
-    # One update
+    # The methods below make up one update, which is several epochs of gradient steps on a rollout.
 
     @contextmanager
     def _rates(self) -> Iterator[None]:
-        """Give actor and critic their rates. The optimizer gets its own groups back, so that SB3's PPO can load it."""
+        """Split the optimizer's parameter groups, so that the actor and the critic have their own learning rates.
+
+        The original groups are restored after the block, so that SB3's PPO can load the saved optimizer.
+        """
         optimizer, progress = self.policy.optimizer, self._current_progress_remaining
         rate, groups, critic = self.lr_schedule(progress), optimizer.param_groups, set(self.policy.critic_parameters())
         critic_rate = rate if self.critic_learning_rate is None else self.critic_learning_rate
@@ -235,7 +243,7 @@ class PPO(PPOArguments):
         return list(rollout.in_chunks(self.policy.get_distribution, obs, device=self.device))
 
     def _kl(self, obs: Any, old: list[Any]) -> float:
-        """Return the exact KL from the policy that collected the rollout."""
+        """Return the exact KL divergence from the policy that collected the rollout to the current one."""
         self.policy.eval()
         pairs = zip(old, self._distributions(obs), strict=True)
         if isinstance(self.action_space, spaces.Box):
@@ -243,7 +251,10 @@ class PPO(PPOArguments):
         return th.cat([kl_divergence(*pair).reshape(len(pair[0].mode()), -1).sum(1) for pair in pairs]).mean().item()
 
     def _adapt_rate(self, kl: float) -> None:
-        """Steer the actor's rate by the KL of an update. A clone's reduced rate is not made up for."""
+        """Adapt the actor's learning rate to the KL divergence of an update.
+
+        While a cloned policy trains at a reduced rate, the target is reduced too, or this would undo the reduction.
+        """
         wanted = self.adaptive_kl * actor_rate(self.policy) ** 2  # type: ignore[operator]
         step = np.clip(math.sqrt(wanted / kl), 1 / _RATE_STEP, _RATE_STEP) if kl > 0 and wanted else 1.0
         self._rate_factor = float(np.clip(self._rate_factor * step, 1 / _RATE_RANGE, _RATE_RANGE))
@@ -281,7 +292,7 @@ class PPO(PPOArguments):
             per_epoch = math.ceil(len(history) / self.n_epochs)
         epochs = math.ceil(len(history) / per_epoch)
         if not trainer.finite and self.verbose >= 1:
-            print(f"Stopped in epoch {epochs}: the KL, {logged['approx_kl'][-1]:.3f}, is beyond target_kl.")
+            print(f"Stopped in epoch {epochs}: a KL divergence of {logged['approx_kl'][-1]:.3f} exceeds target_kl.")
         self._n_updates += epochs
         self._return_scale = (scale.mean, scale.std)
         kl = self._kl(obs, old) if old else 0.0
@@ -292,7 +303,7 @@ class PPO(PPOArguments):
         if self.policy.hand_over is not None:
             self.policy.hand_over.critic_steps += len(history)
 
-        # As in SB3, the KL is the last epoch's and the loss the last step's.
+        # As in SB3, log the KL divergence of the last epoch and the loss of the last step.
         logged.update(approx_kl=logged["approx_kl"][(epochs - 1) * per_epoch :], loss=logged["loss"][-1:])
         record = {name: values.mean(dtype=np.float64) for name, values in logged.items()}
         record.update(value_loss=record["value_loss"] * std**2, clip_range=clip)
@@ -325,7 +336,10 @@ class PPO(PPOArguments):
         force_reset: bool = True,
         **kwargs: Any,
     ) -> Self:
-        """Load as SB3 does, also an archive of SB3's PPO with ``GaussPolicy``. Open only archives that you trust."""
+        """Load a model that was saved by this class, or by SB3's PPO with ``GaussPolicy``.
+
+        The arguments are SB3's. An archive contains pickles, so open only those that you trust.
+        """
         path, saved = inspect_archive(path, stamped=False)
         if "n_epochs" not in saved or saved["policy_class"].get("__module__", "").startswith("stable_baselines3"):
             raise ValueError(

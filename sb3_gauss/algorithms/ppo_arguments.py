@@ -1,4 +1,4 @@
-"""The arguments of our PPO, and their checks."""
+"""The arguments of ``sb3_gauss.PPO``, and their checks."""
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, InitVar
@@ -20,7 +20,7 @@ from sb3_gauss.checks import check_bool, check_choice, check_int, check_number
 from sb3_gauss.policies.on_policy import GaussPolicy
 
 _STOCK_POLICIES = {policy: name for name, policy in sb3.PPO.policy_aliases.items()}
-# It ends above 0, because a script that calls learn() many times is near the end of the schedule in every call.
+# The default schedule ends above 0, because a script that calls learn() many times is near its end in every call.
 _FALLING_RATE = LinearSchedule(4e-4, 5e-5, 1.0)
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import torch as th
 from torch import nn
 
-_RATE = 0.25  # the weight of each new rollout
+_RATE = 0.25  # the weight of each new rollout in the running statistics
 
 
 class ReturnScale(NamedTuple):
-    """The running mean and std of the returns. A std of 0 says that no return has differed from 0 yet."""
+    """The running mean and std of the returns. The std is 0 as long as every return has been 0."""
 
     mean: float = 0.0
     std: float = 0.0
@@ -30,7 +30,7 @@ class ReturnScale(NamedTuple):
 def standardized(layer: Any, mean: float, std: float) -> Iterator[None]:
     """Rescale a critic's output layer to predict ``(value - mean) / std`` until the block ends.
 
-    So the optimizer works in standardised units, and everything else sees a plain network in the reward's units.
+    The optimizer then works in standardised units, while all other code sees a plain network in the reward's units.
     """
     if not all(isinstance(getattr(layer, name, None), nn.Parameter) for name in ("weight", "bias")):
         raise ValueError("normalize_returns needs value_net to end in a plain Linear. Pass normalize_returns=False.")

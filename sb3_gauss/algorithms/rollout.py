@@ -1,4 +1,7 @@
-"""Collect an on-policy rollout. Each step computes only the action; the rollout is scored in batches at its end."""
+"""Collect an on-policy rollout.
+
+Each step computes only the action. Values and log-probabilities are computed in batches when the rollout ends.
+"""
 
 import functools
 import math
@@ -18,7 +21,7 @@ from sb3_gauss.checks import NonFiniteError, check_finite, check_transition
 from sb3_gauss.keys import join_keys, map_keys, split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
 
-_IMAGE_CHUNK, _CHUNK = 1024, 4096  # observations that are scored at once, which bounds the memory
+_IMAGE_CHUNK, _CHUNK = 1024, 4096  # observations per forward pass, to limit the memory
 
 
 class _Deferred(functools.partial):
@@ -26,14 +29,14 @@ class _Deferred(functools.partial):
 
 
 class _Locals(dict):
-    """The ``locals`` of callbacks. Every way of reading it computes a deferred value."""
+    """The ``locals`` of callbacks, which computes a deferred value when it is first read."""
 
     def __getitem__(self, name: str) -> Any:
         if isinstance(value := super().__getitem__(name), _Deferred):
             value = self[name] = value()
         return value
 
-    def __iter__(self) -> Iterator[str]:  # overriding this makes dict(self) and copy() read by __getitem__
+    def __iter__(self) -> Iterator[str]:  # overriding this makes dict(self) and copy() use __getitem__
         return super().__iter__()
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -79,7 +82,10 @@ def can_collect(policy: Any, buffer: Any) -> bool:
 
 
 def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
-    """Fill ``rollout_buffer`` as SB3 does, under the same local names, and tell whether training goes on."""
+    """Fill ``rollout_buffer`` as SB3 does, and return whether training continues.
+
+    The local variables have SB3's names, because callbacks read them.
+    """
     self, policy, space, n_steps = model, model.policy, model.action_space, 0
     policy.set_training_mode(False)
     rollout_buffer.reset()
@@ -131,12 +137,12 @@ def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any
 
 
 def _is_batch(infos: Any) -> bool:
-    """Tell whether the arrays of a ``VectorEnv`` still hold, since no wrapper has touched its ``infos``."""
+    """Tell whether ``infos`` comes from a ``VectorEnv``, and no wrapper or callback can have changed it."""
     return type(infos) is Infos and not infos.made
 
 
 def _time_limits(infos: Any, ended: np.ndarray) -> tuple[np.ndarray, Any] | None:
-    """Return the environments whose episode a time limit has ended, and their last observations."""
+    """Return the indices of the environments that hit a time limit, and their last observations."""
     if _is_batch(infos):
         envs = infos.time_limits.nonzero()[0]
         return (envs, map_keys(lambda part: part[envs], infos.last_obs)) if len(envs) else None
@@ -178,7 +184,7 @@ def _score_step(policy: Any, obs: Any, actions: th.Tensor, index: int) -> th.Ten
 
 
 def _score(model: Any, buffer: Any, time_limits: list[tuple[np.ndarray, np.ndarray, Any]]) -> None:
-    """Give the buffer its values and log-probabilities, and bootstrap the episodes that a time limit ended."""
+    """Compute the buffer's values and log-probabilities, and bootstrap the episodes that hit a time limit."""
     policy, device = model.policy, model.device
     policy.end_rollout(obs := flat_observations(buffer))
 

@@ -40,7 +40,7 @@ class SignedPermutation:
 
 
 def parse_symmetry(given: Any, observations: spaces.Space, actions: spaces.Space, device: th.device) -> Symmetry | None:
-    """Return what the argument ``symmetry`` asks for, once its mirrors have been tried on both spaces."""
+    """Parse the argument ``symmetry``, and check its mirrors on samples of both spaces."""
     if given is None:
         return None
     if isinstance(given, Mapping):
@@ -62,7 +62,7 @@ def parse_symmetry(given: Any, observations: spaces.Space, actions: spaces.Space
 
 
 def mirror_dtype(space: Any) -> th.dtype:
-    """Return the type in which a mirror gets the values of ``space``, when it is tried and in training alike."""
+    """Return the dtype in which a mirror receives values of ``space``, both when it is checked and in training."""
     return th.float32 if space.dtype.kind == "f" else getattr(th, space.dtype.name)
 
 
@@ -92,13 +92,13 @@ def _parse_mirror(name: str, given: Any, space: spaces.Space, device: th.device)
     if ("sign" in given and len(sign) != size) or not set(sign) <= {1, -1}:
         raise ValueError(f"{name} has sign={sign}. For {space}, give {size} values, each 1 or -1.")
     order = th.tensor(permutation, device=device).long()
-    if is_discrete:  # the permutation is of its values
+    if is_discrete:  # the permutation maps the space's values, not positions
         return lambda x: order[x.long()].to(x.dtype)
     return SignedPermutation(order, th.tensor(sign, dtype=th.float32, device=device))
 
 
 def _probes(space: Any) -> np.ndarray:
-    space = copy.deepcopy(space)  # leave the user's random numbers alone
+    space = copy.deepcopy(space)  # sampling must not advance the random generator of the user's space
     if isinstance(space, spaces.Box) and space.dtype.kind == "f":
         low, high = (np.where(abs(x) < 1e9, x, np.sign(x) * 1e9) for x in (space.low, space.high))
         shares = np.random.default_rng(0).uniform(size=(_N_PROBES, *space.shape)).round(1)  # some lie on a bound
@@ -132,7 +132,7 @@ def _check_mirror(name: str, mirror: Mirror, space: spaces.Space, device: th.dev
         else:
             fits = all(part.contains(row.astype(part.dtype)) for row in image)
         if not fits:
-            raise ValueError(f"{label} does not fit {part}: it leads outside it. Check the signs, and the bounds.")
+            raise ValueError(f"{label} does not fit {part}: it leads outside that space. Check the signs and bounds.")
         if (wrong := ~(abs(back - original) <= slack)).any():
             raise ValueError(
                 f"{label} is not its own inverse: applied twice, it changes the elements "

@@ -1,4 +1,4 @@
-"""A Gymnasium ``VectorEnv`` as one of SB3's ``VecEnv``, with no Python work per environment in a step."""
+"""Adapt a Gymnasium ``VectorEnv`` to SB3's ``VecEnv``, without a Python loop over the environments in each step."""
 
 import time
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from sb3_gauss.keys import join_keys, map_keys, split_keys
 
 
 def _row(info: dict[str, Any], index: int, size: int) -> dict[str, Any]:
-    """Return one environment's part of a batched ``info``, in which ``_name`` tells who has a ``name``."""
+    """Return one environment's part of a batched ``info``, where ``_name`` marks the valid rows of ``name``."""
     row = {}
     for name, value in info.items():
         if (str(name).startswith("_") and name[1:] in info) or (f"_{name}" in info and not info[f"_{name}"][index]):
@@ -27,16 +27,17 @@ def _row(info: dict[str, Any], index: int, size: int) -> dict[str, Any]:
 
 
 class Infos(Sequence[dict[str, Any]]):
-    """SB3's list of ``info`` dicts for one step. Each is made when it is first read; our PPO reads the arrays.
+    """SB3's list of ``info`` dicts for one step. Each dict is built when it is first read.
 
-    The arrays have a row for each environment. ``last_obs`` is from before any reset.
+    ``sb3_gauss.PPO`` avoids that cost by reading the arrays, which have a row for each environment. ``last_obs`` holds
+    the observations from before any reset.
     """
 
     def __init__(self, info: dict[str, Any], last_obs: Any, seconds: float, **arrays: np.ndarray) -> None:
         self.info, self.last_obs, self.seconds = info, last_obs, seconds
         self.ended, self.time_limits, self.resets = arrays["ended"], arrays["time_limits"], arrays["resets"]
         self.returns, self.lengths = arrays["returns"], arrays["lengths"]
-        self.made: dict[int, dict[str, Any]] = {}  # a wrapper may have changed these
+        self.made: dict[int, dict[str, Any]] = {}  # the dicts built so far, which a wrapper may have changed
 
     def __len__(self) -> int:
         return len(self.ended)
@@ -86,26 +87,29 @@ def _autoreset_mode(env: VectorEnv) -> AutoresetMode:
 
 
 class VectorEnvAdapter(VecEnv):
-    """Makes a Gymnasium ``VectorEnv`` a ``VecEnv`` that logs its episodes. Our algorithms apply it themselves.
+    """Turns a Gymnasium ``VectorEnv`` into a ``VecEnv`` that logs its episodes.
+
+    The algorithms of this package apply it themselves.
 
     In the next-step mode, an environment spends the step after an episode on its reset. That step is passed on as an
-    episode of its own, with ``info["autoreset"]`` and no ``info["episode"]``. Our algorithms do not learn from it.
+    episode of its own, with ``info["autoreset"]`` and no ``info["episode"]``. The algorithms of this package do
+    not learn from it.
 
-    :param env: in any autoreset mode; it takes and returns NumPy arrays
+    :param env: a ``VectorEnv`` in any autoreset mode that takes and returns NumPy arrays
     """
 
     def __init__(self, env: VectorEnv) -> None:
         self.env, self.mode, self.t_start = env, _autoreset_mode(env), time.time()
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space)
-        #: Whether some steps are spent on resets, and which environments spent the last one so.
+        #: Whether some steps are spent on resets, and which environments spent the last step on one.
         self.has_reset_steps = self.mode is AutoresetMode.NEXT_STEP and self.num_envs > 1
         self.resets = self._due = np.zeros(self.num_envs, bool)
         self._returns, self._lengths = np.zeros(self.num_envs), np.zeros(self.num_envs, int)
-        #: Until its first reset, it does not know how far the episodes have come, nor which have just ended.
+        #: Before its first reset, the adapter knows neither the episodes' progress nor which have just ended.
         self.needs_reset = True
 
     def _copy(self, obs: Any) -> Any:
-        """A simulator may write the next observation into the same array."""
+        """Return a copy of ``obs``, because a simulator may write the next observation into the same array."""
         parts = split_keys(obs)
         return join_keys({k: np.array(parts[k], s.dtype) for k, s in split_keys(self.observation_space).items()})
 
@@ -141,7 +145,7 @@ class VectorEnvAdapter(VecEnv):
         return obs, rewards.astype(np.float32), ended | self.resets, infos
 
     def _reset_now(self, obs: Any, ended: np.ndarray) -> Any:
-        if self.mode is AutoresetMode.NEXT_STEP:  # all have ended, so no other loses a step
+        if self.mode is AutoresetMode.NEXT_STEP:  # all episodes have ended, so this step only resets
             return self._copy(self.env.step(self._actions)[0])
         obs, first = self._copy(obs), split_keys(self.env.reset(options={"reset_mask": ended.copy()})[0])
         for key, part in split_keys(obs).items():
@@ -149,7 +153,7 @@ class VectorEnvAdapter(VecEnv):
         return obs
 
     def _final_observations(self, obs: Any, info: dict[str, Any], ended: np.ndarray, time_limits: np.ndarray) -> Any:
-        """Return ``obs`` with the rows of ``info["final_obs"]``: a batch, or an array of single observations."""
+        """Return ``obs`` with the rows of ``info["final_obs"]``, which is a batch or an array of observations."""
         if (final := info.get("final_obs")) is None:
             if time_limits.any():
                 raise ValueError(
@@ -168,7 +172,7 @@ class VectorEnvAdapter(VecEnv):
     def get_images(self) -> Any:
         return self.env.render()
 
-    # The environments of a batch are no objects of their own. These methods reach the batch, once.
+    # A VectorEnv need not have an object for each environment, so the methods below act on it as a whole.
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
         value = getattr(self.env if hasattr(self.env, attr_name) else self.env.unwrapped, attr_name)
@@ -182,7 +186,7 @@ class VectorEnvAdapter(VecEnv):
             setattr(batch, attr_name, value)
 
     def env_method(self, method_name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
-        if method_name != "compute_reward":  # HER asks this of one environment, and it changes none
+        if method_name != "compute_reward":  # HER calls this on one environment, and it changes no state
             self._check_all(indices)
         if hasattr(batch := self.env.unwrapped, "call"):
             results = batch.call(method_name, *args, **kwargs)

@@ -1,4 +1,7 @@
-"""The hand-over from imitation to RL: the actor waits while the critic is fitted, and then gathers speed."""
+"""The hand-over from imitation to reinforcement learning (RL).
+
+A cloned actor is frozen while the critic is fitted. Its learning rate then rises linearly to the full value.
+"""
 
 import math
 from collections.abc import Callable
@@ -7,31 +10,32 @@ from typing import Any
 
 import torch as th
 
-# The actor waits for so many steps of the critic. On-policy, values spread only once for each rollout, so it also waits
-# for some of those.
+# The actor is frozen for this many gradient steps of the critic. On-policy, the value targets are renewed only once per
+# rollout, so it also stays frozen for a minimum number of rollouts.
 OFF_POLICY_STEPS = 1000
 ON_POLICY_STEPS, ROLLOUTS = 500, 5
-RAMP = 4.0  # how long the actor's rate then takes to rise, in multiples of the wait
-# A clone knows few states, and the noise of ordinary PPO updates soon takes it out of them. So our PPO limits the KL of
-# each update, and doubles that limit at an interval of environment steps until it no longer matters.
+RAMP = 4.0  # how long the actor's learning rate then takes to rise, in multiples of the time that it was frozen
+# A cloned policy acts well only near the demonstrated states, and the noise of ordinary PPO updates soon moves it away
+# from them. So sb3_gauss.PPO limits the KL divergence of each update to FIRST_KL. The limit doubles every KL_DOUBLING
+# environment steps, and is lifted when it reaches LAST_KL.
 FIRST_KL, LAST_KL, KL_DOUBLING = 5e-4, 0.05, 40_000
 
 
 @dataclass
 class HandOver:
-    """What RL has done since the policy was cloned. It is saved with the policy."""
+    """The progress of RL since the policy was cloned. It is saved with the policy."""
 
     critic_steps: int = 0
-    rollouts: int | None = None  # None off-policy
-    first_step: int = 0  # of an on-policy clock, when the policy was cloned
+    rollouts: int | None = None  # None for an off-policy algorithm
+    first_step: int = 0  # the step count of an on-policy model when its policy was cloned
 
 
 def check_raw_observations(model: Any) -> None:
-    """Refuse to clone, or to train a clone, behind other statistics than the policy's own."""
+    """Refuse to clone a policy, or to train a cloned one, if ``VecNormalize`` normalises its observations."""
     if getattr(model.get_vec_normalize_env(), "norm_obs", False):
         raise ValueError(
             "VecNormalize normalises the observations, and its moving statistics would undo the clone. "
-            "Give it norm_obs=False: the policy normalises its own."
+            "Give it norm_obs=False: the policy normalises observations itself."
         )
 
 
@@ -47,7 +51,7 @@ def actor_rate(policy: Any) -> float:
 
 
 def kl_limit(policy: Any) -> float | None:
-    """Return the largest KL that an update of our PPO may have, or None."""
+    """Return the largest KL divergence that an update of ``sb3_gauss.PPO`` may have, or None if there is no limit."""
     if policy.hand_over is None:
         return None
     doublings = (policy.clock.steps - policy.hand_over.first_step) / KL_DOUBLING
@@ -55,7 +59,10 @@ def kl_limit(policy: Any) -> float | None:
 
 
 def mark_actor(policy: Any) -> Callable[[float], None]:
-    """Return a function that keeps only a share of how an on-policy actor has moved since this or its last call."""
+    """Record the weights of an on-policy actor, and return a function that scales down their change.
+
+    The function keeps the given share of the change since the weights were recorded, and then records them again.
+    """
     critic = set(policy.critic_parameters())
     weights = [(p, p.detach().clone()) for p in policy.parameters() if p not in critic]
 
@@ -68,10 +75,10 @@ def mark_actor(policy: Any) -> Callable[[float], None]:
 
 
 def restrain_actor(policy: Any) -> None:
-    """Count a rollout, and apply the factor to its update. SB3's algorithms have one rate for actor and critic.
+    """Count a rollout, and apply :func:`actor_rate` to the update that one of SB3's algorithms makes from it.
 
-    After each step of the optimizer, the actor's move is scaled down. That covers TRPO too, which moves the actor
-    without the optimizer before it steps the critic.
+    These have one learning rate for the actor and the critic, so a hook scales down the actor's change after each step
+    of the optimizer. That also covers TRPO, which moves the actor without the optimizer before it updates the critic.
     """
     hand_over = policy.hand_over
     hand_over.rollouts += 1

@@ -27,7 +27,8 @@ HEAD_KEYS = (
 )
 MIN_STD = 1e-6  # the lower bound when the user gives none
 
-#: The user's options in front of the defaults. A default yields where an explicit value would be refused.
+#: The user's options (``maps[0]``) over the defaults. If a default conflicts with another option, it is adjusted,
+#: whereas an explicit value is refused.
 Options = ChainMap[str, Any]
 
 
@@ -79,13 +80,13 @@ def parse_acting_space(options: Options, space: spaces.Space) -> spaces.Space:
 
 
 def _warn_of_placeholder(options: Options, space: spaces.Box) -> None:
-    """Warn of bounds that only stand for "no bound": in every dimension, plus and minus a power of ten from 100 up."""
+    """Warn if the bounds look like a placeholder: plus and minus a power of ten, at least 100, in every dimension."""
     low, high = flat_bounds(space)
     is_round = 100 <= high[0] <= HUGE and np.log10(high[0]).is_integer()
     if is_round and (high == high[0]).all() and (low == -high).all() and "action_scale" not in options.maps[0]:
         warnings.warn(
             f"The bounds of {space} look like a simulator's placeholder, and the policy will explore all of that "
-            "range. Set action_scale in policy_kwargs to the size of a useful action, as action_scale=1.0, "
+            "range. Set action_scale in policy_kwargs to the size of a useful action, such as action_scale=1.0, "
             "or to 'auto' if the range is real.",
             stacklevel=2,
         )
@@ -115,7 +116,7 @@ def _parse_family(options: Options, action_dim: int) -> ActionDistribution:
 
 
 def parse_scaling(action_scale: Any, space: spaces.Box, bounded: bool) -> ActionScaling:
-    """Return the scaling that ``action_scale`` asks for."""
+    """Return the scaling between normalised actions and the Box for the option ``action_scale``."""
     low, high = flat_bounds(space)
     finite = has_bounds(space)
     centre = np.where(finite, np.where(finite, low, 0) / 2 + np.where(finite, high, 0) / 2, np.clip(0, low, high))
@@ -170,7 +171,7 @@ def _parse_std(options: Options, family: ActionDistribution, scaling: ActionScal
     low, high = _parse_bounds(options, family, scaling)
     if "log_std_init" in given:
         if "std_init" in given:
-            raise ValueError(f"std_init={given['std_init']!r} and log_std_init both set the first std. Keep one.")
+            raise ValueError(f"std_init={given['std_init']!r} and log_std_init both set the initial std. Keep one.")
         log_std = per_dimension("log_std_init", given["log_std_init"], scaling.shape, positive=False)
         init = np.exp(log_std[scaling.varies].clip(max=100)) / scaling.scale
         check_std(f"log_std_init={given['log_std_init']!r} (a normalised std of {init})", init, low, high, family)
@@ -202,7 +203,7 @@ def _parse_bounds(
     if (low >= high).any():
         raise ValueError(f"std_bounds={bounds!r} is empty. Put low below high; for a constant, use std_source='fixed'.")
     if (low < MIN_STD / 100).any():
-        raise ValueError(f"std_bounds={bounds!r} goes below what float32 can score. Use at least {MIN_STD / 100:g}.")
+        raise ValueError(f"std_bounds={bounds!r} is too low for float32 arithmetic. Use at least {MIN_STD / 100:g}.")
     if (high > family.max_std).any():
         raise ValueError(
             f"std_bounds={bounds!r} goes above what {type(family).__name__} can take. Use at most {family.max_std:g}."

@@ -1,4 +1,4 @@
-"""``policy.log_std``, which SB3 users read and write as a parameter, over a std with bounds and a schedule."""
+"""``policy.log_std``: a tensor that can be read and written like SB3's parameter, for a std with bounds."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +9,7 @@ import torch as th
 from sb3_gauss.networks.head import ActionHead, Constant
 
 _Tensor: Any = th.Tensor
-# What concerns the gradient goes to the head's parameter.
+# Operations that concern the gradient are passed on to the head's parameter.
 _CHANGES = (_Tensor.requires_grad.__set__, _Tensor.requires_grad_, _Tensor.register_hook, _Tensor.grad.__set__)
 _QUERIES = (_Tensor.requires_grad.__get__, _Tensor.grad.__get__)
 _COPIES = (_Tensor.numpy, _Tensor.__array__, _Tensor.__deepcopy__, _Tensor.__reduce_ex__)
@@ -20,18 +20,18 @@ def _whole(log_std: th.Tensor) -> th.Tensor:
 
 
 class LogStd(th.Tensor):
-    """Stands for the log of a head's std. Each operation on it sees the present value, and a write reaches the head.
+    """A proxy for the log of a head's std. Each operation on it sees the current value, and a write changes the head.
 
-    The head's own parameter is a raw value, whose meaning depends on the options, so it cannot be handed out itself.
+    The head's own parameter is a raw value, whose meaning depends on the options, so it cannot serve as ``log_std``.
     """
 
     head: ActionHead
     read: Callable[[], th.Tensor]  # returns the whole log std, as a new tensor
-    locate: Callable[[th.Tensor], th.Tensor]  # leads from there to the part that this object stands for
+    locate: Callable[[th.Tensor], th.Tensor]  # selects the part of it that this proxy stands for
 
     @staticmethod
     def of(head: ActionHead, read: Callable[[], th.Tensor], locate: Callable[..., th.Tensor] = _whole) -> "LogStd":
-        """Return a stand-in for ``locate(read())``."""
+        """Return a proxy for ``locate(read())``."""
         proxy = locate(read()).detach().as_subclass(LogStd)
         proxy.head, proxy.read, proxy.locate = head, read, locate
         return proxy
@@ -42,7 +42,7 @@ class LogStd(th.Tensor):
         if isinstance(kwargs.get("out"), LogStd):
             out = kwargs.pop("out")
             return out.copy_(func(*args, **kwargs).detach())
-        args = args or [kwargs.pop(next(iter(kwargs)))]  # torch.nn.init passes even the tensor by name
+        args = args or [kwargs.pop(next(iter(kwargs)))]  # torch.nn.init passes the tensor as a keyword argument
         rest, kwargs = [_plain(arg) for arg in args[1:]], {key: _plain(arg) for key, arg in kwargs.items()}
         if not isinstance(proxy := args[0], LogStd):
             return func(*map(_plain, args), **kwargs)
@@ -57,7 +57,7 @@ class LogStd(th.Tensor):
         if not th.equal(whole, before) or (in_place and proxy.head.source != "global"):
             write_log_std(proxy.head, whole)
         if isinstance(result, np.ndarray):
-            result.flags.writeable = False  # a write to it could not be noticed
+            result.flags.writeable = False  # a write to the array would not reach the head
         if isinstance(result, th.Tensor) and result.untyped_storage().data_ptr() == whole.untyped_storage().data_ptr():
             locate = proxy.locate
             return proxy if in_place else LogStd.of(proxy.head, proxy.read, lambda x: func(locate(x), *rest, **kwargs))
@@ -80,7 +80,7 @@ def _parameter(head: ActionHead) -> th.Tensor:
 
 
 def read_log_std(head: ActionHead, last_batch: list[th.Tensor]) -> th.Tensor:
-    """Return the log std per dimension. One that depends on the state is averaged over ``last_batch[0]``."""
+    """Return the log std per dimension. A std that depends on the state is averaged over ``last_batch[0]``."""
     if isinstance(head.spread_net, Constant):
         return head.std(head.spread_net.bias[: head.std_dim]).log()
     return th.atleast_2d(last_batch[0]).mean(0).log()

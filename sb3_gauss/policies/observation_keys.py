@@ -51,7 +51,7 @@ def select(observation: Any, keys: Collection[str]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class KeepKeys:
-    """The forward pre-hook of a features extractor that may see only these keys."""
+    """A forward pre-hook that passes only these keys to a features extractor."""
 
     keys: tuple[str, ...]
 
@@ -61,7 +61,7 @@ class KeepKeys:
 
 @dataclass(frozen=True)
 class Branch:
-    """The actor's or the critic's side of an on-policy class, as the normaliser needs to see a network."""
+    """The actor or the critic of an on-policy policy, with the attributes that the normaliser expects of a network."""
 
     policy: nn.Module
     features_extractor: nn.Module

@@ -51,13 +51,14 @@ from sb3_gauss.policies.observation_keys import OBSERVATION_KEYS, Branch, KeepKe
 from sb3_gauss.policies.presets import DEFAULTS, for_action_space
 
 _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-# A rollout is collected before its statistics are known. So that the first update scores it with the probabilities
-# that it was collected with, a new actor with a normaliser all but ignores its input.
+# The first rollout is collected before the observation statistics are known, and the first update then uses them.
+# With this tiny gain on its output layer, a new actor almost ignores its input, so that the new statistics do not
+# change the probabilities of the collected actions.
 _BLIND_GAIN = 1e-6
 
 
 class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
-    """Puts our action head, MLPs and normaliser into an SB3 actor-critic policy, recurrent or not."""
+    """Adds the action head, the MLPs and the normaliser to an SB3 actor-critic policy, which may be recurrent."""
 
     defaults: ClassVar[dict[str, Any]] = DEFAULTS
     added_options: ClassVar[dict[str, Any]] = dict(std_rate=1.0, actor_keys=None, critic_keys=None)
@@ -83,11 +84,11 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         self._merged = options = ChainMap(self._options, self._defaults)
         stock.update(parse_stock(options, observation_space, adam_eps=1e-5))
         self.actor_space, self.critic_space = parse_keys(options, observation_space)
-        self._unread = [self.actor_space, self.critic_space]  # SB3 makes the actor's extractor, and then the critic's
+        self._unread = [self.actor_space, self.critic_space]  # SB3 builds the actor's extractor first
         shares = options.get("share_features_extractor", self.actor_space is self.critic_space)
         default_arch = self._defaults["net_arch"]
         if stock["features_extractor_class"] is NatureCNN and options.get("preset") in (None, "stock"):
-            default_arch = dict(pi=[], vf=[])  # as in stock: the CNN ends in a wide layer of its own
+            default_arch = dict(pi=[], vf=[])  # as in SB3, because the CNN ends in a wide linear layer
         self._layers = dataclasses.replace(parse_layers(options), bfloat16=self.precision == "bfloat16")
         super(ConfiguredPolicy, self).__init__(
             observation_space,
@@ -105,7 +106,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         return issubclass(policy, ActorCriticPolicy) and recurrent == isinstance(self, RecurrentActorCriticPolicy)
 
     def _guard_optimizer(self) -> None:
-        """Check the gradient before each step. A copied optimizer, or one that the user puts in, has no hook yet."""
+        """Add the hook that checks the gradient before each step. A copied or replaced optimizer does not have it."""
         if not hasattr(self.optimizer, "gradient_check"):
             vars(self.optimizer)["gradient_check"] = self.optimizer.register_step_pre_hook(_check_step)
 
@@ -138,7 +139,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self._prepare_input_of(extractor, space)
         self.preprocess = Preprocessor(self.observation_space, self.normalize_images)
         self.clock = RolloutClock()
-        self._pretraining = False  # whether the statistics come from batches of training, and not from rollouts
+        self._pretraining = False  # whether the statistics come from training batches instead of rollouts
 
         self._build_mlp_extractor()
         if not isinstance(self.mlp_extractor, SharedTrunk):
@@ -159,7 +160,10 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
     def _prepare_input_of(self, extractor: nn.Module, space: Any) -> None:
-        """Give ``extractor`` the keys of ``space``, normalised. Only hooks cover all the ways that SB3 reaches it."""
+        """Make ``extractor`` receive only the keys of ``space``, and receive them normalised.
+
+        This uses hooks, because SB3 calls the extractor from many places.
+        """
         if space is not self.observation_space:
             extractor.register_forward_pre_hook(KeepKeys(tuple(space.keys())), prepend=True)
         if self.normalizer.by_key and not any(hasattr(part, "normalizes_input") for part in extractor.modules()):
@@ -192,7 +196,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         return [actor, Branch(self, self.vf_features_extractor, lambda: self.input_layers()[-1:])]
 
     def input_layers(self) -> list[nn.Module]:
-        """Return the layers that read the features. If the critic has one of its own, that is the last."""
+        """Return the layers that read the features. If the critic has such a layer of its own, it comes last."""
         if not isinstance(self.mlp_extractor, SharedTrunk):
             return [self.mlp_extractor]
         return list(self.mlp_extractor.shared_net)[:1] or [*self.action_net.input_layers(), self.value_layers()[0]]
@@ -202,9 +206,12 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         return list(self.value_net) if isinstance(self.value_net, nn.Sequential) else [self.value_net]
 
     def critic_parameters(self) -> list[nn.Parameter]:
-        """Return the parameters that only the value depends on. As for TRPO, a custom part's are named "value"."""
+        """Return the parameters that only the value depends on.
+
+        In a custom network, these are the ones with "value" in their names, which is also TRPO's rule.
+        """
         own = "vf_features", "lstm_critic.", "critic."
-        # In a features extractor, that name is more likely an attention layer's, or a key of the observation.
+        # In a features extractor, "value" more likely names part of an attention layer, or a key of the observation.
         return [
             p
             for name, p in self.named_parameters()
@@ -230,32 +237,35 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def log_std(self) -> th.Tensor:  # type: ignore[override]
         """The log of the std per dimension, in normalised units. SB3 logs the mean std as ``train/std``.
 
-        A global std can be written and frozen through it, as in SB3. One that depends on the state is the mean over
-        the last batch of training, and only :meth:`set_std` changes it.
+        A global std can be written and frozen through this property, as in SB3. A std that depends on the state is
+        averaged over the last training batch, and can be set only with :meth:`set_std`.
         """
         if not isinstance(self.action_net, ActionHead):
             raise AttributeError("log_std")
         return LogStd.of(self.action_net, functools.partial(read_log_std, self.action_net, self._trained_std))
 
     def start_rollout(self, first_observations: Any = None) -> None:
-        """Move the statistics and the std's schedule. They then stay as they are until the rollout has been learned."""
+        """Update the observation statistics and the std's schedule. Both then stay fixed until the next rollout."""
         self.clock.updated = False
         if self.clock.steps == 0:
             self._end_pretraining()
         if first_observations is not None and not self.statistics.count and not self._is_trained():
-            self.observe(first_observations)  # raw observations of any size would reach a new actor's actions
+            self.observe(first_observations)  # huge raw observations would affect even a new actor's actions
         self.commit_statistics()
         if isinstance(self.action_net, ActionHead):
             self.action_net.advance(self.clock.steps)
 
     def end_rollout(self, observations: Any) -> None:
-        """Count a whole rollout. If the statistics are the first, they apply at once, since that changes no action."""
+        """Add a whole rollout to the observation statistics and the step count.
+
+        The first statistics take effect at once, because they do not change the policy's actions.
+        """
         self.observe(observations)
         self.clock.steps += len(next(iter(split_keys(observations).values())))
         self._commit_first_statistics()
 
     def start_update(self) -> None:
-        """Enter train mode for an algorithm that checks its own gradients, and sets the rate of a cloned actor."""
+        """Enter train mode for an algorithm that itself checks the gradients and slows down a cloned actor."""
         self.set_training_mode(True)
         release_actor(self)
         vars(self.optimizer).pop("gradient_check").remove()
@@ -267,15 +277,15 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def _end_pretraining(self) -> None:
         self.note_first_step()
         if self._pretraining and not self.pretrained:
-            self.statistics.clear()  # those batches were only looked at
+            self.statistics.clear()  # the policy evaluated those batches, but was not trained on them
         self._pretraining = False
 
     def fit_normalizer(self, observations: Any) -> None:
         super().fit_normalizer(observations)
         self._pretraining = False
 
-    # SB3's own algorithms tell a policy nothing. The methods below infer rollouts, updates and pretraining from how
-    # they are called.
+    # SB3's own algorithms do not call the methods above. The methods below infer rollouts, updates and pretraining
+    # from how they are called.
 
     def set_training_mode(self, mode: bool) -> None:
         if not mode:
@@ -289,7 +299,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         super().set_training_mode(mode)
 
     def _count_rollout_step(self, obs: PyTorchObs) -> None:
-        """Count one step of a rollout. The first after an update starts a new rollout."""
+        """Count one step of a rollout. The first step after an update starts a new rollout."""
         batch, clock = as_numpy(obs), self.clock
         steps = clock.steps
         check_finite("observation", batch, steps)
@@ -299,11 +309,13 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self.start_rollout()
         self.observe(batch)
         clock.steps += len(next(iter(split_keys(batch).values())))
+        # Until the first update, renew the statistics whenever the step count doubles. The critic's first values then
+        # do not depend on the observation's units.
         if clock.steps.bit_length() > steps.bit_length() and not self._is_trained():
-            self.commit_statistics()  # whenever the count doubles, so that the first values do not depend on the units
+            self.commit_statistics()
 
     def _count_training_batch(self, obs: PyTorchObs) -> None:
-        """Let training that comes before any statistics, such as behaviour cloning, provide them."""
+        """Take the statistics from training batches if there are none yet, as in behaviour cloning."""
         if th.compiler.is_dynamo_compiling() or self.statistics.frozen:
             return
         if self.statistics.count and not self._pretraining:
@@ -316,8 +328,8 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self.commit_statistics()
 
     def _rollout_forward(self, obs: PyTorchObs, *args: Any, deterministic: bool) -> Any:
-        """Run SB3's ``forward``. A rollout is the only caller that samples without gradients."""
-        forward: Any = super().forward  # the recurrent policy's takes its states too
+        """Run SB3's ``forward``. A call that samples without gradients counts as a step of a rollout."""
+        forward: Any = super().forward  # the recurrent version also takes the LSTM's states
         if deterministic or th.is_grad_enabled():
             self._count_training_batch(obs)
             return forward(obs, *args, deterministic)
@@ -339,7 +351,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         return super().get_distribution(obs, *args, **kwargs)
 
     def predict_values(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> th.Tensor:
-        if not self.training:  # the last observation of a rollout comes only this way
+        if not self.training:  # no other method sees the last observation of a rollout
             check_finite("observation", as_numpy(obs))
         self._count_training_batch(obs)
         return full_precision(super().predict_values(obs, *args, **kwargs))
@@ -348,7 +360,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         return self.pi_features_extractor(self.preprocess(obs))
 
     def extract_features(self, obs: PyTorchObs, features_extractor: Any = None) -> Any:
-        """Do as SB3 does, in a way that a compiler can trace."""
+        """Extract the features as SB3 does, in a way that ``torch.compile`` can trace."""
         obs = self.preprocess(obs)
         if self.share_features_extractor:
             return (self.features_extractor if features_extractor is None else features_extractor)(obs)
@@ -370,7 +382,7 @@ class GaussPolicy(OnPolicyBase):
     """An actor-critic policy for PPO, A2C and TRPO that fits the action ranges and normalises its observations.
 
     Pass options in ``policy_kwargs``; ``docs/policy.md`` has the defaults and the valid combinations. Every std is in
-    normalised units, where the action range is [-1, 1]. Stock options keep their meaning, except ``use_sde`` and
+    normalised units, where the action range is [-1, 1]. SB3's options keep their meaning, except ``use_sde`` and
     ``squash_output``, which are refused.
 
     :param observation_space: vector, image, discrete, or a Dict of them; it decides the features extractor
@@ -379,29 +391,32 @@ class GaussPolicy(OnPolicyBase):
     :param distribution: "gaussian", "squashed", "clipped", "beta", "student_t", or a class or its dotted path
     :param distribution_kwargs: arguments for that class
     :param covariance: "diagonal", "isotropic" or "full"
-    :param std_source: "fixed", "global", "head" (a layer on the mean's trunk) or "tower" (a network of its own)
+    :param std_source: "fixed", "global", "head" (a layer on the mean's MLP) or "tower" (a network of its own)
     :param parameterization: what the raw output means: "log_std", "log_var" or "softplus"
-    :param std_init: the first std: a number, or one per dimension
-    :param log_std_init: in its place, as in stock: the log of the first std in the environment's units
+    :param std_init: the initial std, as a number or one per dimension
+    :param log_std_init: SB3's alternative to ``std_init``: the log of the initial std, in the environment's units
     :param std_bounds: ``(low, high)``, each a number or one per dimension
     :param std_schedule: ``dict(final=, steps=)``: a factor on the std that goes linearly from 1 to ``final``
     :param std_rate: how fast a learned std learns, relative to the other weights
     :param action_scale: "auto" (half the Box's width), None (no centring or scaling), or numbers
     :param mean_activation: None, or "tanh" to keep the mean inside the bounds
-    :param sample_prob: the chance to sample rather than act on the mean; below 1 it biases the gradient
+    :param sample_prob: the probability of sampling instead of acting on the mean; below 1 it biases the gradient
     :param net_arch: a list of widths, or ``dict(shared=, pi=, vf=, std=)``
-    :param layer_norm: put a LayerNorm before each activation
+    :param layer_norm: whether to put a LayerNorm before each activation
     :param activation_fn: a class, or its name
     :param weight_init: "orthogonal", "normal" or "torch"
-    :param ortho_init: in its place, as in stock
+    :param ortho_init: SB3's alternative to ``weight_init``
     :param normalize_observations: a bool, or ``dict(keys=, clip=, frozen=)``
-    :param actor_keys: the keys of a Dict observation that the actor reads, and ``predict`` needs; by default all
-    :param critic_keys: those that the critic reads; by default all
+    :param actor_keys: the keys of a Dict observation that the actor reads and ``predict`` needs; by default all
+    :param critic_keys: the keys that the critic reads; by default all
     :param preset: "stock", "wide" or "wide_log_var"; explicit options override it
     """
 
     def forward(self, obs: th.Tensor, deterministic: bool = False, actions_only: bool = False) -> Any:
-        """Return actions, values and log-probabilities, as in SB3; or the actions alone, which changes nothing."""
+        """Return actions, values and log-probabilities, as in SB3.
+
+        With ``actions_only``, return the actions alone, and do not count the call as a step of a rollout.
+        """
         if not actions_only:
             return self._rollout_forward(obs, deterministic=deterministic)
         actions = self._get_action_dist_from_latent(self._actor_latent(obs)).get_actions(deterministic)
@@ -421,15 +436,15 @@ class GaussPolicy(OnPolicyBase):
         return mean - mean.clamp(*self.scaling.normalized_bounds())
 
     def normalized_action(self, obs: PyTorchObs) -> th.Tensor:
-        """Return the deterministic action in normalised units, ``[B, D]``: a Gaussian's mean, which is not clipped."""
+        """Return the deterministic action in normalised units, as ``[B, D]``. A Gaussian's mean is not clipped."""
         return self.action_net.distribution(*self.action_net(self._actor_latent(obs), all_outputs=True)).mode()
 
     def _actor_latent(self, obs: PyTorchObs) -> th.Tensor:
         return self.mlp_extractor.forward_actor(self._actor_features(obs))
 
     def get_distribution(self, obs: PyTorchObs) -> Distribution:
-        # TRPO differentiates this and then steps without the optimizer, whose hook checks all other gradients.
-        # A distribution that validates its arguments would raise in its line search, with NaN weights in place.
+        # TRPO differentiates this distribution and then moves the weights without the optimizer, whose hook checks all
+        # other gradients. Without the guard, its line search could raise an error and leave NaN weights in place.
         self._count_training_batch(obs)
         return self._get_action_dist_from_latent(self._actor_latent(obs), guarded=True)
 

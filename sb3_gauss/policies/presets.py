@@ -1,4 +1,4 @@
-"""The on-policy defaults and presets, and how a user's options are laid over them."""
+"""The on-policy defaults and presets, and how a preset changes the defaults."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -65,6 +65,6 @@ def with_preset(defaults: Mapping[str, Any], preset: str | None) -> dict[str, An
 
 
 def for_action_space(defaults: Mapping[str, Any], space: spaces.Space) -> dict[str, Any]:
-    """Return the defaults, with a value for each that depends on the action space."""
+    """Return the defaults, with those that depend on the action space filled in."""
     layers = _BOX_LAYERS if isinstance(space, spaces.Box) else _DISCRETE_LAYERS
     return {**defaults, **{name: value for name, value in layers.items() if defaults[name] == "by action space"}}

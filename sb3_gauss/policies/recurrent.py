@@ -1,4 +1,4 @@
-"""``RecurrentGaussPolicy``: the same head and options behind sb3-contrib's LSTM."""
+"""``RecurrentGaussPolicy``: the action head and the options of ``GaussPolicy``, after sb3-contrib's LSTM."""
 
 from collections.abc import Collection, Mapping
 from typing import Any, ClassVar
@@ -35,9 +35,9 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
     """The policy for ``RecurrentPPO``. It takes every option of :class:`GaussPolicy`; the MLPs follow the LSTM.
 
     :param lstm_hidden_size: the width of each LSTM layer
-    :param n_lstm_layers: how many there are
-    :param shared_lstm: the critic reads the actor's LSTM; needs ``enable_critic_lstm=False``
-    :param enable_critic_lstm: the critic has an LSTM of its own
+    :param n_lstm_layers: the number of LSTM layers
+    :param shared_lstm: whether the critic reads the actor's LSTM, which needs ``enable_critic_lstm=False``
+    :param enable_critic_lstm: whether the critic has an LSTM of its own
     :param lstm_kwargs: ``bias`` and ``dropout``, for ``nn.LSTM``
     """
 
@@ -58,7 +58,7 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
             self._resize_critic(int(self.vf_features_extractor.features_dim), lr_schedule)
 
     def _resize_critic(self, features_dim: int, lr_schedule: Schedule) -> None:
-        """sb3-contrib has built the critic's first layer for the actor's features."""
+        """Rebuild the critic's first layer, which sb3-contrib has sized for the actor's features."""
         width, layers = self.lstm_actor.hidden_size, self.lstm_actor.num_layers
         if self.lstm_critic is None:
             self.critic = th.nn.Linear(features_dim, width)
@@ -68,7 +68,7 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
         self._guard_optimizer()
 
     def _build(self, lr_schedule: Schedule) -> None:
-        self.features_dim = int(self.features_dim)  # a NumPy integer for discrete observations, which nn.LSTM refuses
+        self.features_dim = int(self.features_dim)  # nn.LSTM refuses the NumPy integer of discrete observations
         super()._build(lr_schedule)
 
     def input_layers(self) -> list[th.nn.Module]:
@@ -86,7 +86,7 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
         self, obs: th.Tensor, actions: th.Tensor, lstm_states: RNNStates, episode_starts: th.Tensor
     ) -> tuple[th.Tensor, th.Tensor, th.Tensor]:
         if isinstance(self.action_space, spaces.MultiBinary):
-            actions = actions.float()  # the recurrent buffer hands them over as int8, which Bernoulli cannot score
+            actions = actions.float()  # the recurrent buffer returns int8, which Bernoulli.log_prob refuses
         values, log_prob, entropy = super().evaluate_actions(obs, actions, lstm_states, episode_starts)
         # RecurrentPPO pads observations, actions and old log-probabilities with 0, and masks only after it has taken
         # exp(log_prob). A narrow density would overflow there, and 0 * inf is NaN.

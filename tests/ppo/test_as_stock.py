@@ -1,4 +1,4 @@
-"""Set up as SB3's algorithm, our PPO is SB3's."""
+"""With SB3's settings, ``sb3_gauss.PPO`` makes the same updates as SB3's PPO."""
 
 import inspect
 import pickle
@@ -77,9 +77,7 @@ def assert_same_as_stock(env=SpacesEnv, normalize=False, compile=False, device="
     for build, own in ((make_stock, {}), (make_as_stock, dict(compile=compile))):
         wrapped = make_vec_env(env, 2)
         model = build(VecNormalize(wrapped) if normalize else wrapped, **own, device=device, **kwargs)
-        if (
-            model.policy.statistics.by_key
-        ):  # before the first statistics, SB3's loop has to make do with provisional ones
+        if model.policy.statistics.by_key:  # the two loops estimate the first statistics differently, so fix them
             model.policy.fit_normalizer(observations(model.policy))
         model.policy.load_from_vector(1.01 * model.policy.parameters_to_vector())
         start = model.policy.parameters_to_vector()

@@ -17,7 +17,7 @@ from tests.ppo.support import make
 
 
 class OwnBuffer(RolloutBuffer):
-    """It gets SB3's own loop."""
+    """A custom class, which makes PPO use SB3's rollout loop."""
 
 
 def learned_batches(model, steps=1):
