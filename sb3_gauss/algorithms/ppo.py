@@ -227,8 +227,8 @@ class PPO(PPOArguments):
         finally:
             for group in groups:  # some optimizers keep state in their groups, such as a step count
                 own = set(group["params"])
-                copy = next((split for split in optimizer.param_groups if split["params"][0] in own), {})
-                group.update(copy, params=group["params"], lr=rates[0])
+                stepped = next((split for split in optimizer.param_groups if split["params"][0] in own), group)
+                group.update(stepped, params=group["params"], lr=rates[0])
             optimizer.param_groups = groups
 
     def _minibatches(self, mean: float, std: float, clip_ranges: th.Tensor) -> Iterator[Minibatch]:
