@@ -7,4 +7,4 @@ default:
 
 Pendulum-v1:
   policy: MlpPolicy
-  n_timesteps: 20000
+  n_timesteps: 10000

@@ -49,6 +49,13 @@ def check_bool(name: str, value: object) -> bool:
     return bool(value)
 
 
+def check_bool_or_auto(name: str, value: object) -> bool | str:
+    """Return ``value`` if it is a bool or "auto"."""
+    if not isinstance(value, bool | np.bool_) and value != "auto":
+        raise ValueError(f"{name}={value!r} is not valid. Use 'auto', True or False.")
+    return "auto" if value == "auto" else bool(value)
+
+
 def check_number(
     name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, above: bool = False
 ) -> float:

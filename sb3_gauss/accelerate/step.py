@@ -9,7 +9,7 @@ from typing import Any
 import torch as th
 
 from sb3_gauss.accelerate.optimizer import adam_groups, adam_step, is_plain_adam, keep_in_place
-from sb3_gauss.checks import gradient_norm
+from sb3_gauss.checks import check_bool_or_auto, gradient_norm
 
 #: Scalars for the log, by name.
 Stats = dict[str, th.Tensor]
@@ -24,12 +24,6 @@ _WORK_LIKE_PYTHON = 4e7  # the batch size times the number of weights at which t
 
 def _compiler() -> Any:
     return importlib.import_module("sb3_gauss.accelerate.compiler")  # imported lazily, because that takes seconds
-
-
-def check_compile(value: object) -> None:
-    """Refuse a value that the argument ``compile`` cannot take."""
-    if not isinstance(value, bool) and value != "auto":
-        raise ValueError(f"compile={value!r} is not valid. Use 'auto', True or False.")
 
 
 def _scalar(value: Any, device: th.device) -> th.Tensor:
@@ -107,7 +101,7 @@ class Trainer:
 
         :param work: the batch size times the number of weights
         """
-        check_compile(compile)
+        compile = check_bool_or_auto("compile", compile)
         self._planned += updates * (1 + work / _WORK_LIKE_PYTHON)
         self._required = compile is True
         automatic = compile == "auto" and self._planned >= _UPDATES_TO_REPAY and not self._failed

@@ -16,12 +16,19 @@ from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import LinearSchedule
 
-from sb3_gauss.accelerate.step import check_compile
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.environments import any_action_bounds, wrap_env
 from sb3_gauss.arguments import accepted_arguments, fields_as_arguments
-from sb3_gauss.checks import check_action_space, check_choice, check_int, check_number, check_observation_space
+from sb3_gauss.checks import (
+    check_action_space,
+    check_bool_or_auto,
+    check_choice,
+    check_int,
+    check_number,
+    check_observation_space,
+)
 from sb3_gauss.networks.values import MAX_VALUE
 from sb3_gauss.policies.deterministic import STD3Policy
 from sb3_gauss.storage.transitions import Transitions
@@ -30,6 +37,7 @@ from sb3_gauss.storage.transitions import Transitions
 EXTRACTORS = {"MlpPolicy": FlattenExtractor, "CnnPolicy": NatureCNN, "MultiInputPolicy": CombinedExtractor}
 _STOCK_POLICIES = {getattr(package, name): name for package in (td3, sac) for name in EXTRACTORS}
 _DEFAULT_N_STEPS = 3
+_FALLING_RATE = LinearSchedule(1e-3, 5e-4, 1.0)
 
 
 @fields_as_arguments
@@ -45,11 +53,11 @@ class OffPolicyArguments(OffPolicyAlgorithm):
 
     policy: Any
     env: GymEnv | VectorEnv | str | None  # type: ignore[assignment]
-    learning_rate: float | Schedule = 1e-3
+    learning_rate: float | Schedule = _FALLING_RATE
     buffer_size: int = 1_000_000
-    learning_starts: int = 100
-    batch_size: int = 256
-    tau: float = 0.005
+    learning_starts: int = 2000
+    batch_size: int = 128
+    tau: float = 0.01
     gamma: float = 0.99
     train_freq: int | tuple[int, str] = 1
     gradient_steps: int = 1
@@ -108,13 +116,12 @@ class OffPolicyArguments(OffPolicyAlgorithm):
         self.tau = check_number("tau", self.tau, 0, 1)
         self.gamma = check_number("gamma", self.gamma, 0, 1)
         self.reward_scale = check_number("reward_scale", self.reward_scale, 0, above=True)
-        if not isinstance(self.normalize_rewards, bool | np.bool_) and self.normalize_rewards != "auto":
-            raise ValueError(f"normalize_rewards={self.normalize_rewards!r} is not valid. Use 'auto', True or False.")
+        check_bool_or_auto("normalize_rewards", self.normalize_rewards)
         self.demo_ratio = check_number("demo_ratio", self.demo_ratio, 0, 1)
         if isinstance(self.demonstrations, os.PathLike):  # a pickled path opens only on its own kind of system
             self.demonstrations = os.fspath(self.demonstrations)
         check_choice("precision", self.precision, ("float32", "bfloat16", "auto"))
-        check_compile(self.compile)
+        check_bool_or_auto("compile", self.compile)
         if "precision" in (self.policy_kwargs or {}):
             raise ValueError(f"policy_kwargs has precision. Pass it to the algorithm: {self.name}(..., precision=...).")
         self._check_collection()
@@ -126,8 +133,8 @@ class OffPolicyArguments(OffPolicyAlgorithm):
 
     def _check_networks(self) -> None:
         """Refuse arguments that do not fit the policy's options."""
-        if self.policy.batch_norm and self.batch_size < 2:
-            raise ValueError("batch_size=1 does not work with norm='batch'. Raise it, or use norm='layer'.")
+        if self.policy.actor_has_batch_norm and self.batch_size < 2:
+            raise ValueError("batch_size=1 does not work with batch norm in the actor. Raise it, or set plain_actor.")
         if self.policy.n_atoms and not self._normalizes_rewards and self.reward_scale == 1:
             warnings.warn(
                 f"With normalize_rewards=False, the categorical critic cuts off values beyond +-{MAX_VALUE:g}. "

@@ -359,7 +359,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
 
     def _update(self, batch: Batch) -> Stats:
         actor, critics = [], []
-        if self.policy.batch_norm or self.critic.stacks_batches:
+        if self.policy.actor_has_batch_norm or self.critic.stacks_batches:
             actor = batch_norms(self.actor)
             critics = batch_norms(self.critic.q_networks) + batch_norms(self.critic_target.q_networks)
             use_batch_statistics(actor, False)

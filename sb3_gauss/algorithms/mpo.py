@@ -42,11 +42,13 @@ class MPO(OffPolicyActorCritic):
     :param target_kl_penalty: how far the weights that penalise actions out of bounds move (default 0.001; Box only)
     :param dual_learning_rate: the learning rate of the temperatures and multipliers
     :param actor_target_interval: updates between copies of the actor into its target, the trust region's centre
+    :param policy_delay: critic updates for each update of the actor
     """
 
     name: ClassVar[str] = "MPO"
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, MPOPolicy)
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box, spaces.Discrete)
+    added_arguments: ClassVar[dict[str, Any]] = dict(OffPolicyActorCritic.added_arguments, policy_delay=1)
 
     _: KW_ONLY
     n_action_samples: int | None = None
@@ -56,6 +58,7 @@ class MPO(OffPolicyActorCritic):
     target_kl_penalty: float | None = None
     dual_learning_rate: float = 1e-2
     actor_target_interval: int = 25
+    policy_delay: int = 2
 
     @property
     def _is_discrete(self) -> bool:
@@ -156,9 +159,11 @@ class MPO(OffPolicyActorCritic):
     def _actor_optimizers(self) -> list[th.optim.Optimizer]:
         return [self.actor.optimizer, self.policy.duals.optimizer]
 
+    def _after_critic_step(self, stats: Stats) -> None:
+        self.policy.update_critic_target(self._if_applied(self.tau))
+
     def _after_actor_step(self, stats: Stats) -> None:
         self.policy.duals.bound()
-        self.policy.update_critic_target(self._if_applied(self.tau))
 
     def _update(self, batch: Batch) -> Stats:
         stats = super()._update(batch)

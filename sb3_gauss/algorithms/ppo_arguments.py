@@ -13,10 +13,9 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import LinearSchedule
 
-from sb3_gauss.accelerate.step import check_compile
 from sb3_gauss.algorithms.environments import any_action_bounds, wrap_env
 from sb3_gauss.arguments import accepted_arguments, fields_as_arguments
-from sb3_gauss.checks import check_bool, check_choice, check_int, check_number
+from sb3_gauss.checks import check_bool, check_bool_or_auto, check_choice, check_int, check_number
 from sb3_gauss.policies.on_policy import GaussPolicy
 
 _STOCK_POLICIES = {policy: name for name, policy in sb3.PPO.policy_aliases.items()}
@@ -56,7 +55,7 @@ def _check_argument(name: str, value: Any) -> Any:
         case "precision":
             check_choice(name, value, ("float32", "bfloat16", "auto"))
         case "compile":
-            check_compile(value)
+            check_bool_or_auto(name, value)
     return value
 
 

@@ -5,8 +5,8 @@ from dataclasses import KW_ONLY
 from typing import Any, ClassVar
 
 import torch as th
-from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
-from stable_baselines3.common.utils import LinearSchedule, update_learning_rate
+from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_gauss.accelerate.step import Stats
 from sb3_gauss.algorithms.arguments import EXTRACTORS
@@ -15,8 +15,6 @@ from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.policies.stochastic import SACPolicy
-
-_FALLING_RATE = LinearSchedule(1e-3, 5e-4, 1.0)
 
 
 def _first_ent_coef(ent_coef: str) -> float:
@@ -45,11 +43,6 @@ class SAC(OffPolicyActorCritic):
     name: ClassVar[str] = "SAC"
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, SACPolicy)
 
-    learning_rate: float | Schedule = _FALLING_RATE
-    learning_starts: int = 2000
-    batch_size: int = 128
-    tau: float = 0.01
-    n_steps: int | str | None = 1  # type: ignore[assignment]
     ent_coef: float | str = "auto"
     target_update_interval: int = 1
     target_entropy: float | str = "auto"

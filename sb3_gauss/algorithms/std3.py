@@ -15,7 +15,7 @@ from sb3_gauss.checks import check_int, check_number
 class STD3(TD3Family):
     """TD3 whose actor climbs a smoothed objective: its value under Gaussian noise on its weights.
 
-    With ``n_steps=1``, ``weight_std=0`` and ``target_policy_noise=0.2`` the update is TD3's.
+    With ``n_steps=1``, ``weight_std=0``, ``target_policy_noise=0.2`` and TD3's networks, the update is TD3's.
 
     It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3Family` besides these.
 
@@ -37,7 +37,7 @@ class STD3(TD3Family):
     def _training_actions(self, obs: PyTorchObs) -> th.Tensor:
         if self.weight_std == 0:
             return self.actor(obs)
-        most = self.batch_size // 2 if self.policy.batch_norm else self.batch_size  # batch statistics need two rows
+        most = self.batch_size // (2 if self.policy.actor_has_batch_norm else 1)  # batch statistics need two rows
         # theta + weight_std * xi
         draws = [
             {name: weight + self.weight_std * th.randn_like(weight) for name, weight in self.actor.weights().items()}

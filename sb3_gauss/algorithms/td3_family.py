@@ -26,11 +26,12 @@ class TD3Family(OffPolicyActorCritic):
 
     name: ClassVar[str] = "TD3"
 
+    tau: float = 0.02  # the targets move only when the actor does
     _: KW_ONLY
     policy_delay: int = 2
     target_policy_noise: float = 0.0
     target_noise_clip: float = 0.5
-    exploration_std: float = 0.1
+    exploration_std: float = 0.15
 
     def _check_arguments(self) -> None:
         super()._check_arguments()

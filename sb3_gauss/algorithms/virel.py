@@ -14,8 +14,8 @@ from sb3_gauss.checks import check_number
 from sb3_gauss.policies.stochastic import VIRELPolicy
 
 _RESIDUAL_RATE = 1 / 16
-_DEFAULT_RESIDUAL_SCALE = 0.012
-_NORMALIZED_RESIDUAL_SCALE = 1.0  # gives the same temperature where returns have a scale of about 80, as a walker's do
+_RAW_RESIDUAL_SCALE = 0.012  # the authors' setting for Walker2d
+_NORMALIZED_RESIDUAL_SCALE = 1.5
 
 
 @fields_as_arguments
@@ -26,14 +26,15 @@ class VIREL(OffPolicyActorCritic):
 
     :param temperature: the bonus's weight; or "residual", to make it follow the critic's squared TD error, so that
         exploration fades as the critic converges
-    :param residual_scale: the residual temperature is this times that error (default 0.012); with normalised
-        rewards, both are in units of the critic's scale (default 1)
+    :param residual_scale: the residual temperature is this times that error, in the reward's units. None stands for
+        ``1.5 / critic.scale``, so that those units do not matter, or for 0.012 if rewards are not normalised
     :param policy_delay: critic updates for each update of the actor and the target
     """
 
     name: ClassVar[str] = "VIREL"
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, VIRELPolicy)
 
+    tau: float = 0.02  # the target moves only when the actor does
     _: KW_ONLY
     temperature: float | str = "residual"
     residual_scale: float | None = None
@@ -55,8 +56,8 @@ class VIREL(OffPolicyActorCritic):
 
     def _setup_model(self) -> None:
         super()._setup_model()
-        if self.residual_scale is None:
-            self.residual_scale = _NORMALIZED_RESIDUAL_SCALE if self._normalizes_rewards else _DEFAULT_RESIDUAL_SCALE
+        if self.residual_scale is None and not self._normalizes_rewards:
+            self.residual_scale = _RAW_RESIDUAL_SCALE
 
     def next_actions(self, next_obs: PyTorchObs) -> th.Tensor:
         return self.actor(next_obs)  # a sample, and no entropy bonus
@@ -66,12 +67,16 @@ class VIREL(OffPolicyActorCritic):
         running = th.where(residual > 0, residual.lerp(error, _RESIDUAL_RATE), error)
         residual.copy_(th.where(running.isfinite() & self._trainer.finite, running, residual))
 
+    def _temperature(self) -> th.Tensor:
+        """Return the temperature, in the reward's units."""
+        residual, scale = self.policy.residual, self.critic.scale  # the residual is in units of the scale, squared
+        if not isinstance(self.temperature, str):
+            return th.full_like(residual, self.temperature)
+        factor = _NORMALIZED_RESIDUAL_SCALE if self.residual_scale is None else self.residual_scale * scale
+        return factor * residual * scale
+
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
-        residual = self.policy.residual
-        if isinstance(self.temperature, str):
-            temperature = self.residual_scale * residual * self.critic.scale
-        else:
-            temperature = th.full_like(residual, self.temperature)
+        temperature = self._temperature()
         mean, std, shape = self.actor.outputs(obs)
         actions, log_prob = self.actor.head.distribution(mean, std, shape).rsample_with_log_prob()
         entropy = -log_prob.mean()

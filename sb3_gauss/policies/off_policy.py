@@ -12,7 +12,8 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_gauss.checks import check_bool, check_int, resolve
+from sb3_gauss.checks import check_bool, check_bool_or_auto, check_int, resolve
+from sb3_gauss.networks.batch_norm import batch_norms
 from sb3_gauss.networks.critic import Critic
 from sb3_gauss.networks.mlp import MLPOptions, initialize
 from sb3_gauss.networks.network import Network, set_mode
@@ -33,7 +34,16 @@ from sb3_gauss.policies.network_options import (
 )
 from sb3_gauss.policies.observation_keys import OBSERVATION_KEYS, parse_keys
 
-_OWN_KEYS = ("n_critics", "share_features_extractor", "norm", "n_atoms", "weight_norm", "critic_class", "action_scale")
+_OWN_KEYS = (
+    "n_critics",
+    "share_features_extractor",
+    "norm",
+    "n_atoms",
+    "weight_norm",
+    "plain_actor",
+    "critic_class",
+    "action_scale",
+)
 
 
 class ActorCritic(ConfiguredPolicy):
@@ -48,29 +58,29 @@ class ActorCritic(ConfiguredPolicy):
         norm="auto",
         n_atoms=None,
         weight_norm=False,
+        plain_actor=False,
         critic_class=None,
         action_scale="auto",
         actor_keys=None,
         critic_keys=None,
     )
     defaults: ClassVar[dict[str, Any]] = dict(
-        net_arch=dict(pi=[256, 256], qf=[256, 256]),
+        net_arch=dict(pi=[128, 128], qf=[256, 256]),
         layer_norm=True,
         activation_fn="relu",
         weight_init="torch",
         normalize_observations=True,
         n_critics=2,
         share_features_extractor=False,
-        norm="auto",
-        n_atoms=None,
-        weight_norm=False,
+        norm="batch",
+        n_atoms=51,
+        weight_norm="auto",
+        plain_actor=True,
         critic_class=None,
     )
     option_keys: ClassVar[Collection[str]] = (*NETWORK_KEYS, *STOCK_KEYS, *OBSERVATION_KEYS, *_OWN_KEYS)
     serves: ClassVar[str] = "the off-policy algorithms of sb3-gauss"
     has_actor_target: ClassVar[bool] = True
-    #: Whether the actor gets LayerNorm in place of batch norm, and no weight norm.
-    plain_actor: ClassVar[bool] = False
 
     net_arch: dict[str, list[int]]
     actor: Any
@@ -92,9 +102,10 @@ class ActorCritic(ConfiguredPolicy):
         is_box = isinstance(action_space, spaces.Box)
         super(ConfiguredPolicy, self).__init__(observation_space, action_space, squash_output=is_box, **stock)
         layers = dataclasses.replace(parse_norm(options, parse_layers(options)), bfloat16=self.precision == "bfloat16")
-        self.batch_norm, actor_layers = layers.batch_norm, layers
-        if self.plain_actor and self.batch_norm:
+        self.plain_actor, actor_layers = check_bool("plain_actor", options["plain_actor"]), layers
+        if self.plain_actor and layers.batch_norm:
             actor_layers = dataclasses.replace(layers, layer_norm=True, batch_norm=False)
+        self.actor_has_batch_norm = actor_layers.batch_norm
         arch_keys = ("pi", "qf", "std") if "std_source" in self.option_keys else ("pi", "qf")
         self.net_arch = parse_arch(options, self._defaults["net_arch"], arch_keys)
         self.activation_fn = layers.activation
@@ -119,8 +130,10 @@ class ActorCritic(ConfiguredPolicy):
         arguments = front(self.critic_space, self.actor.features_extractor if self.share_features_extractor else None)
         features_dim = int(arguments["features_extractor"].features_dim)
         self.critic = self._make_critic(arguments, features_dim, layers, options)
-        if check_bool("weight_norm", options["weight_norm"]):
-            for network in [self.critic] if self.plain_actor else [self.actor, self.critic]:
+        weight_norm = check_bool_or_auto("weight_norm", options["weight_norm"])
+        for network in [self.critic] if self.plain_actor else [self.actor, self.critic]:
+            # Under weight norm, only the gains of a normalising layer can make the outputs large.
+            if bool(batch_norms(network)) if weight_norm == "auto" else weight_norm:
                 network.weight_norm = True
                 network.project_weights()
         self.return_moments = nn.Buffer(th.zeros(4))  # from which normalize_rewards sets the critic's scale

@@ -70,15 +70,20 @@ class StochasticPolicy(ActorCritic):
 
 
 class MPOPolicy(StochasticPolicy):
-    """A Gaussian or categorical actor, one critic, and the duals of MPO's constraints."""
+    """A Gaussian or categorical actor, twin critics, and the duals of MPO's constraints."""
 
     distribution: ClassVar[str] = "gaussian"
-    defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, n_critics=1, parameterization="softplus")
+    added_options: ClassVar[dict[str, Any]] = dict(StochasticPolicy.added_options, plain_actor=True)
+    defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, parameterization="softplus")
     option_keys: ClassVar[Collection[str]] = (*StochasticPolicy.option_keys, "covariance")
-    plain_actor: ClassVar[bool] = True  # the noise of batch statistics alone would use up its trust region
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
         super()._construct(observation_space, action_space, lr_schedule)
+        if not self.plain_actor:
+            raise ValueError(
+                "plain_actor=False does not work in MPO: the noise of batch statistics would use up the actor's trust "
+                "region. Remove it."
+            )
         if isinstance(self.actor, CategoricalActor):
             self.duals = Duals(temperature=[1.0], kl=[1.0])
         else:
@@ -100,17 +105,10 @@ class VIRELPolicy(StochasticPolicy):
 
 
 class SACPolicy(StochasticPolicy):
-    """A squashed Gaussian actor, twin categorical critics, and the learned weight of the entropy bonus."""
+    """A squashed Gaussian actor, twin critics, and the learned weight of the entropy bonus."""
 
     distribution: ClassVar[str] = "squashed"
-    defaults: ClassVar[dict[str, Any]] = dict(
-        StochasticPolicy.defaults,
-        net_arch=dict(pi=[128, 128], qf=[256, 256]),
-        norm="batch",
-        n_atoms=51,
-        weight_norm=True,
-        std_bounds=[1e-4, 5.0],
-    )
+    defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, plain_actor=False, std_bounds=[1e-4, 5.0])
     has_actor_target: ClassVar[bool] = False
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:

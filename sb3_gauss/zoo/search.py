@@ -85,6 +85,7 @@ _DELAY: Space = {"policy_delay": Choices([1, 2, 3])}
 _TD3: Space = {**_DELAY, "exploration_std": Range(0.05, 0.5)}
 OFF_POLICY_SPACES: dict[str, Space] = {
     "mpo": {
+        **_DELAY,
         "target_kl": Range(0.01, 0.5, log=True),
         "target_kl_mean": Range(1e-4, 0.1, log=True),
         "target_kl_std": Range(1e-7, 1e-3, log=True),
