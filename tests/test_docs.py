@@ -64,6 +64,8 @@ def short_training(monkeypatch):
             self.n_steps = self.rollout_buffer.buffer_size = MAX_ROLLOUT  # learn() always finishes a rollout
             if hasattr(self.rollout_buffer, "hidden_state_shape"):
                 self.rollout_buffer.hidden_state_shape = (MAX_ROLLOUT, *self.rollout_buffer.hidden_state_shape[1:])
+        if hasattr(self, "learning_starts"):
+            self.learning_starts = min(self.learning_starts, MAX_STEPS - 40)
         return setup_learn(self, min(total_timesteps, MAX_STEPS), *args, **kwargs)
 
     monkeypatch.setattr(BaseAlgorithm, "_setup_learn", capped)

@@ -1,9 +1,9 @@
-# A task on which nothing of ours was tuned.
+# Our SAC and MPO with their constructors' defaults, beside the Zoo's tuned SAC.
 envs: [Humanoid-v5]
 seeds: 3
 steps: 100000
 baseline: sac
 arms:
   sac: {algo: sac}
+  gauss_sac: {algo: gauss_sac}
   mpo: {algo: mpo}
-  virel: {algo: virel}

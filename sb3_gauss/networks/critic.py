@@ -54,6 +54,7 @@ class Critic(Network):
         self.n_critics = len(self.q_networks)
         self.share_features_extractor = share_features_extractor
         self.discrete = isinstance(self.action_space, spaces.Discrete)
+        self._n_outputs = self.values.size * int(getattr(self.action_space, "n", 1))
         self.stacks_batches = bool(batch_norms(self.q_networks))
         self.scale = nn.Buffer(th.ones(()))
 
@@ -77,14 +78,23 @@ class Critic(Network):
         with th.set_grad_enabled(wanted and th.is_grad_enabled()):
             return self.features(obs)
 
+    def _run(self, network: nn.Module, inputs: th.Tensor) -> th.Tensor:
+        outputs = full_precision(network(inputs))
+        if outputs.shape[-1] != self._n_outputs:  # a single output would broadcast, and learn nothing
+            raise ValueError(
+                f"A network of the critic has {outputs.shape[-1]} outputs, but needs {self._n_outputs}. "
+                "Give it one for each atom, or set n_atoms=None in policy_kwargs for a scalar critic."
+            )
+        return outputs
+
     def _outputs(self, network: nn.Module, features: th.Tensor, actions: th.Tensor) -> th.Tensor:
         """Return a network's K outputs for each action: ``[B, K]`` or ``[N, B, K]``."""
         if self.discrete:  # the network has outputs for every action
-            outputs = full_precision(network(features)).unflatten(-1, (-1, self.values.size))
+            outputs = self._run(network, features).unflatten(-1, (-1, self.values.size))
             index = actions.long().unsqueeze(-1).expand(*actions.shape, self.values.size)
             return outputs.expand(*actions.shape[:-1], -1, -1).gather(-2, index).squeeze(-2)
         if actions.dim() == 2:
-            return full_precision(network(th.cat([features, actions], dim=1)))
+            return self._run(network, th.cat([features, actions], dim=1))
         chunks = actions.split(max(_MAX_ROWS // features.shape[0], 1))
         outputs = [self._outputs(network, features.repeat(chunk.shape[0], 1), chunk.flatten(0, 1)) for chunk in chunks]
         return th.cat(outputs).unflatten(0, actions.shape[:2])

@@ -11,6 +11,7 @@ from tests.envs import SpacesEnv, box
 
 ALGORITHMS = [MPO, VIREL, D2TD3, STD3, NASTD3, SAC]
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
+SCALAR = dict(norm="layer", n_atoms=None)  # a critic whose loss is the squared error in the reward's units
 
 
 def make(algorithm, env=None, policy="MlpPolicy", policy_kwargs=None, **kwargs):

@@ -179,8 +179,8 @@ def test_a_schedule_does_not_strand_a_global_std_beyond_its_bound(algorithm):
 
 def test_load_refuses_an_argument_of_another_algorithm(tmp_path):
     make(MPO).save(tmp_path / "model")
-    with pytest.raises(ValueError, match="policy_delay"):
-        MPO.load(tmp_path / "model", policy_delay=3)
+    with pytest.raises(ValueError, match="weight_std"):
+        MPO.load(tmp_path / "model", weight_std=0.1)
 
 
 @pytest.mark.parametrize(

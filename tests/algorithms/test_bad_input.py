@@ -153,8 +153,8 @@ def test_a_diverged_update_is_not_applied(algorithm, optimizer):
 
 
 def test_an_argument_of_td3_alone_is_named_as_such():
-    with pytest.raises(ValueError, match="policy_delay is an argument of TD3"):
-        make(MPO, policy_delay=2)
+    with pytest.raises(ValueError, match="target_policy_noise is an argument of TD3"):
+        make(MPO, target_policy_noise=0.2)
 
 
 def test_a_discrete_observation_must_start_at_zero():

@@ -66,7 +66,7 @@ def test_discrete_mpo_learns_each_actions_value():
 
 @each_algorithm
 def test_a_model_with_all_parts_predicts_by_row_keeps_unit_norms_and_comes_back(algorithm, tmp_path):
-    model = make(algorithm, policy_kwargs=RECIPE, learning_rate=0.05).learn(24)
+    model = make(algorithm, policy_kwargs=dict(RECIPE, plain_actor=algorithm is MPO), learning_rate=0.05).learn(24)
     actions = model.predict(OBSERVATIONS, deterministic=True)[0]
     np.testing.assert_allclose(model.predict(OBSERVATIONS[1], deterministic=True)[0], actions[1], rtol=1e-4)
     for network in [model.critic] if algorithm is MPO else [model.critic, model.actor]:
@@ -91,7 +91,7 @@ def test_only_the_network_that_learns_uses_batch_statistics():
 
 
 def test_the_scalar_loss_on_the_stacked_batch_equals_one_from_torchs_layers():
-    model = make(STD3, policy_kwargs=dict(norm="batch", net_arch=[8], n_critics=1), normalize_rewards=True).learn(24)
+    model = make(STD3, policy_kwargs=dict(n_atoms=None, net_arch=[8], n_critics=1), normalize_rewards=True).learn(24)
     batch, scale = model._sample(16), model.critic.scale
     features = model.critic.features(th.cat([batch.obs, batch.next_obs]))
     inputs = th.cat([features, th.cat([batch.actions, model.actor_target(batch.next_obs)])], dim=1)
@@ -111,7 +111,7 @@ def test_the_scalar_loss_on_the_stacked_batch_equals_one_from_torchs_layers():
 )
 def test_all_parts_are_traced_whole_and_once(algorithm, actions, traced):
     own = dict(n_weight_samples=2) if algorithm is STD3 else {}
-    options = dict(RECIPE, net_arch=[8], n_critics=1)
+    options = dict(RECIPE, net_arch=[8], n_critics=1, plain_actor=algorithm is MPO)
     assert_same_run(algorithm, lambda: dict(env=SpacesEnv(action_space=actions), policy_kwargs=options, **own))
     assert len(traced) == 2
 
@@ -164,7 +164,7 @@ def test_fit_normalizer_keeps_the_function_and_the_unit_norms():
     outputs = [(policy.actor(obs, True), policy.critic(obs, actions)) for policy in (before, model.policy)]
     th.testing.assert_close(*outputs, atol=1e-4, rtol=0)
     with pytest.raises(ValueError, match="cannot be adjusted"):
-        make(SAC, policy_kwargs=dict(norm="layer")).learn(18).policy.fit_normalizer(OBSERVATIONS)
+        make(SAC, policy_kwargs=dict(norm="layer", weight_norm=True)).learn(18).policy.fit_normalizer(OBSERVATIONS)
 
 
 def test_an_actor_with_batch_norm_is_exported(tmp_path):
@@ -197,11 +197,40 @@ def test_a_users_critic_trains_and_comes_back(tmp_path):
     assert type(target) is SkipCritic and not th.equal(target.q_networks[1].linear.weight, before)
 
 
+@each_algorithm
+def test_the_default_critic_has_all_parts_and_only_sacs_actor_shares_them(algorithm):
+    model = make(algorithm).learn(17)
+    assert batch_norms(model.critic) and model.critic.weight_norm and model.critic.values.size == 51
+    assert model.critic.scale != 1
+    assert bool(batch_norms(model.actor)) == model.actor.weight_norm == (algorithm is SAC)
+
+
+@pytest.mark.parametrize("algorithm", [SAC, STD3])
 @pytest.mark.parametrize("layer_norm", [True, False])
-def test_layer_norm_keeps_its_meaning_beside_another_default(layer_norm):
-    policy = make(SAC, policy_kwargs=dict(layer_norm=layer_norm)).policy
-    assert any(isinstance(module, nn.LayerNorm) for module in policy.modules()) == layer_norm
-    assert not batch_norms(policy)
+def test_layer_norm_keeps_its_meaning_beside_another_default(algorithm, layer_norm):
+    policy = make(algorithm, policy_kwargs=dict(layer_norm=layer_norm)).policy
+    for network in (policy.actor, policy.critic):
+        assert any(isinstance(module, nn.LayerNorm) for module in network.modules()) == layer_norm
+        assert not batch_norms(network) and not network.weight_norm
+
+
+def test_a_plain_actor_learns_from_batches_of_one():
+    model = make(STD3, batch_size=1)
+    before = snapshot(model.actor.mu)
+    assert not same(before, snapshot(model.learn(20).actor.mu))
+
+
+def test_mpo_refuses_batch_norm_in_its_actor():
+    with pytest.raises(ValueError, match="plain_actor=False"):
+        make(MPO, policy_kwargs=dict(plain_actor=False))
+
+
+def test_a_network_with_too_few_outputs_is_refused():
+    model = make(STD3)
+    for critic in (model.critic, model.critic_target):
+        critic.q_networks[0][-1] = nn.Linear(8, 1)
+    with pytest.raises(ValueError, match=r"has 1 outputs, but needs 51.*n_atoms=None"):
+        model.learn(20)
 
 
 @pytest.mark.parametrize(
@@ -211,6 +240,7 @@ def test_layer_norm_keeps_its_meaning_beside_another_default(layer_norm):
         (dict(policy_kwargs=dict(norm="batch", layer_norm=True)), "contradict"),
         (dict(policy_kwargs=dict(n_atoms=1)), "n_atoms=1"),
         (dict(policy_kwargs=dict(weight_norm="yes")), "weight_norm"),
+        (dict(policy_kwargs=dict(plain_actor="no")), "plain_actor"),
         (dict(policy_kwargs=dict(critic_class=nn.Linear)), "subclass of sb3_gauss"),
         (dict(policy_kwargs=dict(critic_class="no.such.Critic")), "cannot be imported"),
         (dict(normalize_rewards="false"), "normalize_rewards"),

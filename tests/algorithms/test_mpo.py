@@ -85,6 +85,15 @@ def test_the_logged_kls_are_the_two_parts_of_the_gaussian_kl(covariance):
     assert model.policy.duals.sizes["std"] == (1 if covariance == "full" else 3)
 
 
+def test_the_target_critic_moves_at_each_update_while_the_actor_waits():
+    model = make(MPO, policy_delay=3, tau=1.0)
+    actor = snapshot(model.actor.head)
+    model.learn(18)
+    assert same(actor, snapshot(model.actor.head))
+    th.testing.assert_close(list(model.critic_target.parameters()), list(model.critic.parameters()))
+    assert not same(actor, snapshot(model.learn(1, reset_num_timesteps=False).actor.head))
+
+
 def test_the_target_actor_is_a_periodic_copy():
     model = make(MPO, actor_target_interval=5)
     first = snapshot(model.actor.head)
@@ -98,6 +107,7 @@ def test_on_a_quadratic_the_mean_arrives_the_std_shrinks_and_each_kl_settles(cov
     optimum = np.array([0.9, -0.3])
     env = Bandit(lambda observation, action: -np.square(action - optimum).sum(), box([-1, -1], [1, 1]))
     trust = dict(target_kl_mean=1e-3, target_kl_std=1e-4, actor_target_interval=10, dual_learning_rate=0.1)
+    trust["policy_delay"] = 1
     options = dict(net_arch=dict(pi=[8], qf=[32, 32]), covariance=covariance)
     model = make(
         MPO, env, policy_kwargs=options, learning_starts=200, batch_size=32, critic_learning_rate=5e-3, **trust

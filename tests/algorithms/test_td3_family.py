@@ -11,7 +11,7 @@ from sb3_gauss import D2TD3, NASTD3, STD3
 from tests.algorithms.support import Bandit, make, same, snapshot
 from tests.envs import SpacesEnv, box
 
-PLAIN = dict(layer_norm=False, normalize_observations=False)
+PLAIN = dict(layer_norm=False, n_atoms=None, normalize_observations=False)
 
 
 @pytest.mark.parametrize(("optimizer", "rate"), [(th.optim.SGD, 0.05), (th.optim.Adam, 1e-3)])

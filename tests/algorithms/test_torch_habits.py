@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from sb3_gauss import MPO, STD3, load
-from tests.algorithms.support import camera_space, each_algorithm, is_finite, make, same, snapshot
+from tests.algorithms.support import SCALAR, camera_space, each_algorithm, is_finite, make, same, snapshot
 from tests.envs import SpacesEnv
 
 SMALL = dict(net_arch=[4], n_critics=1, layer_norm=False, activation_fn=nn.LeakyReLU)
@@ -61,13 +61,13 @@ def test_a_layer_with_a_computed_weight_trains(algorithm, wrap):
 
 def test_a_change_to_an_online_network_alone_names_the_target():
     model = make(STD3)
-    model.critic.q_networks[0].append(nn.Linear(1, 1))
+    model.critic.q_networks[0].append(nn.Linear(51, 51))
     with pytest.raises(ValueError, match="same change to the target"):
         model.learn(20)
 
 
 def test_a_gradient_penalty_on_the_critic_has_autograds_value():
-    model = make(STD3, policy_kwargs=dict(normalize_observations=False))
+    model = make(STD3, policy_kwargs=dict(SCALAR, normalize_observations=False))
     reference = nn.Sequential(*copy.deepcopy(list(model.critic.q_networks[0])))
     obs, actions = th.randn(256, 3), th.randn(256, 3, requires_grad=True)
 
@@ -252,6 +252,8 @@ image = sys.argv[2] == "CnnPolicy"
 space = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8) if image else box([-1] * 17, [1] * 17)
 algorithm = getattr(*((stable_baselines3, sys.argv[1][6:]) if "stock" in sys.argv[1] else (sb3_gauss, sys.argv[1])))
 options = dict(buffer_size=20, learning_starts=10, batch_size=256 if image else 2560, device="cpu")
+if sys.argv[1] == "MPO":  # with networks like stock's, what is left to compare is the memory of the sampled actions
+    options["policy_kwargs"] = dict(net_arch=[256, 256], norm="layer", n_atoms=None, n_critics=1)
 model = algorithm(sys.argv[2], SpacesEnv(space, box([-1] * 6, [1] * 6)), **options)
 assert model.learn(12)._n_updates == 2
 print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])

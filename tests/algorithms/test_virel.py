@@ -6,7 +6,7 @@ import torch as th
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from sb3_gauss import VIREL
-from tests.algorithms.support import make
+from tests.algorithms.support import SCALAR, make
 
 
 def seeded(function, *args):
@@ -15,7 +15,7 @@ def seeded(function, *args):
 
 
 def test_the_target_has_no_entropy_term():
-    model = make(VIREL, temperature=5.0).learn(20)
+    model = make(VIREL, temperature=5.0, policy_kwargs=SCALAR).learn(20)
     batch = model._sample(16)
     with th.no_grad():
         mean, std, _ = model.actor.outputs(batch.next_obs)
@@ -33,12 +33,13 @@ def test_the_actors_loss_and_gradient_equal_those_built_from_torch_distributions
     policy = TransformedDistribution(Normal(mean, std), TanhTransform(cache_size=1))
     actions = seeded(policy.rsample)
     expected = (0.3 * policy.log_prob(actions).sum(1, keepdim=True) - model.critic(observations, actions)[0]).mean()
+    expected = expected / model.critic.scale
     th.testing.assert_close(loss, expected)
     th.testing.assert_close(*(th.autograd.grad(value, list(model.actor.parameters())) for value in (loss, expected)))
 
 
 def test_the_residual_temperature_is_a_running_mean_of_the_squared_td_error():
-    model = make(VIREL, residual_scale=0.5, policy_delay=1).learn(16)
+    model = make(VIREL, residual_scale=0.5, policy_delay=1, policy_kwargs=SCALAR).learn(16)
     running = None
     for _ in range(5):
         model.logger.dump()
@@ -46,6 +47,15 @@ def test_the_residual_temperature_is_a_running_mean_of_the_squared_td_error():
         error = model.logger.name_to_value["train/critic_loss"] / 2
         running = error if running is None else running + (error - running) / 16
         assert model.logger.name_to_value["train/temperature"] == pytest.approx(0.5 * running, rel=1e-5)
+
+
+@pytest.mark.parametrize("residual_scale", [0.5, None])
+def test_a_given_residual_scale_stays_in_the_rewards_units_when_rewards_are_normalised(residual_scale):
+    model = make(VIREL, residual_scale=residual_scale, policy_delay=1, reward_scale=300).learn(17)
+    log = model.logger.name_to_value
+    assert log["train/return_scale"] > 10
+    factor = residual_scale or 1.5 / log["train/return_scale"]
+    assert log["train/temperature"] == pytest.approx(factor * log["train/td_error"] ** 2, rel=1e-5)
 
 
 def test_a_higher_temperature_keeps_more_spread():
