@@ -11,7 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_gauss import MPO, NASTD3, STD3, VIREL
 from tests.algorithms.support import ALGORITHMS as OFF_POLICY
-from tests.algorithms.support import camera_space, make
+from tests.algorithms.support import SCALAR, camera_space, make
 from tests.envs import SpacesEnv, box
 from tests.policies.support import ALGORITHMS, ROLLOUT, make_model, observations
 
@@ -73,7 +73,7 @@ def test_cloning_feeds_the_statistics_and_the_first_rollouts_keep_the_clone(thro
 
 @pytest.mark.parametrize("algorithm", [PPO, RecurrentPPO, MPO])
 def test_no_later_statistics_change_a_pretrained_policy_even_after_loading(algorithm, tmp_path):
-    model = build(algorithm, rate=0.0)
+    model = build(algorithm, rate=0.0, **(SCALAR if algorithm is MPO else {}))  # batch statistics would move the values
     model.tau = 0.0
     model.policy.fit_normalizer(2 * observations(model.policy, 4) - [0, 0, 100])
     evolve(model.policy)
@@ -85,7 +85,7 @@ def test_no_later_statistics_change_a_pretrained_policy_even_after_loading(algor
 
 
 def test_initialising_one_network_anew_leaves_the_other_alone_and_warns_of_extreme_units():
-    model = build(STD3, SpacesEnv(box([0], [1e4]), box([-1], [1])), rate=0.0)
+    model = build(STD3, SpacesEnv(box([0], [1e4]), box([-1], [1])), rate=0.0, **SCALAR)
     th.nn.init.zeros_(model.actor.mu[-2].weight)
     before = model.critic.q_networks[0][0].weight.clone()
     with pytest.warns(UserWarning, match="only initialised.*fit_normalizer first"):

@@ -15,7 +15,6 @@ from sb3_gauss.policies.stochastic import VIRELPolicy
 
 _RESIDUAL_RATE = 1 / 16
 _RAW_RESIDUAL_SCALE = 0.012  # the authors' setting for Walker2d
-_NORMALIZED_RESIDUAL_SCALE = 1.5
 
 
 @fields_as_arguments
@@ -27,7 +26,7 @@ class VIREL(OffPolicyActorCritic):
     :param temperature: the bonus's weight; or "residual", to make it follow the critic's squared TD error, so that
         exploration fades as the critic converges
     :param residual_scale: the residual temperature is this times that error, in the reward's units. None stands for
-        ``1.5 / critic.scale``, so that those units do not matter, or for 0.012 if rewards are not normalised
+        ``1 / critic.scale``, so that those units do not matter, or for 0.012 if rewards are not normalised
     :param policy_delay: critic updates for each update of the actor and the target
     """
 
@@ -72,7 +71,7 @@ class VIREL(OffPolicyActorCritic):
         residual, scale = self.policy.residual, self.critic.scale  # the residual is in units of the scale, squared
         if not isinstance(self.temperature, str):
             return th.full_like(residual, self.temperature)
-        factor = _NORMALIZED_RESIDUAL_SCALE if self.residual_scale is None else self.residual_scale * scale
+        factor = 1 if self.residual_scale is None else self.residual_scale * scale
         return factor * residual * scale
 
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:

@@ -54,7 +54,7 @@ def test_a_given_residual_scale_stays_in_the_rewards_units_when_rewards_are_norm
     model = make(VIREL, residual_scale=residual_scale, policy_delay=1, reward_scale=300).learn(17)
     log = model.logger.name_to_value
     assert log["train/return_scale"] > 10
-    factor = residual_scale or 1.5 / log["train/return_scale"]
+    factor = residual_scale or 1 / log["train/return_scale"]
     assert log["train/temperature"] == pytest.approx(factor * log["train/td_error"] ** 2, rel=1e-5)
 
 

@@ -41,7 +41,7 @@ def test_clone_and_then_train(algo, data, tmp_path, capsys):
 def test_demonstrations_last_through_resume(data, monkeypatch):
     def train():
         flags = "-n", "40", "--eval-freq", "-1", "--resume", "--checkpoint-freq", "20"
-        return run("train", "gauss_sac", *flags, params=["demonstrations:demos.npz", "demo_ratio:0.25"])
+        return run("train", "gauss_sac", *flags, params=["demonstrations:demos.npz", "demo_ratio:0.25", "n_steps:1"])
 
     def fail(self):
         if self.model.num_timesteps == 25:
