@@ -19,7 +19,6 @@ CartPole-v1:
   buffer_size: 10000
   n_steps: 25
   tau: 0.05
-  policy_delay: 1
   target_kl: 0.003
   dual_learning_rate: 0.05
   actor_target_interval: 200

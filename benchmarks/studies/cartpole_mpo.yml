@@ -1,4 +1,4 @@
-# MPO with Discrete actions, with its shipped entry. The target is a return of 475.
+# MPO with Discrete actions, with its shipped entry. A return of 475 counts as solved.
 envs: [CartPole-v1]
 seeds: 3
 steps: 100000

@@ -1,7 +1,8 @@
-# MPO's default entry outside MuJoCo. A return of 200 counts as solved. Needs `pip install 'gymnasium[box2d]'`.
+# The constructors' defaults outside MuJoCo. A return of 200 counts as solved. Needs `pip install 'gymnasium[box2d]'`.
 envs: [LunarLanderContinuous-v3]
-seeds: 3
-steps: 100000
+seeds: 1
+steps: 40000
 eval_episodes: 50
 arms:
+  gauss_sac: {algo: gauss_sac}
   mpo: {algo: mpo}

@@ -58,7 +58,7 @@ class MPO(OffPolicyActorCritic):
     target_kl_penalty: float | None = None
     dual_learning_rate: float = 1e-2
     actor_target_interval: int = 25
-    policy_delay: int = 2
+    policy_delay: int = 1
 
     @property
     def _is_discrete(self) -> bool:

@@ -73,8 +73,10 @@ class MPOPolicy(StochasticPolicy):
     """A Gaussian or categorical actor, twin critics, and the duals of MPO's constraints."""
 
     distribution: ClassVar[str] = "gaussian"
-    added_options: ClassVar[dict[str, Any]] = dict(StochasticPolicy.added_options, plain_actor=True)
-    defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, parameterization="softplus")
+    # The std's multiplier moves slowly, so it starts near where it settles under the default target_kl_std. That start
+    # is not an option. It is listed with them so that a job or a comparison records it.
+    added_options: ClassVar[dict[str, Any]] = dict(StochasticPolicy.added_options, plain_actor=True, std_dual=10.0)
+    defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, parameterization="softplus", std_dual=50.0)
     option_keys: ClassVar[Collection[str]] = (*StochasticPolicy.option_keys, "covariance")
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
@@ -89,7 +91,8 @@ class MPOPolicy(StochasticPolicy):
         else:
             family = self.actor.head.family
             n_constraints = 1 if family.covariance == "full" else family.action_dim
-            self.duals = Duals(temperature=[1.0], penalty=[1.0], mean=[1.0] * n_constraints, std=[10.0] * n_constraints)
+            std = [self._defaults["std_dual"]] * n_constraints
+            self.duals = Duals(temperature=[1.0], penalty=[1.0], mean=[1.0] * n_constraints, std=std)
 
 
 class VIRELPolicy(StochasticPolicy):

@@ -107,7 +107,6 @@ def test_on_a_quadratic_the_mean_arrives_the_std_shrinks_and_each_kl_settles(cov
     optimum = np.array([0.9, -0.3])
     env = Bandit(lambda observation, action: -np.square(action - optimum).sum(), box([-1, -1], [1, 1]))
     trust = dict(target_kl_mean=1e-3, target_kl_std=1e-4, actor_target_interval=10, dual_learning_rate=0.1)
-    trust["policy_delay"] = 1
     options = dict(net_arch=dict(pi=[8], qf=[32, 32]), covariance=covariance)
     model = make(
         MPO, env, policy_kwargs=options, learning_starts=200, batch_size=32, critic_learning_rate=5e-3, **trust
