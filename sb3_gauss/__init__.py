@@ -11,9 +11,9 @@ from sb3_gauss.algorithms.sac import SAC
 from sb3_gauss.algorithms.std3 import STD3
 from sb3_gauss.algorithms.vector_env import VectorEnvAdapter
 from sb3_gauss.algorithms.virel import VIREL
-from sb3_gauss.checks import NonFiniteError
 from sb3_gauss.convert.from_stock import from_stock
 from sb3_gauss.export import export_policy
+from sb3_gauss.finite import NonFiniteError
 from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.policies.recurrent import RecurrentGaussPolicy
 

@@ -1,4 +1,4 @@
-"""Checks of arguments, spaces and finiteness. Every error message says what is wrong and how to fix it."""
+"""Checks of arguments and spaces. Every error message says what is wrong and how to fix it."""
 
 import difflib
 import math
@@ -10,15 +10,6 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
-
-
-class NonFiniteError(ValueError):
-    """A NaN or an infinity reached training. The weights are still finite and fit to save.
-
-    It is a ``ValueError`` so that the RL Zoo prunes the Optuna trial and goes on with the search.
-    """
 
 
 def suggest(name: object, known: Iterable[object]) -> str:
@@ -149,58 +140,4 @@ def check_action_space(space: spaces.Space, supported: tuple[type[spaces.Space],
     elif len(space.shape or ()) > 1:
         raise ValueError(
             f"The action space {space} is a matrix, which SB3 cannot take. Flatten it in an ActionWrapper."
-        )
-
-
-def check_finite(
-    field: str, batch: Any, step: int | None = None, first_env: int | None = 0, rows: str = "environment"
-) -> None:
-    """Raise :class:`NonFiniteError` unless a batch (an array or a dict of them, a row per environment) is finite.
-
-    ``first_env`` is the number of the first row, or None if that is not known. ``rows`` says what the rows are.
-    """
-    if isinstance(batch, dict):
-        for key, value in batch.items():
-            check_finite(f"{field}[{key!r}]", value, step, first_env, rows)
-    elif batch.dtype.kind == "f" and not float(np.maximum.reduce(abs(batch), None, initial=0)) <= _FLOAT32_MAX:
-        index = tuple(int(i) for i in np.argwhere(~(np.abs(batch, dtype=np.float64) <= _FLOAT32_MAX))[0])
-        element = f" at index {list(index[1:])}" if index[1:] else ""
-        where = "" if first_env is None else f" of {rows} {first_env + index[0]}"
-        when = "" if step is None else f" at step {step}"
-        raise NonFiniteError(
-            f"The {field}{where}{when} is not finite in float32: it has "
-            f"{batch[index]}{element}. The weights are untouched. Fix the environment; VecCheckNan helps to find why."
-        )
-
-
-def check_transition(observation: Any, reward: np.ndarray, infos: list[dict], step: int, normalize: Any = None) -> None:
-    """Raise :class:`NonFiniteError` unless what a step of a ``VecEnv`` returned is finite."""
-    if normalize is not None:
-        # One NaN spoils VecNormalize's output for every environment. Only the raw values show whose it was.
-        check_transition(normalize.get_original_obs(), normalize.get_original_reward(), [], step)
-    for index, info in enumerate(infos):
-        if (last := info.get("terminal_observation")) is not None:
-            last = {key: np.array([x]) for key, x in last.items()} if isinstance(last, dict) else np.array([last])
-            check_finite("terminal observation", last, step, first_env=index)
-    check_finite("observation", observation, step)
-    check_finite("reward", reward, step)
-
-
-def gradient_norm(gradients: list[th.Tensor]) -> th.Tensor:
-    """Return the joint norm of all gradients.
-
-    It is finite only if the gradients and their squares are finite. The squares matter because Adam stores them.
-    """
-    if th.compiler.is_dynamo_compiling():  # the compiler fuses each sum with its gradient, avoiding a copy
-        return th.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
-    return th.linalg.vector_norm(th.cat([gradient.ravel() for gradient in gradients]))
-
-
-def check_gradients(gradients: list[th.Tensor]) -> None:
-    """Raise :class:`NonFiniteError` unless the gradients are finite."""
-    if gradients and not math.isfinite(gradient_norm(gradients).item()):
-        raise NonFiniteError(
-            "The gradient is not finite, so the update was not applied and the weights are fit to save. "
-            "The usual cause is a NaN, infinite or huge reward (VecCheckNan finds it); "
-            "otherwise lower the learning rate."
         )

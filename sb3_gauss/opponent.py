@@ -13,7 +13,8 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim, prepro
 from stable_baselines3.common.torch_layers import CombinedExtractor
 from torch import nn
 
-from sb3_gauss.checks import check_choice, check_finite, check_gradients, check_int, check_number, per_dimension
+from sb3_gauss.checks import check_choice, check_int, check_number, per_dimension
+from sb3_gauss.finite import check_finite, check_gradients
 from sb3_gauss.networks.head import ActionHead
 from sb3_gauss.networks.mlp import MLPOptions
 from sb3_gauss.policies.head_options import parse_head

@@ -19,7 +19,7 @@ from sb3_gauss.distributions import FAMILIES
 
 PACKAGE = Path(sb3_gauss.__file__).parent
 LAYERS = [
-    "checks keys",
+    "checks finite keys",
     "arguments",
     "distributions",
     "networks",

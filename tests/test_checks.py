@@ -5,7 +5,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 
-from sb3_gauss import NonFiniteError, checks
+from sb3_gauss import NonFiniteError, checks, finite
 from tests.envs import box
 
 
@@ -75,17 +75,17 @@ def test_bad_action_spaces(space, message):
 @pytest.mark.parametrize("value", [math.nan, -math.inf, 1e39])
 def test_check_finite_says_where(value):
     batch = dict(image=np.zeros((2, 4), np.uint8), state=np.zeros((2, 3)))
-    checks.check_finite("observation", batch)
+    finite.check_finite("observation", batch)
     batch["state"][1, 2] = value
     with pytest.raises(NonFiniteError, match=r"observation\['state'\] of environment 1 at step 7.*index \[2\]"):
-        checks.check_finite("observation", batch, step=7)
+        finite.check_finite("observation", batch, step=7)
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, 1e30])
 def test_check_gradients_refuses_what_would_spoil_adam(value):
-    checks.check_gradients([th.ones(3), th.tensor([1e10, 0])])
+    finite.check_gradients([th.ones(3), th.tensor([1e10, 0])])
     with pytest.raises(NonFiniteError, match="gradient is not finite"):
-        checks.check_gradients([th.ones(3), th.tensor([value, 0])])
+        finite.check_gradients([th.ones(3), th.tensor([value, 0])])
 
 
 def test_the_zoo_can_prune_on_non_finite_error():

@@ -9,7 +9,8 @@ from typing import Any
 import torch as th
 
 from sb3_gauss.accelerate.optimizer import adam_groups, adam_step, is_plain_adam, keep_in_place
-from sb3_gauss.checks import check_bool_or_auto, gradient_norm
+from sb3_gauss.checks import check_bool_or_auto
+from sb3_gauss.finite import gradient_norm
 
 #: Scalars for the log, by name.
 Stats = dict[str, th.Tensor]

@@ -24,7 +24,8 @@ from sb3_gauss.algorithms.diagnostics import log_replay
 from sb3_gauss.algorithms.environments import needs_reset, reset_steps
 from sb3_gauss.algorithms.returns import ReturnTracker, update_scale
 from sb3_gauss.arguments import load_arguments
-from sb3_gauss.checks import NonFiniteError, check_int, check_transition, gradient_norm
+from sb3_gauss.checks import check_int
+from sb3_gauss.finite import NonFiniteError, check_transition, gradient_norm
 from sb3_gauss.networks.batch_norm import batch_norms, track_statistics, use_batch_statistics
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.networks.targets import polyak_update

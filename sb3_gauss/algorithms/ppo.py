@@ -25,7 +25,7 @@ from sb3_gauss.algorithms.return_scale import ReturnScale, standardized
 from sb3_gauss.algorithms.symmetry import Symmetry, parse_symmetry
 from sb3_gauss.algorithms.vector_env import Infos
 from sb3_gauss.arguments import load_arguments
-from sb3_gauss.checks import NonFiniteError, gradient_norm
+from sb3_gauss.finite import NonFiniteError, gradient_norm
 from sb3_gauss.policies.hand_over import actor_rate, check_raw_observations, kl_limit, mark_actor
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.files import writing

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from sb3_gauss.finite import FLOAT32_MAX
 from sb3_gauss.networks.values import MAX_VALUE
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 @dataclass
@@ -81,5 +80,5 @@ def update_scale(moments: th.Tensor, running: list[float], obtained: list[float]
         mean += deviation / count
         variance += (deviation * (value - mean) - variance) / count
     largest = max([largest, *map(abs, filter(math.isfinite, running + obtained))])
-    moments.copy_(th.tensor([count, mean, math.sqrt(abs(variance)), largest]).clamp(-_FLOAT32_MAX, _FLOAT32_MAX))
-    return min(max(math.sqrt(abs(variance)), largest / MAX_VALUE), _FLOAT32_MAX) or 1.0
+    moments.copy_(th.tensor([count, mean, math.sqrt(abs(variance)), largest]).clamp(-FLOAT32_MAX, FLOAT32_MAX))
+    return min(max(math.sqrt(abs(variance)), largest / MAX_VALUE), FLOAT32_MAX) or 1.0

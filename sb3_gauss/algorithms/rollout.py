@@ -17,7 +17,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_gauss.algorithms.vector_env import Infos
-from sb3_gauss.checks import NonFiniteError, check_finite, check_transition
+from sb3_gauss.finite import NonFiniteError, check_finite, check_transition
 from sb3_gauss.keys import join_keys, map_keys, split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
 

@@ -18,10 +18,10 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
-from sb3_gauss.checks import NonFiniteError
 from sb3_gauss.compare.curve import SUCCESS, Row, Stopwatch, info_columns, numbers
 from sb3_gauss.compare.heartbeat import EVALUATING, STARTING, Heartbeat
 from sb3_gauss.compare.setup import Setup
+from sb3_gauss.finite import NonFiniteError
 from sb3_gauss.wrappers import GuidedAction
 from sb3_gauss.zoo.adapter import Manager
 

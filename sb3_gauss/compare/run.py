@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_gauss.checks import NonFiniteError, check_device
+from sb3_gauss.checks import check_device
 from sb3_gauss.compare.curve import SUCCESS, Curve, Stopwatch, as_columns
 from sb3_gauss.compare.evaluation import EvaluationCurve, Evaluator, RandomPolicy, curve_row
 from sb3_gauss.compare.folder import TRAINED
@@ -20,6 +20,7 @@ from sb3_gauss.compare.heartbeat import CLOSING, SAVING, TRAINING, UPDATING, Hea
 from sb3_gauss.compare.machine import machine
 from sb3_gauss.compare.setup import Setup, build_model, make_manager
 from sb3_gauss.compare.training_log import TrainingLog, csv_logger
+from sb3_gauss.finite import NonFiniteError
 from sb3_gauss.storage.records import write_json
 from sb3_gauss.zoo.adapter import find_algorithm, register
 from sb3_gauss.zoo.config import import_packages

@@ -13,7 +13,8 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_gauss.checks import check_finite, check_keys, per_dimension
+from sb3_gauss.checks import check_keys, per_dimension
+from sb3_gauss.finite import check_finite
 from sb3_gauss.keys import split_keys
 from sb3_gauss.networks.head import ActionHead
 from sb3_gauss.networks.normalizer import can_compensate, compensate

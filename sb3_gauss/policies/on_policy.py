@@ -17,15 +17,8 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_gauss.checks import (
-    NonFiniteError,
-    check_action_space,
-    check_bool,
-    check_finite,
-    check_gradients,
-    check_number,
-    check_observation_space,
-)
+from sb3_gauss.checks import check_action_space, check_bool, check_number, check_observation_space
+from sb3_gauss.finite import NonFiniteError, check_finite, check_gradients
 from sb3_gauss.keys import split_keys
 from sb3_gauss.networks.clock import RolloutClock
 from sb3_gauss.networks.head import ActionHead, ActionNet, DiscreteHead

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
-from sb3_gauss.checks import NonFiniteError, check_keys
+from sb3_gauss.checks import check_keys
+from sb3_gauss.finite import FLOAT32_MAX, NonFiniteError
 from sb3_gauss.keys import map_keys, split_keys
 from sb3_gauss.storage.files import existing, writing
 from sb3_gauss.storage.records import check_version
@@ -47,7 +48,7 @@ def _as_array(name: str, value: Any, n_rows: int | None = None) -> np.ndarray:
         )
     if n_rows not in (None, len(array)):
         raise ValueError(f"{name} has {len(array)} rows, and actions has {n_rows}. Give each one row for each step.")
-    if array.dtype.kind == "f" and (faults := ~(abs(array) <= np.finfo(np.float32).max)).any():
+    if array.dtype.kind == "f" and (faults := ~(abs(array) <= np.float32(FLOAT32_MAX))).any():
         raise NonFiniteError(f"Row {first_row(faults)} of {name} has {array[faults][0]}. Mend or remove that step.")
     return array
 
