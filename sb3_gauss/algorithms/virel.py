@@ -53,11 +53,6 @@ class VIREL(OffPolicyActorCritic):
         if self.residual_scale is not None:
             self.residual_scale = check_number("residual_scale", self.residual_scale, 0, above=True)
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        if self.residual_scale is None and not self._normalizes_rewards:
-            self.residual_scale = _RAW_RESIDUAL_SCALE
-
     def next_actions(self, next_obs: PyTorchObs) -> th.Tensor:
         return self.actor(next_obs)  # a sample, and no entropy bonus
 
@@ -71,8 +66,9 @@ class VIREL(OffPolicyActorCritic):
         residual, scale = self.policy.residual, self.critic.scale  # the residual is in units of the scale, squared
         if not isinstance(self.temperature, str):
             return th.full_like(residual, self.temperature)
-        factor = 1 if self.residual_scale is None else self.residual_scale * scale
-        return factor * residual * scale
+        if self.residual_scale is None and self._normalizes_rewards:
+            return residual * scale
+        return (self.residual_scale or _RAW_RESIDUAL_SCALE) * scale * residual * scale
 
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         temperature = self._temperature()

@@ -1,5 +1,7 @@
 """VIREL's targets, actor loss and temperature."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch as th
@@ -56,6 +58,14 @@ def test_a_given_residual_scale_stays_in_the_rewards_units_when_rewards_are_norm
     assert log["train/return_scale"] > 10
     factor = residual_scale or 1 / log["train/return_scale"]
     assert log["train/temperature"] == pytest.approx(factor * log["train/td_error"] ** 2, rel=1e-5)
+
+
+def test_the_default_residual_scale_follows_the_critic_that_set_parameters_brings():
+    model = make(VIREL, "Pendulum-v1", policy_delay=1, policy_kwargs=dict(net_arch=[4]))
+    model.set_parameters(Path(__file__).parents[1] / "stored" / "archive_v1" / "virel")
+    log = model.learn(17).logger.name_to_value
+    assert model.policy.n_atoms is None
+    assert log["train/temperature"] == pytest.approx(0.012 * model.policy.residual.item(), rel=1e-5)
 
 
 def test_a_higher_temperature_keeps_more_spread():
