@@ -22,7 +22,7 @@ from sb3_gauss.algorithms.arguments import EXTRACTORS, OffPolicyArguments
 from sb3_gauss.algorithms.demonstrations import count_demonstrations, read_demonstrations, sample_mixed
 from sb3_gauss.algorithms.diagnostics import log_replay
 from sb3_gauss.algorithms.environments import needs_reset, reset_steps
-from sb3_gauss.algorithms.returns import ReturnTracker, update_scale
+from sb3_gauss.algorithms.returns import ReturnTracker, update_scale, widen_scale
 from sb3_gauss.arguments import load_arguments
 from sb3_gauss.checks import check_int
 from sb3_gauss.finite import NonFiniteError, check_transition, gradient_norm
@@ -213,9 +213,18 @@ class OffPolicyActorCritic(OffPolicyArguments):
         """Train for ``total_timesteps`` environment steps, and return self. The arguments are SB3's."""
         name, self._learning = tb_log_name or self.name, True
         try:
-            return super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+            super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
         finally:
             self._learning = False
+        only_warm_up = reset_num_timesteps and 0 < total_timesteps <= self.num_timesteps <= self.learning_starts
+        if only_warm_up and self.learning_starts == OffPolicyArguments.learning_starts:  # any other value was chosen
+            warnings.warn(
+                f"learn({total_timesteps}) made no update, because it ended within the warm-up of learning_starts="
+                f"{self.learning_starts} steps. Lower learning_starts, or pass reset_num_timesteps=False to further "
+                "calls of learn, so that they do not repeat the warm-up.",
+                stacklevel=2,
+            )
+        return self
 
     # Collecting: nothing that is not finite is stored, and no episode runs across a reset
 
@@ -299,6 +308,12 @@ class OffPolicyActorCritic(OffPolicyArguments):
         count_demonstrations(self)
         for value in obtained:
             self.logger.record_mean("train/discounted_return", self.reward_scale * value)
+        if self.gamma == 1 and self.policy.n_atoms and obtained and self.replay_buffer.timeouts.any():
+            warnings.warn(
+                "With gamma=1, bootstrapping at a time limit can make the values grow until the categorical critic "
+                "cuts them all off. If train/edge_mass nears 1, lower gamma, or set n_atoms=None in policy_kwargs.",
+                stacklevel=2,
+            )
         if normalizes:
             scale = self.reward_scale * update_scale(moments, running, obtained)
             for critic in (self.critic, self.critic_target):
@@ -476,6 +491,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
         if isinstance(buffer, HerReplayBuffer) and self.env is None:
             raise ValueError("A HerReplayBuffer needs the environment. Pass env to load, or call set_env first.")
         self._use_replay_buffer(buffer)
+        if self._normalizes_rewards and self.policy.return_moments[0]:  # otherwise the first update reads all rows
+            widen_scale(self.policy.return_moments, buffer, self.gamma, self._vec_normalize_env)
         if truncate_last_traj:
             replay.end_episodes(buffer, self.n_steps)
         if self.num_timesteps == 0:  # the statistics of its own first steps would clip most of the buffer

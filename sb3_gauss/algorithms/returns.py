@@ -82,3 +82,13 @@ def update_scale(moments: th.Tensor, running: list[float], obtained: list[float]
     largest = max([largest, *map(abs, filter(math.isfinite, running + obtained))])
     moments.copy_(th.tensor([count, mean, math.sqrt(abs(variance)), largest]).clamp(-FLOAT32_MAX, FLOAT32_MAX))
     return min(max(math.sqrt(abs(variance)), largest / MAX_VALUE), FLOAT32_MAX) or 1.0
+
+
+def widen_scale(moments: th.Tensor, buffer: Any, gamma: float, normalize: Any) -> None:
+    """Make the scale cover a loaded buffer whose returns are larger than all that ``moments`` have counted.
+
+    The model's own buffer changes nothing, so a resumed run keeps its scale.
+    """
+    running, obtained = ReturnTracker(buffer.n_envs).read(buffer, gamma, normalize, everything=True)
+    if max(map(abs, running), default=0) > 1.001 * moments[-1].item():  # the margin allows for rounding to float32
+        update_scale(moments, [], running + obtained)

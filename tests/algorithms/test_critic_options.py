@@ -143,6 +143,27 @@ def test_the_atoms_reach_the_value_of_a_task_with_a_short_time_limit():
     assert model.critic.scale * model.critic.values.atoms[0] == pytest.approx(-100)
 
 
+def test_the_atoms_reach_the_returns_of_a_buffer_that_a_trained_model_loads(tmp_path):
+    def trained(reward):
+        return make(STD3, TransformReward(Doubling(terminates=False), lambda _: reward), gamma=0.9).learn(18)
+
+    model = trained(0.1)
+    model.save_replay_buffer(tmp_path / "own")
+    trained(100.0).save_replay_buffer(tmp_path / "expert")
+    for name, value in (("own", 1), ("expert", 1000)):
+        model.load_replay_buffer(tmp_path / name)
+        model.train(1)
+        assert model.critic.scale * model.critic.values.atoms[-1] == pytest.approx(value)
+
+
+@pytest.mark.parametrize(
+    ("terminates", "n_atoms", "warns"), [(False, 51, True), (True, 51, False), (False, None, False)]
+)
+def test_undiscounted_values_that_can_outgrow_the_atoms_get_a_warning(terminates, n_atoms, warns, recwarn):
+    make(STD3, Doubling(terminates), gamma=1, policy_kwargs=dict(n_atoms=n_atoms)).learn(17)
+    assert any("gamma=1" in str(warning.message) for warning in recwarn) == warns
+
+
 def test_the_log_shows_a_sick_critic():
     model = make(SAC, normalize_rewards=False, reward_scale=1e6, policy_delay=1).learn(16)
     model.replay_buffer.actions[:] = [1, -1, 0]
