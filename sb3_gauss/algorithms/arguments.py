@@ -91,7 +91,7 @@ class OffPolicyArguments(OffPolicyAlgorithm):
         self._policy_name = self.policy if isinstance(self.policy, str) else None
         if self.env is not None:
             self.env = wrap_env(self.env, self.verbose)
-            check_action_space(self.env.action_space, self.action_spaces, self.name)  # before SB3 asserts
+            check_action_space(self.env.action_space, self.action_spaces, self.name)  # before SB3's terser assert
         self.policy_kwargs = dict(self.policy_kwargs or {})
         self.replay_buffer_kwargs = dict(self.replay_buffer_kwargs or {})
         names = accepted_arguments(OffPolicyAlgorithm).keys() & {field.name for field in fields(OffPolicyArguments)}
@@ -104,7 +104,7 @@ class OffPolicyArguments(OffPolicyAlgorithm):
     # `load` sets attributes and skips the constructor's arguments, so the checks run when the model is set up.
 
     def _check_arguments(self) -> None:
-        """Refuse what is out of range, and settle the arguments whose default depends on others."""
+        """Refuse what is out of range, and resolve the arguments whose default depends on others."""
         check_action_space(self.action_space, self.action_spaces, self.name)
         check_observation_space(self.observation_space)
         for name in ("learning_rate", "critic_learning_rate"):
@@ -134,7 +134,10 @@ class OffPolicyArguments(OffPolicyAlgorithm):
     def _check_networks(self) -> None:
         """Refuse arguments that do not fit the policy's options."""
         if self.policy.actor_has_batch_norm and self.batch_size < 2:
-            raise ValueError("batch_size=1 does not work with batch norm in the actor. Raise it, or set plain_actor.")
+            raise ValueError(
+                "batch_size=1 does not work with batch norm in the actor. Raise it, or set plain_actor=True in "
+                "policy_kwargs."
+            )
         if self.policy.n_atoms and not self._normalizes_rewards and self.reward_scale == 1:
             warnings.warn(
                 f"With normalize_rewards=False, the categorical critic cuts off values beyond +-{MAX_VALUE:g}. "
@@ -163,10 +166,10 @@ class OffPolicyArguments(OffPolicyAlgorithm):
         if not (callable(noise) and hasattr(noise, "reset")):
             raise ValueError(f"action_noise={noise!r} is not valid. Give one of SB3's ActionNoise objects.")
         if isinstance(noise, VectorizedActionNoise):
-            if noise.n_envs != self.n_envs:  # saved with other environments; learn() vectorises it again
+            if noise.n_envs != self.n_envs:  # the model was saved with another n_envs; learn() vectorises it again
                 self.action_noise = noise.base_noise
             noise = noise.base_noise
-        # The shapes in SB3's classes are read, because a trial draw would move the random numbers.
+        # Read the shapes from SB3's attributes, because a trial draw would advance the random number generator.
         shape = self.action_space.shape
         for given in (np.shape(getattr(noise, name, 0)) for name in ("_mu", "_sigma")):
             if any(size not in (1, own) for size, own in zip_longest(given[::-1], shape[::-1], fillvalue=1)):
@@ -191,7 +194,7 @@ class OffPolicyArguments(OffPolicyAlgorithm):
             )
         obstacle = replay.one_step_only(kind, self.optimize_memory_usage)
         if self.n_steps in ("auto", None):
-            one = obstacle or (has_keys and self.n_steps is None)  # None was the default when Dicts could do no more
+            one = obstacle or (has_keys and self.n_steps is None)  # None keeps the meaning that it had in release 0.1
             self.n_steps = kwargs.get("n_steps", 1 if one else _DEFAULT_N_STEPS)
         self.n_steps = check_int("n_steps", self.n_steps)
         if obstacle and self.n_steps > 1:

@@ -20,7 +20,7 @@ from sb3_gauss.accelerate.step import Stats, Trainer
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.arguments import EXTRACTORS, OffPolicyArguments
 from sb3_gauss.algorithms.demonstrations import count_demonstrations, read_demonstrations, sample_mixed
-from sb3_gauss.algorithms.diagnostics import log_replay
+from sb3_gauss.algorithms.diagnostics import ON_BOUND, log_replay
 from sb3_gauss.algorithms.environments import needs_reset, reset_steps
 from sb3_gauss.algorithms.returns import ReturnTracker, update_scale, widen_scale
 from sb3_gauss.arguments import load_arguments
@@ -35,34 +35,33 @@ from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
 from sb3_gauss.storage.files import writing
 
-_ON_BOUND = 0.99  # a normalised action beyond this counts as on its bound: a tanh never gets there
-_GRADIENT_LOG_INTERVAL = 10  # updates of the actor
+_GRADIENT_LOG_INTERVAL = 10  # gradient norms are measured once in this many updates of the actor
 
 
 class OffPolicyActorCritic(OffPolicyArguments):
     """An off-policy actor-critic. A subclass writes :meth:`next_actions` and :meth:`actor_loss`.
 
     Each update fits the critic to ``reward_scale * returns + discounts * Q'(next_obs, next_actions)``, then improves
-    the actor and moves the targets. The default policy has a tanh actor and two critics. The positional arguments
-    are those of SB3's TD3, and all that are not listed here mean what they do in SB3's ``OffPolicyAlgorithm``.
+    the actor and updates the target networks. The default policy has a tanh actor and two critics. The positional
+    arguments are those of SB3's TD3. An argument that is not listed here means what it does in SB3.
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
-    :param learning_rate: a number, or a function of the remaining progress; the critic's too, unless it has its own
-    :param n_steps: rewards in each return; "auto" is 3, or 1 where the buffer cannot do more
-    :param critic_learning_rate: the critic's own, in the same forms as ``learning_rate``
-    :param reward_scale: multiplies the rewards in the critic's target
-    :param normalize_rewards: the critic learns in units of a running scale of the return, and still answers in the
-        reward's; "auto" is True for a categorical critic
-    :param precision: "float32"; "bfloat16" for the products of the hidden layers; or "auto", which is bfloat16 where
-        the device has it natively
-    :param compile: "auto" compiles the update when a compiler works and the planned steps repay it; True compiles or
-        raises; False never does
+    :param learning_rate: the rate of the actor and the critic, as a number or a function of the remaining progress
+    :param n_steps: the number of rewards in each return. "auto" is 3, or 1 if the replay buffer supports no more
+    :param critic_learning_rate: a separate rate for the critic, in the same forms as ``learning_rate``
+    :param reward_scale: a factor on the rewards in the critic's target
+    :param normalize_rewards: whether the critic learns in units of a running scale of the return. Its estimates stay
+        in the reward's units. "auto" is True for a categorical critic
+    :param precision: "float32", or "bfloat16" for the matrix products of the hidden layers. "auto" is bfloat16 if the
+        device supports it natively
+    :param compile: whether to compile the update. "auto" does so if a compiler works and the run is long enough to
+        repay the time. True raises an error if compiling fails
     :param demonstrations: a ``Demonstrations`` with rewards, or the path of its file, to draw part of each batch from
     :param demo_ratio: the share of each batch that is drawn from them
     :param policy_kwargs: the options of the networks, which ``docs/off_policy.md`` lists
     """
 
-    # What these arguments have become once the model is set up
+    # The types that these attributes have once the model is set up
     env: Any
     device: th.device
     n_steps: int
@@ -73,9 +72,9 @@ class OffPolicyActorCritic(OffPolicyArguments):
     _last_obs: Any
 
     policy_delay = 1  # critic updates for each update of the actor and the targets
-    _earlier_timesteps = 0  # those that learn() has dropped from num_timesteps
-    _under_vec_normalize: bool | None = None  # whether it normalised the observations of the last learn()
-    _counted_until = 0  # the buffer's first row that the observation statistics lack
+    _earlier_timesteps = 0  # the steps of earlier calls of learn(), which num_timesteps no longer counts
+    _under_vec_normalize: bool | None = None  # whether VecNormalize normalised observations in the last learn()
+    _counted_until = 0  # the first row of the buffer that the observation statistics do not include yet
     _learning = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -97,7 +96,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
 
     @property
     def actor_target(self) -> Any:
-        """The target actor; None if the algorithm has none."""
+        """The target actor, or None if the algorithm has none."""
         return self.policy.actor_target
 
     @property
@@ -167,7 +166,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
             raise ValueError(f"{self.name} has no environment to learn in. Pass env to load, or call set_env.")
         if self.policy.hand_over is not None:
             check_raw_observations(self)
-        self._check_action_noise()  # users set it on the model
+        self._check_action_noise()  # it may have been set as an attribute since the model was built
         read_demonstrations(self)
         warm_up = max(self.learning_starts - (0 if reset_num_timesteps else self.num_timesteps), 0)
         self._plan_updates(self._updates_in(max(total_timesteps - warm_up, 0)), self.batch_size)
@@ -192,7 +191,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         return result
 
     def _updates_in(self, steps: int) -> float:
-        """Return how many updates ``steps`` bring. An episode is taken to last 1,000 steps."""
+        """Estimate the number of updates in ``steps`` environment steps, assuming episodes of 1,000 steps."""
         frequency, unit = self.train_freq
         steps_per_call = frequency * (self.n_envs if unit.value == "step" else 1000)
         return steps if self.gradient_steps < 0 else steps / steps_per_call * self.gradient_steps
@@ -217,7 +216,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         finally:
             self._learning = False
         only_warm_up = reset_num_timesteps and 0 < total_timesteps <= self.num_timesteps <= self.learning_starts
-        if only_warm_up and self.learning_starts == OffPolicyArguments.learning_starts:  # any other value was chosen
+        if only_warm_up and self.learning_starts == OffPolicyArguments.learning_starts:  # a user who set it knows
             warnings.warn(
                 f"learn({total_timesteps}) made no update, because it ended within the warm-up of learning_starts="
                 f"{self.learning_starts} steps. Lower learning_starts, or pass reset_num_timesteps=False to further "
@@ -226,7 +225,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
             )
         return self
 
-    # Collecting: nothing that is not finite is stored, and no episode runs across a reset
+    # Collecting experience. Only finite values are stored, and no stored episode continues across a reset.
 
     def collect_rollouts(self, *args: Any, **kwargs: Any) -> Any:
         rollout = super().collect_rollouts(*args, **kwargs)
@@ -250,7 +249,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
             return self.policy.unscale_action(scaled), scaled  # the warm-up stays within action_scale
         if self.num_timesteps < learning_starts or not self.policy.squash_output:
             return super()._sample_action(learning_starts, action_noise, n_envs)
-        # Not through predict: the observation is batched and checked, and the noise is added in normalised units.
+        # This skips predict, because the observation is already batched and checked, and because the noise is added
+        # in normalised units.
         if self.actor.training:
             self.policy.set_training_mode(False)
         with th.no_grad():
@@ -301,7 +301,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         self._counted_until = buffer.pos
 
     def _count_new_rewards(self) -> None:
-        """Log the returns of the episodes that have ended, and move the critic's scale."""
+        """Log the returns of the episodes that have ended, and update the critic's scale."""
         moments, normalizes = self.policy.return_moments, self._normalizes_rewards
         first = normalizes and not moments[0]
         running, obtained = self._returns.read(self.replay_buffer, self.gamma, self._vec_normalize_env, first)
@@ -320,7 +320,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
                 critic.scale.fill_(scale)
             self.logger.record("train/return_scale", scale)
 
-    # Training. The two losses and what follows their steps are functions of tensors, which may be compiled.
+    # Training. The two objectives and the hooks after their steps may be compiled, so they use only tensor operations.
 
     def _critic_objective(self, batch: Batch) -> tuple[th.Tensor, Stats]:
         with th.no_grad():
@@ -328,11 +328,11 @@ class OffPolicyActorCritic(OffPolicyArguments):
         following = NextActions(following) if isinstance(following, th.Tensor) else NextActions(*following)
         loss, stats = self.critic.loss(batch, following, self.critic_target)
         if not self.critic.discrete:
-            stats["actions_on_bound"] = (batch.actions.abs() > _ON_BOUND).float().mean()
+            stats["actions_on_bound"] = (batch.actions.abs() > ON_BOUND).float().mean()
         return loss, {"critic_loss": loss, **stats}
 
     def _after_critic_step(self, stats: Stats) -> None:
-        """Do what follows each step of the critic."""
+        """Run after each optimizer step of the critic. A subclass may override this."""
 
     def _actor_objective(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         loss, stats = self.actor_loss(obs)
@@ -342,11 +342,11 @@ class OffPolicyActorCritic(OffPolicyArguments):
         return [self.actor.optimizer]
 
     def _if_applied(self, rate: float) -> th.Tensor:
-        """Return ``rate``, or 0 once a step has not been applied. A compiled graph cannot branch on that."""
+        """Return ``rate``, or 0 after a non-finite gradient. It is a product because a compiled graph cannot branch."""
         return rate * self._trainer.finite
 
     def _after_actor_step(self, stats: Stats) -> None:
-        """Move the targets."""
+        """Update the target networks after each optimizer step of the actor."""
         self.policy.update_critic_target(self._if_applied(self.tau))
         if self.actor_target is not None:
             polyak_update(self.actor, self.actor_target, self._if_applied(self.tau))
@@ -362,7 +362,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         self._after_actor_step(stats)
 
     def _step(self, name: str, norms: list[Any], *args: Any) -> Stats:
-        """Take the step of the "actor" or the "critic". Within it, and only there, ``norms`` use batch statistics."""
+        """Take an optimizer step of the "actor" or the "critic". ``norms`` use batch statistics only during it."""
         use_batch_statistics(norms, True)
         try:
             stats = self._trainer.step(*args)
@@ -382,10 +382,12 @@ class OffPolicyActorCritic(OffPolicyArguments):
         optimizers = [self.critic.optimizer]
         stats = self._step("critic", critics, self._critic_objective, batch, optimizers, self._finish_critic_step)
         if self._n_updates % self.policy_delay == 0 and actor_rate(self.policy) == 0:
-            if actor:  # or else its first steps would move it to the buffer's statistics, however low its rate
+            # A cloned actor is frozen while its critic catches up. Its batch norms already track the buffer, because
+            # otherwise their statistics would change its actions at its first steps, however low its learning rate.
+            if actor:
                 track_statistics(actor, lambda: self.actor(batch.obs, deterministic=True))
             with th.no_grad():
-                self._after_actor_step(stats)  # the targets move while a cloned actor waits for its critic
+                self._after_actor_step(stats)  # the target networks are still updated
         elif self._n_updates % self.policy_delay == 0:
             optimizers = self._actor_optimizers()
             stats |= self._step("actor", actor, self._actor_objective, batch.obs, optimizers, self._finish_actor_step)
@@ -398,7 +400,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         return batch if self.reward_scale == 1 else batch._replace(returns=self.reward_scale * batch.returns)
 
     def _before_updates(self) -> None:
-        """Move the learning rates and other schedules, once per call of ``train``."""
+        """Advance the learning rates and other schedules, once per call of ``train``."""
         self.policy.advance_std(self._earlier_timesteps + self.num_timesteps)
         self._update_learning_rate(self.actor.optimizer)
         for group in self.actor.optimizer.param_groups:
@@ -426,7 +428,9 @@ class OffPolicyActorCritic(OffPolicyArguments):
         for _ in range(gradient_steps):
             self._n_updates += 1
             batch = self._sample(batch_size)
-            if not self._learning:  # pretraining counts its batches, so that the first steps after it change little
+            if (
+                not self._learning
+            ):  # count offline batches too, so that the first online steps move the statistics little
                 self.policy.observe(as_numpy(batch.obs))
             for name, value in self._update(batch).items():
                 history[name].append(value)
@@ -436,7 +440,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         if not finite:
             raise NonFiniteError(
                 f"The gradient is not finite at step {self.num_timesteps}. That update was not applied, so the model "
-                "is fit to save. Lower the learning rate or reward_scale, and look for huge rewards or observations."
+                "is safe to save. Lower the learning rate or reward_scale, and look for huge rewards or observations."
             )
         if self.policy.hand_over is not None:
             self.policy.hand_over.critic_steps += gradient_steps
@@ -468,7 +472,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         force_reset: bool = True,
         **kwargs: Any,
     ) -> Self:
-        """Load as SB3 does; keywords replace saved arguments. An archive is a pickle: open only trusted ones."""
+        """Load as SB3 does. Keywords replace saved arguments. An archive holds pickles, so open only trusted ones."""
         path, saved = inspect_archive(path)
         if (name := saved[STAMP]["class"]) != cls.name:
             raise ValueError(f"{path} was saved by {name}, not {cls.name}. Use {name}.load or sb3_gauss.load.")
@@ -482,10 +486,10 @@ class OffPolicyActorCritic(OffPolicyArguments):
             write_replay_buffer(self.replay_buffer, file)
 
     def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
-        """Load a replay buffer, ours or SB3's. It takes this model's ``n_steps`` and ``gamma``.
+        """Load a replay buffer that this package or SB3 saved. It takes this model's ``n_steps`` and ``gamma``.
 
         :param path: the file
-        :param truncate_last_traj: end the episodes that were running when it was saved
+        :param truncate_last_traj: whether to end the episodes that were running when it was saved
         """
         buffer = read_replay_buffer(path)
         if isinstance(buffer, HerReplayBuffer) and self.env is None:
@@ -495,5 +499,5 @@ class OffPolicyActorCritic(OffPolicyArguments):
             widen_scale(self.policy.return_moments, buffer, self.gamma, self._vec_normalize_env)
         if truncate_last_traj:
             replay.end_episodes(buffer, self.n_steps)
-        if self.num_timesteps == 0:  # the statistics of its own first steps would clip most of the buffer
+        if self.num_timesteps == 0:  # statistics from the model's first steps alone would clip most of the buffer
             self._count_new_observations()

@@ -22,8 +22,8 @@ class D2TD3(TD3Family):
 
     It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3Family` besides these.
 
-    :param weight_std: the first std of each weight; it stays within [1e-5, 0.5]
-    :param smooth_target: draw the target actor's weights too
+    :param weight_std: the initial std of each weight. The learned std stays within [1e-5, 0.5]
+    :param smooth_target: whether the target actor's weights are sampled too
     """
 
     name: ClassVar[str] = "D2TD3"

@@ -14,14 +14,15 @@ from sb3_gauss.networks.actors import HeadActor
 from sb3_gauss.networks.scaling import flat_bounds, has_bounds
 from sb3_gauss.policies.on_policy import OnPolicyBase
 
-_ROLLOUT_ROWS = 8192  # that are looked at; of a larger rollout, only the first environments count
-_REPLAY_ROWS = 256  # the newest transitions that are looked at
-_MARGIN = 0.005  # of a range: an action this near counts as on its bound, which a tanh never reaches
+ON_BOUND = 0.99  # a normalised action beyond this counts as on its bound, because a tanh never reaches 1
+_MARGIN = (1 - ON_BOUND) / 2  # the same threshold, as a share of the action's range
+_ROLLOUT_ROWS = 8192  # of a rollout with more steps than this, only the first environments are examined
+_REPLAY_ROWS = 256  # the number of newest transitions that are examined
 _ONLY_TENSORBOARD = ("stdout", "log", "json", "csv")
 
 
 def record_std(logger: Logger, scaling: Any, std: np.ndarray) -> None:
-    """Log the normalised std of the dimensions that vary in the environment's units."""
+    """Convert the normalised std of the dimensions that vary to the environment's units, and log it."""
     std = std * scaling.scale
     logger.record("train/action_std", float(std.mean()))
     for index, value in zip(np.flatnonzero(scaling.varies), std.tolist(), strict=True):
@@ -46,10 +47,10 @@ def record_clipping(logger: Logger, normalizer: Any, observations: Any, device: 
 
 
 def log_rollout(model: Any, resets: np.ndarray | None = None) -> None:
-    """Log the rollout that an on-policy model has just collected, less the steps that were spent on ``resets``."""
+    """Log the rollout that an on-policy model has just collected, without the steps that were spent on ``resets``."""
     buffer, policy, logger = model.rollout_buffer, model.policy, model.logger
     envs = slice(max(_ROLLOUT_ROWS // buffer.buffer_size, 1))
-    if not buffer.generator_ready:  # or else a callback has drawn samples, and the steps are no longer in place
+    if not buffer.generator_ready:  # a callback that draws samples flattens the arrays, and so loses the time axis
         record_clipping(logger, policy.normalizer, map_keys(lambda x: x[:, envs], buffer.observations), model.device)
     if not isinstance(space := model.action_space, spaces.Box):
         return
@@ -86,7 +87,7 @@ def log_replay(model: Any) -> None:
 
 
 class DiagnosticsCallback(BaseCallback):
-    """Gives SB3's on-policy algorithms with one of our policies the diagnostics that our PPO logs.
+    """Logs the diagnostics of ``sb3_gauss.PPO`` for an on-policy algorithm of SB3 with a policy of this package.
 
     :param verbose: as in SB3
     """

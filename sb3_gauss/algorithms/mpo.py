@@ -20,7 +20,9 @@ from sb3_gauss.policies.stochastic import MPOPolicy
 
 _CONTINUOUS_DEFAULTS = dict(n_action_samples=10, target_kl_mean=1e-2, target_kl_std=1e-5, target_kl_penalty=1e-3)
 _DISCRETE_DEFAULTS = dict(target_kl_mean=2.5e-3)
-_NORMALIZED_RAW_TEMPERATURE = -4.0  # 0.018 of the return's scale; from 1.3, it would take thousands of updates to fall
+# With normalised rewards, the temperature starts at softplus(-4) = 0.018 times the critic's scale. From the usual start
+# of 1.3, it would take thousands of updates to fall that far.
+_NORMALIZED_RAW_TEMPERATURE = -4.0
 
 
 def _every_action(like: th.Tensor) -> th.Tensor:
@@ -34,15 +36,16 @@ class MPO(OffPolicyActorCritic):
 
     It takes Box or Discrete actions, and the arguments of :class:`OffPolicyActorCritic` besides these.
 
-    :param n_action_samples: actions drawn in each state for the E-step (default 10; Box only)
-    :param target_kl: how far the E-step's weights move from the target actor
-    :param target_kl_mean: the trust region of the mean, per dimension (default 0.01); with Discrete actions, of the
-        whole policy (default 0.0025)
-    :param target_kl_std: the trust region of the std, per dimension (default 1e-5; Box only)
-    :param target_kl_penalty: how far the weights that penalise actions out of bounds move (default 0.001; Box only)
+    :param n_action_samples: the number of actions that the E-step samples in each state (default 10; Box only)
+    :param target_kl: the KL target of the E-step
+    :param target_kl_mean: the KL target of the mean, per dimension (default 0.01). With Discrete actions, it is that of
+        the whole policy (default 0.0025)
+    :param target_kl_std: the KL target of the std, per dimension (default 1e-5; Box only)
+    :param target_kl_penalty: the KL target of the penalty on actions out of bounds (default 0.001; Box only)
     :param dual_learning_rate: the learning rate of the temperatures and multipliers
-    :param actor_target_interval: updates between copies of the actor into its target, the trust region's centre
-    :param policy_delay: critic updates for each update of the actor
+    :param actor_target_interval: the number of critic updates between copies of the actor into the target actor,
+        which is the centre of the trust region
+    :param policy_delay: the number of critic updates for each update of the actor
     """
 
     name: ClassVar[str] = "MPO"
@@ -93,10 +96,10 @@ class MPO(OffPolicyActorCritic):
         if self._is_discrete:
             probs = self.actor_target.log_probs(next_obs).exp().t()  # [A, B]
             return NextActions(_every_action(probs), weights=probs.unsqueeze(-1))
-        if self.critic.stacks_batches:  # there, each further action would cost as much as the first
+        if self.critic.stacks_batches:  # a second action would double the batch of both the critic and its target
             return NextActions(self.actor_target(next_obs))
         mean, std, shape = self.actor_target.outputs(next_obs)
-        noise = th.randn_like(mean)  # a mirrored pair: exact where Q' is linear in the action
+        noise = th.randn_like(mean)  # an antithetic pair, whose mean is exact where Q' is linear in the action
         actions = self.actor_target.head.distribution(mean, std, shape).sample(th.stack([noise, -noise]))
         return NextActions(actions.clamp(-1, 1))
 
@@ -131,7 +134,7 @@ class MPO(OffPolicyActorCritic):
             ("std", gaussian(old_mean, *spread), self.target_kl_std),
         ):
             kl = old.distribution.kl(new.distribution).mean(0)  # [D]
-            if new.covariance == "full":  # one constraint, with D times the budget
+            if new.covariance == "full":  # one constraint, with D times the target
                 kl, target_kl = kl.sum(0, keepdim=True), target_kl * len(kl)
             loss = loss + weighted_likelihood_loss(new.log_prob(actions), weights)
             loss = loss + trust_region_loss(kl, duals[part], target_kl)

@@ -11,7 +11,7 @@ class EStep(NamedTuple):
 
     weights: th.Tensor  # [N, B], summing to 1 over N; no gradient
     loss: th.Tensor  # its derivative in the temperature is target_kl - kl
-    kl: th.Tensor  # of the weights from the prior, averaged over the states
+    kl: th.Tensor  # the KL divergence of the weights from the prior, averaged over the states
 
 
 def e_step(values: th.Tensor, temperature: th.Tensor, target_kl: float, log_prior: th.Tensor | None = None) -> EStep:
@@ -19,19 +19,19 @@ def e_step(values: th.Tensor, temperature: th.Tensor, target_kl: float, log_prio
 
     :param values: ``[N, B]``
     :param temperature: a positive scalar
-    :param target_kl: how far the weights may move from the prior
+    :param target_kl: the target for the KL divergence of the weights from the prior
     :param log_prior: ``[N, B]``; None for actions that were sampled from the policy, which are equally likely
     """
     with th.no_grad():
         prior = -math.log(len(values)) if log_prior is None else log_prior
-        best = values.amax(0)  # taken out first: values / temperature can be beyond float32's precision
+        best = values.amax(0)  # subtracted first, because values / temperature can exceed float32's precision
         logits = (values - best) / temperature + prior
         log_normalizer = logits.logsumexp(0)
         log_weights = logits - log_normalizer
         weights = log_weights.exp()
         kl = (weights * (log_weights - prior)).sum(0).mean()
         dual = temperature * (target_kl + log_normalizer.mean()) + best.mean()
-    # The dual function's value, with its derivative in closed form, which autograd would find by cancellation.
+    # Attach the dual function's derivative in closed form. Autograd would lose precision by subtracting large terms.
     return EStep(weights, (dual + (temperature - temperature.detach()) * (target_kl - kl)).sum(), kl)
 
 
@@ -46,8 +46,9 @@ def weighted_likelihood_loss(log_probs: th.Tensor, weights: th.Tensor) -> th.Ten
 
 
 def trust_region_loss(kl: th.Tensor, dual: th.Tensor, target_kl: float) -> th.Tensor:
-    """Return the Lagrangian terms of ``kl <= target_kl``: the policy pays dual * kl, the dual grows while it is over.
+    """Return the Lagrangian terms of the constraint ``kl <= target_kl``.
 
+    The policy minimises ``dual * kl``, and the dual grows while the KL is above its target.
     ``kl`` and ``dual`` have one element per constraint.
     """
     return (dual.detach() * kl + dual * (target_kl - kl.detach())).sum()

@@ -23,7 +23,7 @@ class NASTD3(TD3Family):
 
     It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3Family` besides these.
 
-    :param gumbel_temperature: its first and last value; it falls geometrically over ``learn``
+    :param gumbel_temperature: the initial and the final temperature. It falls geometrically during ``learn``
     """
 
     name: ClassVar[str] = "NASTD3"

@@ -18,7 +18,7 @@ _STOCK = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
 
 
 class _Positions:
-    """Stands for an array of observations: indexing it by rows and environments gives those back."""
+    """A stand-in for an array of observations. Indexing it returns the index, which shows what SB3 has sampled."""
 
     def __getitem__(self, index: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         return np.stack(index)
@@ -62,12 +62,12 @@ def one_step_only(buffer_class: type | None, optimize_memory_usage: bool) -> str
 
 
 def make_buffer(model: Any) -> ReplayBuffer | None:
-    """Return an empty buffer for ``model``: of the user's class, or else of the plainest that does the job."""
+    """Return an empty buffer for ``model``: of the user's class, or else of the simplest SB3 class that fits."""
     kind, kwargs, space = model.replay_buffer_class, dict(model.replay_buffer_kwargs), model.observation_space
     if kind is None or kind in _STOCK:
         kind = DictReplayBuffer if isinstance(space, spaces.Dict) else kind or ReplayBuffer
         kwargs = {name: value for name, value in kwargs.items() if name not in ("n_steps", "gamma")}
-        if model.get_vec_normalize_env() is None:  # which subtracts its mean first, and may need every digit
+        if model.get_vec_normalize_env() is None:  # VecNormalize subtracts a mean, which may need float64's digits
             space = as_float32(space)
     elif issubclass(kind, HerReplayBuffer):
         if model.env is None:
@@ -91,7 +91,7 @@ def as_float32(space: spaces.Space) -> spaces.Space:
 
 
 def set_horizon(buffer: Any, n_steps: int, gamma: float) -> None:
-    """Make a buffer sum the model's number of rewards at the model's discount, whatever it was made or saved with."""
+    """Give a buffer the model's ``n_steps`` and ``gamma``, whatever it was built or saved with."""
     if n_steps > 1 and type(buffer) is ReplayBuffer and not buffer.optimize_memory_usage:
         buffer.__class__ = NStepReplayBuffer  # it stores the same arrays, and only samples differently
     if isinstance(buffer, NStepReplayBuffer):
@@ -101,7 +101,7 @@ def set_horizon(buffer: Any, n_steps: int, gamma: float) -> None:
 
 
 def check_fits(buffer: ReplayBuffer, observation_space: spaces.Space, action_space: spaces.Space, n_envs: int) -> None:
-    """Refuse a buffer that was filled in another setting."""
+    """Refuse a buffer that was filled with other spaces or another number of environments."""
     for name, saved, own in (
         ("observations of shape", buffer.obs_shape, get_obs_shape(observation_space)),
         ("actions from", buffer.action_space, action_space),
@@ -164,7 +164,7 @@ def replace_reset_steps(buffer: Any, resets: np.ndarray) -> None:
 
 
 def can_sample(buffer: ReplayBuffer, wanted: int) -> bool:
-    """Tell whether the buffer holds ``wanted`` transitions, or all that it can."""
+    """Tell whether the buffer holds ``wanted`` transitions or is full."""
     if isinstance(buffer, HerReplayBuffer) and buffer.ep_length[0, 0] == 0 and not buffer.ep_length.any():
         return False  # HER samples from finished episodes only
     return buffer.full or buffer.pos * buffer.n_envs >= max(wanted, 1)

@@ -21,7 +21,7 @@ class _Episode:
 
 
 class ReturnTracker:
-    """Reads each row of a buffer once.
+    """Computes the returns of a buffer's episodes as its rows arrive, reading each row once.
 
     :param position: the first row that it has not read
     """
@@ -29,7 +29,7 @@ class ReturnTracker:
     def __init__(self, n_envs: int, position: int = 0) -> None:
         self.position = position
         self._episodes = [_Episode() for _ in range(n_envs)]
-        self.copies: set[tuple[int, int]] = set()  # the row and environment of new entries that belong to no episode
+        self.copies: set[tuple[int, int]] = set()  # (row, env) of new entries that only fill in for a reset step
 
     def read(self, buffer: Any, gamma: float, normalize: Any, everything: bool) -> tuple[list[float], list[float]]:
         """Return G at each new step, and the mean discounted return from the steps of each episode that has ended.
@@ -37,7 +37,7 @@ class ReturnTracker:
         A critic bootstraps at a time limit, so such an episode counts as going on at its mean reward.
 
         :param normalize: the ``VecNormalize`` through which rewards are sampled, or None
-        :param everything: read the old rows too
+        :param everything: whether to read the whole buffer, and not only its new rows
         """
         count = buffer.size() if everything else min((buffer.pos - self.position) % buffer.buffer_size, buffer.size())
         rows, self.position = np.arange(buffer.pos - count, buffer.pos), buffer.pos  # a negative index wraps
@@ -68,12 +68,12 @@ class ReturnTracker:
 
 
 def update_scale(moments: th.Tensor, running: list[float], obtained: list[float]) -> float:
-    """Count new returns, and return ``max(std(G), largest / MAX_VALUE)``; or 1 while all rewards have been 0.
+    """Count new returns, and return the scale ``max(std(G), largest / MAX_VALUE)``, or 1 if all rewards have been 0.
 
-    :param moments: the count, mean and std of G, and the largest size of any return; updated in place
+    :param moments: the count, mean and std of G, and the largest magnitude of any return. It is updated in place
     """
     count, mean, std, largest = moments.tolist()
-    count, variance = abs(count), std * std  # an evolution strategy adds noise to every entry of the state
+    count, variance = abs(count), std * std  # an evolution strategy may have made the count negative
     for value in filter(math.isfinite, running):
         count += 1
         deviation = value - mean

@@ -28,16 +28,16 @@ def _first_ent_coef(ent_coef: str) -> float:
 
 @fields_as_arguments
 class SAC(OffPolicyActorCritic):
-    """SAC: the actor and the critic both count an entropy bonus, whose weight is steered to a target entropy.
+    """SAC: the actor's and the critic's objectives include an entropy bonus, tuned towards a target entropy.
 
     It takes the arguments of SB3's SAC in their order, with other defaults, and those of :class:`OffPolicyActorCritic`.
 
-    :param ent_coef: the bonus's weight, in the reward's units; "auto" learns it from 0.01 of the critic's scale, and
-        "auto_0.1" from 0.1
-    :param target_update_interval: updates between moves of the target critic
-    :param target_entropy: of the normalised action; "auto" is -1/2 for each dimension
-    :param use_sde: must be False; ``sde_sample_freq`` and ``use_sde_at_warmup`` then have no effect, as in SB3
-    :param policy_delay: critic updates for each update of the actor
+    :param ent_coef: the entropy coefficient, in the reward's units. "auto" learns it, starting at 0.01 times the
+        critic's scale, and "auto_0.1" starts at 0.1
+    :param target_update_interval: the number of critic updates for each update of the target critic
+    :param target_entropy: the target for the entropy of the normalised action. "auto" is -1/2 for each dimension
+    :param use_sde: must be False. As in SB3, ``sde_sample_freq`` and ``use_sde_at_warmup`` then have no effect
+    :param policy_delay: the number of critic updates for each update of the actor
     """
 
     name: ClassVar[str] = "SAC"
@@ -74,12 +74,12 @@ class SAC(OffPolicyActorCritic):
 
     @property
     def log_ent_coef(self) -> Any:
-        """The learned weight's logarithm, in units of ``critic.scale``; None if the weight is fixed."""
+        """The log of the learned entropy coefficient in units of ``critic.scale``, or None if it is fixed."""
         return self.policy.log_ent_coef if isinstance(self.ent_coef, str) else None
 
     @property
     def ent_coef_optimizer(self) -> Any:
-        """The optimizer of ``log_ent_coef``; None if the weight is fixed."""
+        """The optimizer of ``log_ent_coef``, or None if the entropy coefficient is fixed."""
         return self.policy.ent_coef_optimizer if isinstance(self.ent_coef, str) else None
 
     def _ent_coef(self) -> Any:
@@ -110,7 +110,8 @@ class SAC(OffPolicyActorCritic):
             if self.ent_coef != "auto" and not self.ent_coef_optimizer.state:  # only now is the scale known
                 th.nn.init.constant_(self.log_ent_coef, math.log(_first_ent_coef(self.ent_coef) / self.critic.scale))
 
-    # The target follows each step of the critic, and so within its compiled graph, unless it has to wait.
+    # The target critic is normally updated within the critic's compiled step. With an interval, or with an extractor
+    # that the actor's step changes, it is updated after both steps instead.
 
     @property
     def _target_waits(self) -> bool:

@@ -13,14 +13,15 @@ from sb3_gauss.checks import check_int, check_number
 
 @fields_as_arguments
 class STD3(TD3Family):
-    """TD3 whose actor climbs a smoothed objective: its value under Gaussian noise on its weights.
+    """TD3 whose actor maximises a smoothed objective: its value under Gaussian noise on its weights.
 
     With ``n_steps=1``, ``weight_std=0``, ``target_policy_noise=0.2`` and TD3's networks, the update is TD3's.
+    ``docs/from_sb3.md`` has the full settings.
 
     It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3Family` besides these.
 
     :param weight_std: the std of the noise on each weight
-    :param n_weight_samples: draws of the weights in one update; each acts on its share of the batch
+    :param n_weight_samples: the number of draws of the weights in one update. The batch is split between them
     """
 
     name: ClassVar[str] = "STD3"

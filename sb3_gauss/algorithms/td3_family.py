@@ -16,9 +16,9 @@ from sb3_gauss.checks import check_number
 
 @fields_as_arguments
 class TD3Family(OffPolicyActorCritic):
-    """A deterministic actor that climbs Q_1, and twin critics. A subclass perturbs the actor in training.
+    """A deterministic actor that maximises the first of two critics. A subclass perturbs the actor in training.
 
-    :param policy_delay: critic updates for each update of the actor and the targets
+    :param policy_delay: the number of critic updates for each update of the actor and the target networks
     :param target_policy_noise: the std of TD3's noise on the target action
     :param target_noise_clip: the limit of that noise
     :param exploration_std: the std of the noise on the normalised action, unless ``action_noise`` is given
@@ -26,7 +26,7 @@ class TD3Family(OffPolicyActorCritic):
 
     name: ClassVar[str] = "TD3"
 
-    tau: float = 0.02  # the targets move only when the actor does
+    tau: float = 0.02  # twice the usual rate, because the target networks are updated only together with the actor
     _: KW_ONLY
     policy_delay: int = 2
     target_policy_noise: float = 0.0

@@ -13,27 +13,27 @@ from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_number
 from sb3_gauss.policies.stochastic import VIRELPolicy
 
-_RESIDUAL_RATE = 1 / 16
+_RESIDUAL_RATE = 1 / 16  # the weight of each new batch in the running mean of the squared TD error
 _RAW_RESIDUAL_SCALE = 0.012  # the authors' setting for Walker2d
 
 
 @fields_as_arguments
 class VIREL(OffPolicyActorCritic):
-    """VIREL: an actor with an entropy bonus, and a critic of the plain return. SAC's critic counts the bonus too.
+    """VIREL: the actor has an entropy bonus, as in SAC, but the critic estimates the return without that bonus.
 
     It takes the arguments of :class:`OffPolicyActorCritic` besides these.
 
-    :param temperature: the bonus's weight; or "residual", to make it follow the critic's squared TD error, so that
+    :param temperature: the weight of the bonus. "residual" makes it follow the critic's squared TD error, so that
         exploration fades as the critic converges
     :param residual_scale: the residual temperature is this times that error, in the reward's units. None stands for
         ``1 / critic.scale``, so that those units do not matter, or for 0.012 if rewards are not normalised
-    :param policy_delay: critic updates for each update of the actor and the target
+    :param policy_delay: the number of critic updates for each update of the actor and the target critic
     """
 
     name: ClassVar[str] = "VIREL"
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, VIRELPolicy)
 
-    tau: float = 0.02  # the target moves only when the actor does
+    tau: float = 0.02  # twice the usual rate, because the target critic is updated only together with the actor
     _: KW_ONLY
     temperature: float | str = "residual"
     residual_scale: float | None = None

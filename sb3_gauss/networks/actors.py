@@ -60,7 +60,7 @@ class Actor(Network, BasePolicy):
 
 
 class HeadActor(Actor):
-    """A stochastic actor: the action head of the on-policy classes behind a features extractor."""
+    """A stochastic actor: a features extractor, followed by the action head that the on-policy classes use."""
 
     head: ActionHead
 

@@ -19,7 +19,7 @@ _MAX_ROWS = 2560  # sampled actions are scored in chunks of this many rows, to b
 
 
 class Batch(NamedTuple):
-    """Transitions over k <= n steps."""
+    """A batch of transitions, each of which spans k steps, where k is at most ``n_steps``."""
 
     obs: PyTorchObs
     actions: th.Tensor  # [B, D]
@@ -33,7 +33,7 @@ class NextActions(NamedTuple):
 
     actions: th.Tensor  # [B, D], or N for each state, [N, B, D]
     weights: th.Tensor | None = None  # [N, B, 1]; None stands for 1 / N
-    bonus: th.Tensor | None = None  # [B, 1], as an entropy bonus
+    bonus: th.Tensor | None = None  # [B, 1], such as an entropy bonus
 
 
 class Critic(Network):
@@ -43,7 +43,7 @@ class Critic(Network):
     reward's units. The policy builds the critic: for one of your own, override :meth:`make_network` and pass the
     subclass as ``critic_class``.
 
-    :param share_features_extractor: use the actor's extractor without training it, as in SB3
+    :param share_features_extractor: whether to use the actor's extractor without training it, as in SB3
     """
 
     q_networks: Any
@@ -102,7 +102,7 @@ class Critic(Network):
     def forward(self, obs: PyTorchObs, actions: th.Tensor, raw: bool = False) -> tuple[th.Tensor, ...]:
         """Return each network's estimate: ``[B, 1]`` for actions ``[B, D]``, and ``[N, B, 1]`` for ``[N, B, D]``.
 
-        :param raw: return the networks' outputs, such as the logits of the atoms, in place of the estimates
+        :param raw: whether to return the networks' outputs, such as the logits of the atoms, in place of the estimates
         """
         features = self._inputs(obs, trains_extractor=not self.share_features_extractor)
         outputs = [self._outputs(network, features, actions) for network in self.q_networks]

@@ -8,9 +8,9 @@ _MIN_RAW = -18.0  # below this, the softplus is so flat that a dual variable cou
 
 
 class Duals(nn.Module):
-    """Named groups of positive numbers, ``softplus(raw) + 1e-8``, with an Adam of their own.
+    """Named groups of positive numbers, ``softplus(raw) + 1e-8``, with their own Adam optimizer.
 
-    Each keyword names a group, and gives its first raw values.
+    Each keyword names a group, and gives its initial raw values.
     """
 
     def __init__(self, **groups: list[float]) -> None:

@@ -13,18 +13,18 @@ from sb3_gauss.networks.batch_norm import BatchNorm
 
 WEIGHT_INITS = ("orthogonal", "normal", "torch")
 HIDDEN_GAIN = math.sqrt(2)
-MEAN_GAIN = 0.01  # the first actions are centred in every state
+MEAN_GAIN = 0.01  # the initial actions are centred in every state
 _CONSTANT_INPUT = 3.0
 
 
 @dataclass(frozen=True)
 class MLPOptions:
-    """What all MLPs of a policy have in common."""
+    """The options that all MLPs of a policy share."""
 
     activation: type[nn.Module] = nn.ReLU
     layer_norm: bool = False
     weight_init: str = "orthogonal"
-    bfloat16: bool = False  # for the products of the hidden layers
+    bfloat16: bool = False  # for the matrix products of the hidden layers
     batch_norm: bool = False  # it takes the place of the hidden layers' biases
 
 
@@ -62,8 +62,9 @@ class MLP(nn.Sequential):
     :param input_dim: the number of inputs
     :param hidden: the width of each hidden layer
     :param options: the norm, the activation and the initialisation, as ``Critic.make_network`` receives them
-    :param output_dim: the width of the output layer; the attribute of this name is the width of the last layer
-    :param output_gain: multiplies the output layer's first weights
+    :param output_dim: the width of the output layer, or None for no such layer. The attribute ``output_dim`` is
+        always the width of the last layer
+    :param output_gain: a factor on the output layer's initial weights
     """
 
     def __init__(

@@ -56,7 +56,7 @@ class Network(BaseModel):
 
     features_extractor: Any
     normalizer: Any
-    weight_norm = False  # whether project_weights follows each step
+    weight_norm = False  # whether project_weights runs after each optimizer step
 
     def __init__(
         self, observation_space: spaces.Space, action_space: spaces.Space, normalize_images: bool, **modules: nn.Module

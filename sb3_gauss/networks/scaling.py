@@ -28,7 +28,7 @@ def centre_and_half_width(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 
 
 def has_bounds(space: spaces.Box) -> np.ndarray:
-    """Return, per dimension, whether the Box gives a range that is fit to scale actions by."""
+    """Return, per dimension, whether the Box gives a range that actions can be scaled by."""
     low, high = flat_bounds(space)
     return high / 2 - low / 2 <= HUGE
 
@@ -66,7 +66,7 @@ class ActionScaling(nn.Module):
         self.centre, self.scale = centre[self.varies], scale[self.varies]
         self.is_identity = not bounded and bool((self.centre == 0).all() and (self.scale == 1).all())
         self.log_scale = float(np.log(self.scale).sum())
-        self.shift, self.gain = _constant(self.centre), _constant(self.scale)  # the same two, as tensors
+        self.shift, self.gain = _constant(self.centre), _constant(self.scale)  # centre and scale as tensors
         self.low = _constant(_round_outward(low, -1)[self.varies])
         self.high = _constant(_round_outward(high, 1)[self.varies])
         self.constants = _constant(np.where(self.varies, 0, low))
@@ -133,7 +133,7 @@ class ScaledDistribution(Distribution):
         return self.scaling.to_env(self.normalized.mode())
 
     def get_actions(self, deterministic: bool = False) -> th.Tensor:
-        """Return the mode, or for each row a sample with the chance ``sample_prob`` and otherwise the mode."""
+        """Return the mode, or for each row a sample with the probability ``sample_prob`` and otherwise the mode."""
         actions = self.mode() if deterministic else self.sample()
         if deterministic or self.sample_prob == 1:
             return actions

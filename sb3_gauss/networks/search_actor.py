@@ -66,7 +66,7 @@ class SearchActor(Actor):
         return ((self.logits.unsqueeze(-1) + gumbel) / self.temperature).softmax(1)
 
     def forward(self, obs: PyTorchObs, deterministic: bool = True, draw_architecture: bool = False) -> th.Tensor:
-        """Return the actions. With ``draw_architecture`` each row has its own, through which the logits learn."""
+        """Return the actions. With ``draw_architecture``, each row samples its own mixture of operations."""
         features = self.features(obs)
         if draw_architecture:
             mixtures = self._mixtures(_gumbel(th.rand(*self.logits.shape, features.shape[0], device=features.device)))

@@ -92,7 +92,7 @@ class BoundedStd(nn.Module):
         self.refresh()
 
     def refresh(self, *_: Any) -> None:
-        """Recompute the std at a raw 0, and the raw outputs at its bounds, after ``base`` or ``factor`` has changed."""
+        """Recompute the buffers that depend on ``base`` and ``factor``, after one of those has changed."""
         for positive in (self.base, self.factor):  # an evolution strategy may have added noise to the state dict
             positive.abs_().clamp_(min=1e-15)
         self.start.copy_(self.base * self.factor)
@@ -116,7 +116,7 @@ class BoundedStd(nn.Module):
             self.refresh()
 
     def restart(self, std: np.ndarray) -> None:
-        """Make a raw 0 stand for ``std`` at the schedule's present factor."""
+        """Make a raw output of 0 stand for ``std`` at the schedule's present factor."""
         self.base.copy_(self.base.new_tensor(std) / self.factor)
         self.refresh()
 

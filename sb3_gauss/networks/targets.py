@@ -10,9 +10,9 @@ from sb3_gauss.networks.batch_norm import BatchNorm
 def polyak_update(online: nn.Module, target: nn.Module, tau: th.Tensor, own_statistics: bool = False) -> None:
     """Move the target's parameters a fraction ``tau`` of the way. Buffers are copied, as in SB3.
 
-    The running statistics of our :class:`BatchNorm` depend on the preceding weights, so they are averaged like those.
+    The running statistics of a :class:`BatchNorm` depend on the preceding weights, so they are averaged like those.
 
-    :param own_statistics: leave those statistics alone, for a target that tracks its own
+    :param own_statistics: whether to leave those statistics alone, for a target that tracks its own
     """
     weights, target_weights = list(online.parameters()), list(target.parameters())
     if [weight.shape for weight in weights] != [target_weight.shape for target_weight in target_weights]:

@@ -21,7 +21,7 @@ class ScalarValues(nn.Module):
     def target(self, outputs: th.Tensor, weights: th.Tensor, rewards: th.Tensor, discounts: th.Tensor) -> th.Tensor:
         """Return the target, ``[B, K]``, from the target critics' outputs, ``[C, N, B, K]``, and ``[N, B, 1]`` weights.
 
-        For each next action, the critic with the lowest value counts.
+        For each next action, the critic with the lowest value is used.
         """
         return rewards + discounts * (weights * outputs.amin(0)).sum(0)
 
@@ -51,7 +51,7 @@ class CategoricalValues(nn.Module):
         """Split the mass at each of ``values``, ``[B, K]``, linearly between the two atoms next to it."""
         position = (values.clamp(-MAX_VALUE, MAX_VALUE) + MAX_VALUE) / (2 * MAX_VALUE) * (self.size - 1)
         index = th.arange(self.size, device=probs.device, dtype=probs.dtype)
-        # A sum over all pairs, because a scatter is not deterministic on a GPU.
+        # Sum over all pairs of a value and an atom, because a scatter is not deterministic on a GPU.
         shares = (1 - (position.unsqueeze(-1) - index).abs()).clamp(min=0)
         return (probs.unsqueeze(-1) * shares).sum(-2)
 

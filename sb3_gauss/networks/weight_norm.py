@@ -10,9 +10,9 @@ from torch import nn
 def project_weights(layers: Iterable[nn.Module], shrink_only: bool = False) -> None:
     """Scale each unit's incoming weights to norm 1, in every linear layer among ``layers``.
 
-    A weight that is frozen, or computed as by ``spectral_norm``, is left alone.
+    A weight that is frozen, or computed by a parametrisation such as ``spectral_norm``, is left alone.
 
-    :param shrink_only: leave units whose norm is below 1 as they are
+    :param shrink_only: whether to leave units whose norm is below 1 as they are
     """
     for layer in layers:
         for name, weight in layer.named_parameters(recurse=False) if isinstance(layer, nn.Linear) else ():

@@ -1,4 +1,4 @@
-"""What all our policies share: options that survive saving, observation statistics, and access to the std."""
+"""The base class of all policies: options that survive saving, observation statistics, and access to the std."""
 
 import copy
 import inspect
@@ -33,7 +33,7 @@ _REFUSED = {
     "full_std": "It belongs to gSDE. For a state-dependent std, use std_source='head'.",
     "use_expln": "It belongs to gSDE. To limit the std's growth, use parameterization='softplus' or std_bounds.",
 }
-_EXTREME = 200.0  # a size of raw observations at which weights that were only initialised learn badly
+_EXTREME = 200.0  # newly initialised weights learn badly from raw observations above this size or below its inverse
 _CANNOT_COMPENSATE = (
     "The policy has been trained, and its features extractor or first layers cannot be adjusted to new observation "
     "statistics. Call policy.fit_normalizer before any training or loading of weights"
@@ -173,7 +173,7 @@ class ConfiguredPolicy(BasePolicy):
             part.reset(moments[key])
 
     def note_first_step(self) -> None:
-        """Note that learning in an environment begins. New statistics must not undo what has been learned before."""
+        """Record whether the policy was trained before its first step, so that new statistics do not undo that."""
         self.pretrained.fill_(self._is_trained())
 
     def observe(self, observations: Any) -> None:
@@ -184,7 +184,8 @@ class ConfiguredPolicy(BasePolicy):
     def commit_statistics(self) -> None:
         """Normalise by all that has been observed.
 
-        The first statistics do not change a trained policy's actions, and no statistics change a pretrained one's.
+        If the policy has been trained, its first layers are adjusted to the first statistics, so that it acts as
+        before. If it was trained before its first step in an environment, they are adjusted to all later ones too.
         """
         if self.statistics.frozen or not self.statistics.count:
             return

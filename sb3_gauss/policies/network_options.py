@@ -18,7 +18,7 @@ from sb3_gauss.networks.normalizer import NormalizerOptions
 from sb3_gauss.policies.head_options import Options
 
 NETWORK_KEYS = ("net_arch", "layer_norm", "activation_fn", "weight_init", "ortho_init", "normalize_observations")
-#: What goes to SB3's ``BaseModel``.
+#: The options that are passed on to SB3's ``BaseModel``.
 STOCK_KEYS = (
     "features_extractor_class",
     "features_extractor_kwargs",
@@ -52,7 +52,7 @@ def _keywords(options: Options, name: str) -> dict[str, Any]:
 
 
 def parse_layers(options: Options) -> MLPOptions:
-    """Return what all MLPs of the policy have in common."""
+    """Return the options that all MLPs of the policy share."""
     activation, weight_init = options["activation_fn"], options["weight_init"]
     if isinstance(activation, str):
         activation = find_activation(activation)
@@ -82,7 +82,7 @@ def parse_arch(options: Options, default: Mapping[str, Sequence[int]], keys: Seq
     """Return the hidden widths of each of ``keys``, the first two being the actor's and the critic's."""
     arch = options.maps[0].get("net_arch")
     if isinstance(arch, list | tuple) and len(arch) == 1 and isinstance(arch[0], Mapping):
-        arch = arch[0]  # how SB3 wrote it before version 1.8, and still takes it
+        arch = arch[0]  # the form from before SB3 1.8, which SB3 still accepts
     if arch is None:
         arch = {}
     elif isinstance(arch, list | tuple):

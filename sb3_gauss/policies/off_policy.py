@@ -136,7 +136,7 @@ class ActorCritic(ConfiguredPolicy):
             if bool(batch_norms(network)) if weight_norm == "auto" else weight_norm:
                 network.weight_norm = True
                 network.project_weights()
-        self.return_moments = nn.Buffer(th.zeros(4))  # from which normalize_rewards sets the critic's scale
+        self.return_moments = nn.Buffer(th.zeros(4))  # normalize_rewards computes the critic's scale from these
         self.register_load_state_dict_pre_hook(_add_reward_scale)
         self.eval()
         self.actor_target, self.critic_target = copy.deepcopy(
@@ -153,7 +153,7 @@ class ActorCritic(ConfiguredPolicy):
         kind = Critic if given is None else resolve("critic_class", given) if isinstance(given, str) else given
         if not (isinstance(kind, type) and issubclass(kind, Critic)):
             raise ValueError(
-                f"critic_class={given!r} is not valid. Give a subclass of sb3_gauss.networks.critic.Critic, "
+                f"critic_class={given!r} is not valid. Give a subclass of sb3_gauss.networks.Critic, "
                 "or its dotted path."
             )
         self.n_atoms = None if options["n_atoms"] is None else check_int("n_atoms", options["n_atoms"], 2)
@@ -176,14 +176,14 @@ class ActorCritic(ConfiguredPolicy):
         """Move the std's schedule to ``steps`` environment steps. A deterministic actor has none."""
 
     def update_critic_target(self, tau: th.Tensor) -> None:
-        """Move the target critic towards the critic. An extractor that it shares with the target actor moves there."""
+        """Move the target critic towards the critic. A shared features extractor is updated with the target actor."""
         if self.actor_target and self.actor_target.features_extractor is self.critic_target.features_extractor:
             polyak_update(self.critic.q_networks, self.critic_target.q_networks, tau, own_statistics=True)
         else:
             polyak_update(self.critic, self.critic_target, tau, own_statistics=True)
 
     def set_training_mode(self, mode: bool) -> None:
-        """Switch the actor and the critic. As in SB3, the targets stay in eval mode."""
+        """Set the mode of the actor and the critic. As in SB3, the targets stay in eval mode."""
         vars(self)["training"] = mode
         set_mode(self.actor, mode)
         set_mode(self.critic, mode)
@@ -205,7 +205,7 @@ class ActorCritic(ConfiguredPolicy):
 
 
 def _add_reward_scale(policy: ActorCritic, state: dict, prefix: str, *_: Any) -> None:
-    """Complete a state from before ``normalize_rewards``."""
+    """Add the reward statistics and the critics' scale to a state dict from release 0.1, which lacks them."""
     if f"{prefix}return_moments" not in state:
         state[f"{prefix}return_moments"] = th.zeros(4)
         for name in ("critic", "critic_target"):

@@ -1,4 +1,4 @@
-"""The policies of SAC, MPO and VIREL, whose actors are the action head."""
+"""The policies of SAC, MPO and VIREL, whose actors are stochastic."""
 
 import math
 from collections import ChainMap
@@ -20,7 +20,7 @@ from sb3_gauss.policies.off_policy import ActorCritic
 
 
 class StochasticPolicy(ActorCritic):
-    """An off-policy actor-critic with a std."""
+    """An off-policy actor-critic whose actor outputs a distribution over actions."""
 
     distribution: ClassVar[str]
     defaults: ClassVar[dict[str, Any]] = dict(
@@ -52,7 +52,7 @@ class StochasticPolicy(ActorCritic):
         return [actor.head for actor in (self.actor, self.actor_target) if isinstance(actor, HeadActor)]
 
     def advance_std(self, steps: int) -> None:
-        """Move the std's schedule, for the target actor too: the schedule is not the trust region's business."""
+        """Advance the std's schedule in the target actor too, so that it does not count against a trust region."""
         for head in self._heads():
             head.advance(steps)
 
@@ -70,7 +70,7 @@ class StochasticPolicy(ActorCritic):
 
 
 class MPOPolicy(StochasticPolicy):
-    """A Gaussian or categorical actor, twin critics, and the duals of MPO's constraints."""
+    """A Gaussian or categorical actor, twin critics, and the dual variables of MPO's constraints."""
 
     distribution: ClassVar[str] = "gaussian"
     # The std's multiplier moves slowly, so it starts near where it settles under the default target_kl_std. That start

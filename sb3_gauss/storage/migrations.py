@@ -1,4 +1,4 @@
-"""Bring a policy's state dict from the format of an earlier release to today's.
+"""Bring a policy's state dict from the format of an earlier release to the current one.
 
 The order of the parameters has never changed, so the state of an optimizer needs no migration.
 """

@@ -22,12 +22,12 @@ Defaults = dict[str, dict[str, Any]]
 # Release 0.1 did not record its defaults, so they are kept in this file.
 RELEASE_0_1: Defaults = read_yaml(Path(__file__).with_name("release_0_1.yml"))
 _UNRECORDED = {*FLAGS, "compile", "stats_window_size", "policy_kwargs"}
-# Only these classes are rebuilt from a record, so that a JSON file cannot make us run arbitrary code.
+# Only these classes are rebuilt from a record, so that a JSON file cannot run arbitrary code.
 _SCHEDULES = {fingerprint(cls): cls for cls in (ConstantSchedule, FloatSchedule, LinearSchedule)}
 
 
 def current_defaults(algo: str, policy: Any, source: str) -> Defaults:
-    """Return today's defaults for a run whose entry is from ``source``.
+    """Return the current defaults for a run whose entry is from ``source``.
 
     An option is omitted while its default reproduces the releases before it was added. Records from those releases then
     still compare equal.
@@ -98,7 +98,7 @@ def changed_defaults(old: Defaults, new: Defaults, env: str, hyperparams: Mappin
 
 
 def _declared(algo: str, policy: Any) -> dict[str, tuple[dict[str, Any], dict[str, Any]]]:
-    """Return the defaults that the algorithm and the policy declare, if they are ours.
+    """Return the defaults that the algorithm and the policy declare, if they derive from this package's classes.
 
     Each value is a pair: the current defaults, and for the options added since release 0.1 the values that reproduce
     the behaviour before them.
