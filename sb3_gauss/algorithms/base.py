@@ -428,9 +428,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         for _ in range(gradient_steps):
             self._n_updates += 1
             batch = self._sample(batch_size)
-            if (
-                not self._learning
-            ):  # count offline batches too, so that the first online steps move the statistics little
+            if not self._learning:  # offline batches count, so that the first online steps move the statistics little
                 self.policy.observe(as_numpy(batch.obs))
             for name, value in self._update(batch).items():
                 history[name].append(value)
