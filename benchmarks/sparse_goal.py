@@ -65,26 +65,24 @@ def success_rate(model, episodes=200):
     return successes / episodes
 
 
-def run(algorithm, her, seed, steps):
-    env, buffer = gym.wrappers.TimeLimit(Reach(), EPISODE), HerReplayBuffer if her else None
-    model = getattr(sb3_gauss, algorithm)("MultiInputPolicy", env, replay_buffer_class=buffer, seed=seed, device="cpu")
-    return dict(algorithm=algorithm, her=her, seed=seed, success=success_rate(model.learn(steps)))
+def run(algorithm, seed, steps):
+    env, kind = gym.wrappers.TimeLimit(Reach(), EPISODE), getattr(sb3_gauss, algorithm)
+    model = kind("MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, seed=seed, device="cpu")
+    return dict(algorithm=algorithm, seed=seed, success=success_rate(model.learn(steps)))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "--algorithms", nargs="+", default=["SAC", "MPO", "STD3"], help="the first also runs without HER"
-    )
+    parser.add_argument("--algorithms", nargs="+", default=["SAC"])
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--steps", type=int, default=8000)
+    parser.add_argument("--steps", type=int, default=25_000)
     parser.add_argument("--out", type=Path)
     args = parser.parse_args()
     th.set_num_threads(1)
     runs = []
-    for algorithm, her in [*((name, True) for name in args.algorithms), (args.algorithms[0], False)]:
+    for algorithm in args.algorithms:
         for seed in args.seeds:
-            runs.append(run(algorithm, her, seed, args.steps))
+            runs.append(run(algorithm, seed, args.steps))
             print(runs[-1], flush=True)
     if args.out:
         args.out.write_text(json.dumps(machine() | {"steps": args.steps, "runs": runs}) + "\n")
