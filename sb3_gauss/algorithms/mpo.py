@@ -20,6 +20,7 @@ from sb3_gauss.policies.stochastic import MPOPolicy
 
 _CONTINUOUS_DEFAULTS = dict(n_action_samples=10, target_kl_mean=1e-2, target_kl_std=1e-5, target_kl_penalty=1e-3)
 _DISCRETE_DEFAULTS = dict(target_kl_mean=2.5e-3)
+_TARGET_KL_PENALTY = 0.03  # under the published 0.001, means drift out of bounds, where noise no longer explores
 # With normalised rewards, the temperature starts at softplus(-4) = 0.018 times the critic's scale. From the usual start
 # of 1.3, it would take thousands of updates to fall that far.
 _NORMALIZED_RAW_TEMPERATURE = -4.0
@@ -58,7 +59,7 @@ class MPO(OffPolicyActorCritic):
     target_kl: float = 0.1
     target_kl_mean: float | None = None
     target_kl_std: float | None = None
-    target_kl_penalty: float | None = None
+    target_kl_penalty: float | str | None = "auto"
     dual_learning_rate: float = 1e-2
     actor_target_interval: int = 25
     policy_delay: int = 1
@@ -69,6 +70,8 @@ class MPO(OffPolicyActorCritic):
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
+        if self.target_kl_penalty == "auto":
+            self.target_kl_penalty = None if self._is_discrete else _TARGET_KL_PENALTY
         defaults = _DISCRETE_DEFAULTS if self._is_discrete else _CONTINUOUS_DEFAULTS
         for name in _CONTINUOUS_DEFAULTS:
             value = getattr(self, name)

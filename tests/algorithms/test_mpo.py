@@ -129,6 +129,11 @@ def test_discrete_actions_learn_within_their_trust_region():
     assert model.target_kl_mean == 2.5e-3
 
 
+@pytest.mark.parametrize(("given", "expected"), [("auto", 0.03), (None, 0.001), (0.2, 0.2)])
+def test_the_penaltys_target_keeps_the_meaning_of_none(given, expected):
+    assert make(MPO, target_kl_penalty=given).target_kl_penalty == expected
+
+
 def test_a_dual_that_is_never_needed_stays_within_reach():
     model = make(MPO, dual_learning_rate=100.0, target_kl_mean=10.0).learn(20)
     assert model.policy.duals.raw.min().item() == -18
