@@ -42,7 +42,8 @@ class MPO(OffPolicyActorCritic):
     :param target_kl_mean: the KL target of the mean, per dimension (default 0.01). With Discrete actions, it is that of
         the whole policy (default 0.0025)
     :param target_kl_std: the KL target of the std, per dimension (default 1e-5; Box only)
-    :param target_kl_penalty: the KL target of the penalty on actions out of bounds (default 0.001; Box only)
+    :param target_kl_penalty: the KL target of the penalty on actions out of bounds (Box only). "auto" is 0.03,
+        and None is the published 0.001
     :param dual_learning_rate: the learning rate of the temperatures and multipliers
     :param actor_target_interval: the number of critic updates between copies of the actor into the target actor,
         which is the centre of the trust region
