@@ -251,7 +251,9 @@ from tests.envs import SpacesEnv, box
 image = sys.argv[2] == "CnnPolicy"
 space = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8) if image else box([-1] * 17, [1] * 17)
 algorithm = getattr(*((stable_baselines3, sys.argv[1][6:]) if "stock" in sys.argv[1] else (sb3_gauss, sys.argv[1])))
-options = dict(buffer_size=20, learning_starts=10, batch_size=256 if image else 2560, device="cpu")
+options = dict(buffer_size=20, learning_starts=10, device="cpu")
+if not image:  # images have the default batch sizes, at which both critics read 256 rows at once
+    options["batch_size"] = 2560
 if sys.argv[1] == "MPO":  # with networks like stock's, what is left to compare is the memory of the sampled actions
     options["policy_kwargs"] = dict(net_arch=[256, 256], norm="layer", n_atoms=None, n_critics=1)
 model = algorithm(sys.argv[2], SpacesEnv(space, box([-1] * 6, [1] * 6)), **options)

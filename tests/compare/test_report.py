@@ -250,8 +250,8 @@ def test_the_settings_are_those_that_a_model_is_built_with(tmp_path):
     register()
     table = rows(write(tmp_path, {(arm, "X"): [1] for arm in arms}, extra=record), "Settings")
     assert table["learning_rate"][0].startswith("(LinearSchedule(end=") and "policy_kwargs.X" not in table
-    assert table["policy_kwargs.norm"] == ["(batch)", "(batch)", "", "", ""]
-    assert table["policy_kwargs.layer_norm"] == ["", "", "True", "(True)", "(False)"]
+    assert table["policy_kwargs.norm"] == ["(batch)", "(batch)", "", "(batch)", ""]
+    assert table["policy_kwargs.layer_norm"] == ["", "", "True", "", "(False)"]
     preset = {name: row[-1] for name, row in table.items()}
     assert (preset["policy_kwargs.activation_fn"], preset["policy_kwargs.std_init"]) == ("(tanh)", "")
     assert preset["precision"] == "(float32)"
