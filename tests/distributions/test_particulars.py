@@ -138,7 +138,8 @@ class LargestTensor(TorchDispatchMode):
 
 @pytest.mark.parametrize(("std_source", "matrices"), [("head", 16), ("global", 5)])
 def test_an_update_of_mpo_holds_no_covariance_for_each_sampled_action(std_source, matrices):
-    dim, options = 40, dict(covariance="full", std_source=std_source, net_arch=[4])
+    # A scalar critic, so that the largest tensor is the actor's and not the projection onto the atoms.
+    dim, options = 40, dict(covariance="full", n_atoms=None, std_source=std_source, net_arch=[4])
     env = SpacesEnv(action_space=box([-1] * dim, [1] * dim))
     model = MPO("MlpPolicy", env, buffer_size=20, batch_size=16, compile=False, policy_kwargs=options).learn(20)
     with LargestTensor() as largest:
