@@ -9,6 +9,7 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from stable_baselines3 import HerReplayBuffer
 
 from sb3_gauss import GaussPolicy
+from sb3_gauss.algorithms.virel import _RAW_RESIDUAL_SCALE
 from sb3_gauss.cli import main
 from sb3_gauss.zoo import register
 from sb3_gauss.zoo.config import load_entry
@@ -86,7 +87,8 @@ def test_an_off_policy_space_holds_the_defaults(algo):
     model = ALGOS[algo]("MlpPolicy", "Toy-v0", buffer_size=1, policy_kwargs=dict(net_arch=[4]))
     for name, space in OFF_POLICY_SPACES[algo].items():
         default = getattr(model, name)
-        default = 0.012 if name == "residual_scale" else default  # None, which is this where rewards are not normalised
+        if name == "residual_scale":  # its default, None, stands for this where rewards are not normalised
+            default = _RAW_RESIDUAL_SCALE
         assert default in space.values if hasattr(space, "values") else space.low < default < space.high, name
 
 
