@@ -30,7 +30,7 @@ from sb3_gauss.networks.batch_norm import batch_norms, track_statistics, use_bat
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.networks.targets import polyak_update
 from sb3_gauss.policies.base import as_numpy
-from sb3_gauss.policies.hand_over import actor_rate, check_raw_observations
+from sb3_gauss.policies.hand_over import actor_rate, at_actor_rate, check_raw_observations
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
 from sb3_gauss.storage.files import writing
@@ -389,8 +389,9 @@ class OffPolicyActorCritic(OffPolicyArguments):
             with th.no_grad():
                 self._after_actor_step(stats)  # the target networks are still updated
         elif self._n_updates % self.policy_delay == 0:
-            optimizers = self._actor_optimizers()
-            stats |= self._step("actor", actor, self._actor_objective, batch.obs, optimizers, self._finish_actor_step)
+            step = self._actor_objective, batch.obs, self._actor_optimizers(), self._finish_actor_step
+            with at_actor_rate(self.policy):
+                stats |= self._step("actor", actor, *step)
         return stats
 
     def _sample(self, batch_size: int) -> Batch:
@@ -399,14 +400,17 @@ class OffPolicyActorCritic(OffPolicyArguments):
             batch = batch._replace(actions=self.policy.scaling.select(batch.actions))
         return batch if self.reward_scale == 1 else batch._replace(returns=self.reward_scale * batch.returns)
 
+    def _scheduled_optimizers(self) -> list[th.optim.Optimizer]:
+        """Return the optimizers that follow ``learning_rate``, in the order in which SB3 lists them."""
+        return [self.actor.optimizer, self.critic.optimizer]
+
     def _before_updates(self) -> None:
         """Advance the learning rates and other schedules, once per call of ``train``."""
         self.policy.advance_std(self._earlier_timesteps + self.num_timesteps)
-        self._update_learning_rate(self.actor.optimizer)
-        for group in self.actor.optimizer.param_groups:
-            group["lr"] *= actor_rate(self.policy)
-        rate = self.lr_schedule if self.critic_learning_rate is None else self.critic_learning_rate
-        update_learning_rate(self.critic.optimizer, rate(self._current_progress_remaining) if callable(rate) else rate)
+        self._update_learning_rate(self._scheduled_optimizers())
+        if (rate := self.critic_learning_rate) is not None:
+            rate = rate(self._current_progress_remaining) if callable(rate) else rate
+            update_learning_rate(self.critic.optimizer, rate)
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Make ``gradient_steps`` updates, and log the mean of their statistics."""

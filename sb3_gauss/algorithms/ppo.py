@@ -207,16 +207,21 @@ class PPO(PPOArguments):
 
         The original groups are restored after the block, so that SB3's PPO can load the saved optimizer.
         """
-        optimizer, progress = self.policy.optimizer, self._current_progress_remaining
-        rate, groups, critic = self.lr_schedule(progress), optimizer.param_groups, set(self.policy.critic_parameters())
-        critic_rate = rate if self.critic_learning_rate is None else self.critic_learning_rate
-        rate *= (self._rate_factor if self.adaptive_kl else 1.0) * actor_rate(self.policy)
-        rates = rate, critic_rate(progress) if callable(critic_rate) else critic_rate
-        self.logger.record("train/learning_rate", rates[0])
-        for group in groups:
-            group["lr"] = rates[0]
+        optimizer, critic_rate = self.policy.optimizer, self.critic_learning_rate
+        self._update_learning_rate(optimizer)  # a subclass may override this to give each group its own rate
+        groups, critic = optimizer.param_groups, set(self.policy.critic_parameters())
+        factor = (self._rate_factor if self.adaptive_kl else 1.0) * actor_rate(self.policy)
+        if callable(critic_rate):
+            critic_rate = critic_rate(self._current_progress_remaining)
+        self.logger.record("train/learning_rate", factor * groups[0]["lr"])
+
+        def rate(group: dict[str, Any], is_critic: bool) -> float:
+            if is_critic:
+                return group["lr"] if critic_rate is None else critic_rate
+            return factor * group["lr"]
+
         optimizer.param_groups = [
-            {**group, "params": parameters, "lr": rates[is_critic]}
+            {**group, "params": parameters, "lr": rate(group, is_critic)}
             for is_critic in (False, True)
             for group in groups
             if (parameters := [p for p in group["params"] if (p in critic) == is_critic])
@@ -228,7 +233,7 @@ class PPO(PPOArguments):
             for group in groups:  # some optimizers keep state in their groups, such as a step count
                 own = set(group["params"])
                 stepped = next((split for split in optimizer.param_groups if split["params"][0] in own), group)
-                group.update(stepped, params=group["params"], lr=rates[0])
+                group.update(stepped, params=group["params"], lr=group["lr"])
             optimizer.param_groups = groups
 
     def _minibatches(self, mean: float, std: float, clip_ranges: th.Tensor) -> Iterator[Minibatch]:

@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
-from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_gauss.accelerate.step import Stats
 from sb3_gauss.algorithms.arguments import EXTRACTORS
@@ -103,12 +102,14 @@ class SAC(OffPolicyActorCritic):
     def _actor_optimizers(self) -> list[th.optim.Optimizer]:
         return list(filter(None, [self.actor.optimizer, self.ent_coef_optimizer]))
 
+    def _scheduled_optimizers(self) -> list[th.optim.Optimizer]:
+        return list(filter(None, [*super()._scheduled_optimizers(), self.ent_coef_optimizer]))
+
     def _before_updates(self) -> None:
         super()._before_updates()
-        if isinstance(self.ent_coef, str):
-            update_learning_rate(self.ent_coef_optimizer, self.lr_schedule(self._current_progress_remaining))
-            if self.ent_coef != "auto" and not self.ent_coef_optimizer.state:  # only now is the scale known
-                th.nn.init.constant_(self.log_ent_coef, math.log(_first_ent_coef(self.ent_coef) / self.critic.scale))
+        # The initial coefficient is in the reward's units, and the scale of those is known only at the first update.
+        if isinstance(self.ent_coef, str) and self.ent_coef != "auto" and not self.ent_coef_optimizer.state:
+            th.nn.init.constant_(self.log_ent_coef, math.log(_first_ent_coef(self.ent_coef) / self.critic.scale))
 
     # The target critic is normally updated within the critic's compiled step. With an interval, or with an extractor
     # that the actor's step changes, it is updated after both steps instead.

@@ -4,7 +4,8 @@ A cloned actor is frozen while the critic is fitted. Its learning rate then rise
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,6 +49,20 @@ def actor_rate(policy: Any) -> float:
     else:
         waited = min(done.critic_steps / ON_POLICY_STEPS, done.rollouts / ROLLOUTS)
     return min(max(waited - 1, 0.0) / RAMP, 1.0)
+
+
+@contextmanager
+def at_actor_rate(policy: Any) -> Iterator[None]:
+    """Apply :func:`actor_rate` to the optimizer of an off-policy actor, until the block ends."""
+    groups = policy.actor.optimizer.param_groups
+    rates, factor = [group["lr"] for group in groups], actor_rate(policy)
+    for group, rate in zip(groups, rates, strict=True):
+        group["lr"] = factor * rate
+    try:
+        yield
+    finally:
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate
 
 
 def kl_limit(policy: Any) -> float | None:

@@ -232,6 +232,18 @@ def test_each_optimizer_keeps_its_own_rate():
     assert scheduled.critic.optimizer.param_groups[0]["lr"] == pytest.approx(0.01)
 
 
+@each_algorithm
+def test_a_subclass_may_set_the_learning_rates(algorithm):
+    class OwnRates(algorithm):
+        def _update_learning_rate(self, optimizers):
+            for index, optimizer in enumerate(optimizers):
+                optimizer.param_groups[0]["lr"] = 0.01 * index
+
+    model = make(OwnRates).learn(20)
+    assert model.actor.optimizer.param_groups[0]["lr"] == 0 and model.critic.optimizer.param_groups[0]["lr"] == 0.01
+    assert algorithm is not SAC or model.ent_coef_optimizer.param_groups[0]["lr"] == 0.02
+
+
 def test_the_callers_dicts_are_left_alone():
     options = dict(net_arch=[8], features_extractor_kwargs={}, optimizer_kwargs={}), {}
     before = copy.deepcopy(options)

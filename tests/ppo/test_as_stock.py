@@ -102,6 +102,22 @@ def test_an_optimizer_keeps_the_state_that_it_stores_in_its_groups():
     assert [group["count"] for group in model.policy.optimizer.param_groups] == [16]
 
 
+def test_a_subclass_sets_the_rate_of_each_group_as_in_sb3(monkeypatch):
+    def own_rates(model, optimizer):
+        for group, rate in zip(optimizer.param_groups, (0.3, 0.05), strict=True):
+            group["lr"] = rate
+        model.logger.record("train/learning_rate", 0.3)
+
+    monkeypatch.setattr(sb3.PPO, "_update_learning_rate", own_rates)
+
+    class TwoGroups(th.optim.SGD):
+        def __init__(self, parameters, lr):
+            first, *others = parameters
+            super().__init__([dict(params=[first]), dict(params=others)], lr=lr)
+
+    assert_same_as_stock(policy_kwargs=dict(optimizer_class=TwoGroups))
+
+
 def test_two_updates_equal_sb3s_under_vec_normalize():
     assert_same_as_stock(normalize=True)
 
