@@ -24,7 +24,8 @@ def test_placeholder_bounds_get_one_warning(algorithm):
     with pytest.warns(UserWarning, match="action_scale") as caught:
         make(algorithm, spaces.Box(-100, 100, (3,)))
     assert len(caught) == 1
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         for scale in ("auto", 1.0):
             make(algorithm, spaces.Box(-100, 100, (3,)), action_scale=scale)
         for real in (box([-180] * 2, [180] * 2), box([0], [100]), box([-100, -5], [100, 5]), box([-10], [10])):

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import torch as th
+
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.export.onnx_file import DEFAULT_OPSET, OPSETS, run_onnx, serialize_onnx
 from sb3_gauss.export.torch_files import run_pt2, run_torchscript, serialize_pt2, serialize_torchscript
@@ -40,6 +42,11 @@ def format_for(path: Path, opset: int | None) -> Format:
 def _onnx_format(opset: int) -> Format:
     if opset not in OPSETS:
         raise ValueError(f"opset={opset!r} is not valid. Use a whole number from {OPSETS[0]} to {OPSETS[-1]}.")
+    if th.__version__ < "2.10":  # torch compares this string as a version
+        raise ImportError(
+            f"Writing .onnx needs torch 2.10 or newer, and this is {th.__version__}. Upgrade torch, or write a .pt2 "
+            "or .pt file."
+        )
     for package in ("onnx", "onnxscript", "onnxruntime"):
         try:
             importlib.import_module(package)

@@ -47,6 +47,12 @@ def test_a_missing_extra_is_named(package, tmp_path, monkeypatch):
         export_policy(make_model(), tmp_path / "policy.onnx")
 
 
+def test_onnx_names_the_torch_that_it_needs(tmp_path, monkeypatch):
+    monkeypatch.setattr(th, "__version__", type(th.__version__)("2.9.1+cpu"))
+    with pytest.raises(ImportError, match=r"needs torch 2\.10 or newer, and this is 2\.9\.1"):
+        export_policy(make_model(), tmp_path / "policy.onnx")
+
+
 def test_bad_arguments(tmp_path):
     model, out = make_model(), tmp_path / "policy.pt2"
     with pytest.raises(ValueError, match=r"Use \.onnx, \.pt2"):

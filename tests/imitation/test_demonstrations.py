@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 from pathlib import Path
 
 import gymnasium as gym
@@ -115,7 +116,9 @@ def test_a_minari_dataset(tmp_path, monkeypatch):
         )
         for rows in (slice(5), slice(5, 10))
     ]
-    given = dict(observation_space=env.observation_space, action_space=env.action_space, jpeg_encoding=False)
+    given = dict(observation_space=env.observation_space, action_space=env.action_space)
+    if "jpeg_encoding" in inspect.signature(minari.create_dataset_from_buffers).parameters:  # not in Minari 0.5.0
+        given["jpeg_encoding"] = False
     dataset = minari.create_dataset_from_buffers("test/arm-v0", episodes, **given)
     assert_equal(Demonstrations.from_minari(dataset), data)
     assert_equal(Demonstrations.from_minari("test/arm-v0"), data)

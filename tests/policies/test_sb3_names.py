@@ -71,7 +71,7 @@ def test_a_replaced_extractor_gets_normalised_observations_once():
 def test_autocast_can_be_entered_in_mid_run():
     model = make_model().learn(ROLLOUT)
     before = model.policy.parameters_to_vector()
-    with th.autocast("cpu"):
+    with th.autocast("cpu", cache_enabled=False):  # torch 2.8 would reuse the rollout's casts, which have no gradient
         model.learn(2 * ROLLOUT)
     assert is_finite(model.policy) and (model.policy.parameters_to_vector() != before).mean() > 0.5
 
