@@ -36,7 +36,6 @@ from sb3_gauss.storage.transitions import Transitions
 #: SB3's three names for a policy differ in the default features extractor.
 EXTRACTORS = {"MlpPolicy": FlattenExtractor, "CnnPolicy": NatureCNN, "MultiInputPolicy": CombinedExtractor}
 _STOCK_POLICIES = {getattr(package, name): name for package in (td3, sac) for name in EXTRACTORS}
-_DEFAULT_N_STEPS = 3
 _FALLING_RATE = LinearSchedule(1e-3, 5e-4, 1.0)
 
 
@@ -49,6 +48,7 @@ class OffPolicyArguments(OffPolicyAlgorithm):
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
     #: Each argument that release 0.1 lacks, with the value that reproduces the releases before it.
     added_arguments: ClassVar[dict[str, Any]] = dict(normalize_rewards="auto", demonstrations=None, demo_ratio=0.5)
+    _auto_n_steps: ClassVar[int] = 3  # what n_steps="auto" stands for
     _wrap_env = staticmethod(wrap_env)
 
     policy: Any
@@ -194,8 +194,10 @@ class OffPolicyArguments(OffPolicyAlgorithm):
             )
         obstacle = replay.one_step_only(kind, self.optimize_memory_usage)
         if self.n_steps in ("auto", None):
-            one = obstacle or (has_keys and self.n_steps is None)  # None keeps the meaning that it had in release 0.1
-            self.n_steps = kwargs.get("n_steps", 1 if one else _DEFAULT_N_STEPS)
+            wanted = self._auto_n_steps
+            if self.n_steps is None or (kind is not None and issubclass(kind, NStepReplayBuffer)):
+                wanted = 1 if has_keys else 3  # both keep the meaning that they had in release 0.1
+            self.n_steps = kwargs.get("n_steps", 1 if obstacle else wanted)
         self.n_steps = check_int("n_steps", self.n_steps)
         if obstacle and self.n_steps > 1:
             raise ValueError(f"n_steps={self.n_steps} does not work with {obstacle}. Use n_steps=1.")

@@ -47,7 +47,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param learning_rate: the rate of the actor and the critic, as a number or a function of the remaining progress
-    :param n_steps: the number of rewards in each return. "auto" is 3, or 1 if the replay buffer supports no more
+    :param n_steps: the number of rewards in each return. "auto" is 3, but 1 in SAC or if the buffer supports no more
     :param critic_learning_rate: a separate rate for the critic, in the same forms as ``learning_rate``
     :param reward_scale: a factor on the rewards in the critic's target
     :param normalize_rewards: whether the critic learns in units of a running scale of the return. Its estimates stay

@@ -41,6 +41,7 @@ class SAC(OffPolicyActorCritic):
 
     name: ClassVar[str] = "SAC"
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, SACPolicy)
+    _auto_n_steps: ClassVar[int] = 1
 
     ent_coef: float | str = "auto"
     target_update_interval: int = 1

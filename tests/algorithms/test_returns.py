@@ -11,7 +11,7 @@ from stable_baselines3.common.callbacks import StopTrainingOnMaxEpisodes
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_gauss import MPO, STD3, load
+from sb3_gauss import MPO, SAC, STD3, load
 from tests.algorithms.support import Doubling, make
 from tests.envs import SpacesEnv, box
 
@@ -82,6 +82,12 @@ def test_a_buffer_of_stock_td3_gives_n_step_returns(tmp_path):
     model = doubling()
     model.load_replay_buffer(tmp_path / "buffer")
     assert transitions(model) == WHOLE_EPISODE
+
+
+def test_sac_has_one_step_returns_unless_its_buffer_asks_for_more():
+    assert make(SAC).n_steps == 1
+    assert make(SAC, replay_buffer_class=NStepReplayBuffer).replay_buffer.n_steps == 3
+    assert make(SAC, replay_buffer_class=NStepReplayBuffer, replay_buffer_kwargs=dict(n_steps=5)).n_steps == 5
 
 
 @pytest.mark.parametrize("algorithm", [MPO, STD3])
