@@ -1,7 +1,7 @@
 # Our SAC's defaults outside MuJoCo. A return of 200 counts as solved. Needs `pip install 'gymnasium[box2d]'`.
 envs: [LunarLanderContinuous-v3]
 seeds: 1
-steps: 40000
+steps: 100000
 eval_episodes: 50
 arms:
   gauss_sac: {algo: gauss_sac}
