@@ -194,9 +194,9 @@ class OffPolicyArguments(OffPolicyAlgorithm):
             )
         obstacle = replay.one_step_only(kind, self.optimize_memory_usage)
         if self.n_steps in ("auto", None):
-            wanted = self._auto_n_steps
-            if self.n_steps is None or (kind is not None and issubclass(kind, NStepReplayBuffer)):
-                wanted = 1 if has_keys else 3  # both keep the meaning that they had in release 0.1
+            wanted = 3 if kind is not None and issubclass(kind, NStepReplayBuffer) else self._auto_n_steps
+            if self.n_steps is None:  # None keeps the meaning that it had in release 0.1
+                wanted = 1 if has_keys else 3
             self.n_steps = kwargs.get("n_steps", 1 if obstacle else wanted)
         self.n_steps = check_int("n_steps", self.n_steps)
         if obstacle and self.n_steps > 1:
