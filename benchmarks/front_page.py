@@ -1,7 +1,7 @@
-"""Draw the README's plot from the study `humanoid`, and its animation from one of that study's models.
+"""Draw the README's plot from the stored runs on Walker2d, and its animation from one of their models.
 
-python benchmarks/front_page.py                # docs/humanoid.png
-python benchmarks/front_page.py MODEL.zip      # and docs/humanoid.gif
+python benchmarks/front_page.py                # docs/walker.png
+python benchmarks/front_page.py MODEL.zip      # and docs/walker.gif
 """
 
 import argparse
@@ -17,34 +17,38 @@ from PIL import Image
 import sb3_gauss
 
 ROOT = Path(__file__).parents[1]
-ARMS = {"gauss_sac": ("sb3_gauss.SAC", "#0072B2"), "sac": ("SB3's SAC", "#D55E00")}
-FIRST_STEP, FRAMES, STEPS_PER_FRAME = 100, 50, 4
-CROP = (90, 190, 330, 470)  # around the robot
+ARMS = {  # by study and arm
+    ("off_policy", "gauss_sac"): ("sb3_gauss.SAC", "#0072B2"),
+    ("stock_settings", "td3"): ("SB3's TD3, set well", "#E69F00"),
+    ("off_policy", "sac"): ("SB3's SAC", "#555555"),
+}
+FIRST_STEP, FRAMES, STEPS_PER_FRAME = 300, 50, 5
+CROP = (35, 95, 305, 375)  # around the robot
 
 
 def plot(path):
     """Draw each seed's training return, and its final score as a dot."""
     figure = Figure(figsize=(4.8, 2.8), dpi=100, layout="constrained")
     axes = figure.subplots()
-    runs = [json.loads(file.read_text()) for file in sorted((ROOT / "benchmarks/results/humanoid/runs").glob("*.json"))]
-    for arm, (label, color) in ARMS.items():
-        for index, run in enumerate(run for run in runs if run["arm"] == arm):
+    for layer, ((study, arm), (label, color)) in enumerate(ARMS.items()):
+        runs = [json.loads(file.read_text()) for file in sorted(ROOT.glob(f"benchmarks/results/{study}/runs/*.json"))]
+        for index, run in enumerate(run for run in runs if (run["arm"], run["env"]) == (arm, "Walker2d-v5")):
             steps, returns = run["curve"]["steps"], run["curve"]["returns"]
-            axes.plot(steps, returns, color=color, lw=1.2, label=None if index else label)
+            axes.plot(steps, returns, color=color, lw=1.2, label=None if index else label, zorder=5 - layer)
             axes.plot(steps[-1], run["score"], "o", color=color, ms=5)
-    axes.plot([], [], "o", color="0.4", ms=5, label="final policy, without noise")
+    axes.plot([], [], "o", color="k", ms=5, label="final policy")
     axes.set(xlabel="environment steps", ylabel="return in training", xlim=(0, None), ylim=(0, None))
-    axes.set_title("Humanoid-v5, one line for each seed", fontsize=10)
+    axes.set_title("Walker2d-v5, one line for each seed", fontsize=10)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, fontsize=9, loc="upper left")
+    axes.legend(frameon=False, fontsize=8, loc="upper left")
     figure.savefig(path)
 
 
 def animate(model, path):
     """Record a part of one deterministic episode, in real time."""
     os.environ.setdefault("MUJOCO_GL", "egl")
-    with gym.make("Humanoid-v5", render_mode="rgb_array", camera_name="track", width=420, height=490) as env:
+    with gym.make("Walker2d-v5", render_mode="rgb_array", camera_name="track", width=340, height=380) as env:
         observation, frames = env.reset(seed=0)[0], []
         for step in range(FIRST_STEP + FRAMES * STEPS_PER_FRAME):
             observation, *_ = env.step(model.predict(observation, deterministic=True)[0])
@@ -58,11 +62,11 @@ def animate(model, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", nargs="?", type=Path, help="a model that was trained on Humanoid-v5")
+    parser.add_argument("model", nargs="?", type=Path, help="a model that was trained on Walker2d-v5")
     args = parser.parse_args()
-    plot(ROOT / "docs/humanoid.png")
+    plot(ROOT / "docs/walker.png")
     if args.model:
-        animate(sb3_gauss.load(args.model, device="cpu"), ROOT / "docs/humanoid.gif")
+        animate(sb3_gauss.load(args.model, device="cpu"), ROOT / "docs/walker.gif")
 
 
 if __name__ == "__main__":
