@@ -11,7 +11,13 @@ from stable_baselines3.common.utils import update_learning_rate
 from sb3_gauss.accelerate.step import Stats
 from sb3_gauss.algorithms.arguments import EXTRACTORS
 from sb3_gauss.algorithms.base import OffPolicyActorCritic
-from sb3_gauss.algorithms.mpo_losses import bound_penalty, e_step, trust_region_loss, weighted_likelihood_loss
+from sb3_gauss.algorithms.mpo_losses import (
+    bound_penalty,
+    e_step,
+    sampled_likelihood_loss,
+    trust_region_loss,
+    weighted_likelihood_loss,
+)
 from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.networks.critic import Batch, NextActions
@@ -20,7 +26,9 @@ from sb3_gauss.policies.stochastic import MPOPolicy
 
 _CONTINUOUS_DEFAULTS = dict(n_action_samples=10, target_kl_mean=1e-2, target_kl_std=1e-5, target_kl_penalty=1e-3)
 _DISCRETE_DEFAULTS = dict(target_kl_mean=2.5e-3)
-_TARGET_KL_PENALTY = 0.03  # under the published 0.001, means drift out of bounds, where noise no longer explores
+# What "auto" stands for. Under the values above, the std shrinks early, and means drift out of bounds, where noise no
+# longer explores.
+_AUTO = dict(target_kl_std=3e-6, target_kl_penalty=5e-3)
 # With normalised rewards, the temperature starts at softplus(-4) = 0.018 times the critic's scale. From the usual start
 # of 1.3, it would take thousands of updates to fall that far.
 _NORMALIZED_RAW_TEMPERATURE = -4.0
@@ -41,8 +49,8 @@ class MPO(OffPolicyActorCritic):
     :param target_kl: the KL target of the E-step
     :param target_kl_mean: the KL target of the mean, per dimension (default 0.01). With Discrete actions, it is that of
         the whole policy (default 0.0025)
-    :param target_kl_std: the KL target of the std, per dimension (default 1e-5; Box only)
-    :param target_kl_penalty: the KL target of the penalty on actions out of bounds (Box only). "auto" is 0.03,
+    :param target_kl_std: the KL target of the std, per dimension (Box only). "auto" is 3e-6, and None is 1e-5
+    :param target_kl_penalty: the KL target of the penalty on actions out of bounds (Box only). "auto" is 0.005,
         and None is the published 0.001
     :param dual_learning_rate: the learning rate of the temperatures and multipliers
     :param actor_target_interval: the number of critic updates between copies of the actor into the target actor,
@@ -59,7 +67,7 @@ class MPO(OffPolicyActorCritic):
     n_action_samples: int | None = None
     target_kl: float = 0.1
     target_kl_mean: float | None = None
-    target_kl_std: float | None = None
+    target_kl_std: float | str | None = "auto"
     target_kl_penalty: float | str | None = "auto"
     dual_learning_rate: float = 1e-2
     actor_target_interval: int = 25
@@ -71,8 +79,9 @@ class MPO(OffPolicyActorCritic):
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        if self.target_kl_penalty == "auto":
-            self.target_kl_penalty = None if self._is_discrete else _TARGET_KL_PENALTY
+        for name, tuned in _AUTO.items():
+            if getattr(self, name) == "auto":
+                setattr(self, name, None if self._is_discrete else tuned)
         defaults = _DISCRETE_DEFAULTS if self._is_discrete else _CONTINUOUS_DEFAULTS
         for name in _CONTINUOUS_DEFAULTS:
             value = getattr(self, name)
@@ -140,7 +149,7 @@ class MPO(OffPolicyActorCritic):
             kl = old.distribution.kl(new.distribution).mean(0)  # [D]
             if new.covariance == "full":  # one constraint, with D times the target
                 kl, target_kl = kl.sum(0, keepdim=True), target_kl * len(kl)
-            loss = loss + weighted_likelihood_loss(new.log_prob(actions), weights)
+            loss = loss + sampled_likelihood_loss(new.log_prob(actions), weights, kl.sum())
             loss = loss + trust_region_loss(kl, duals[part], target_kl)
             stats |= {f"dual_{part}": duals[part].mean(), f"kl_{part}_ratio": kl.mean() / target_kl}
         return loss, stats

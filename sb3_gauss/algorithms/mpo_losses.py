@@ -45,6 +45,20 @@ def weighted_likelihood_loss(log_probs: th.Tensor, weights: th.Tensor) -> th.Ten
     return -(weights * log_probs).sum(0).mean()
 
 
+def sampled_likelihood_loss(log_probs: th.Tensor, weights: th.Tensor, kl: th.Tensor) -> th.Tensor:
+    """Return the M-step's loss for actions that were sampled from the old policy, with less noise in its gradient.
+
+    The weights are close to uniform, so most of the plain loss fits the policy to the noise of its own samples. For
+    uniform weights, the loss's expectation is known: it is the KL from the old policy, plus a constant. So only the
+    weights' deviations from uniform are applied to the samples, and the gradient keeps its expectation.
+
+    :param log_probs: ``[N, B]``
+    :param weights: ``[N, B]``, with the same sum in every state
+    :param kl: the KL divergence from the old policy to the new one, averaged over the states
+    """
+    return weighted_likelihood_loss(log_probs, weights - weights.mean(0)) + weights.sum(0).mean() * kl
+
+
 def trust_region_loss(kl: th.Tensor, dual: th.Tensor, target_kl: float) -> th.Tensor:
     """Return the Lagrangian terms of the constraint ``kl <= target_kl``.
 

@@ -73,8 +73,8 @@ class MPOPolicy(StochasticPolicy):
     """A Gaussian or categorical actor, twin critics, and the dual variables of MPO's constraints."""
 
     distribution: ClassVar[str] = "gaussian"
-    # The std's multiplier moves slowly, so it starts near where it settles under the default target_kl_std. That start
-    # is not an option. It is listed with them so that a job or a comparison records it.
+    # The std's multiplier moves slowly, so it starts high: from a low start, the std shrinks faster than its target
+    # allows. That start is not an option. It is listed with them so that a job or a comparison records it.
     added_options: ClassVar[dict[str, Any]] = dict(StochasticPolicy.added_options, plain_actor=True, std_dual=10.0)
     defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, parameterization="softplus", std_dual=50.0)
     option_keys: ClassVar[Collection[str]] = (*StochasticPolicy.option_keys, "covariance")

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from scipy import optimize, special, stats
 
 from sb3_gauss import MPO
-from sb3_gauss.algorithms.mpo_losses import bound_penalty, e_step, trust_region_loss
+from sb3_gauss.algorithms.mpo_losses import bound_penalty, e_step, sampled_likelihood_loss, trust_region_loss
 from sb3_gauss.networks.duals import Duals
 from tests.algorithms.support import Bandit, make, same, snapshot
 from tests.envs import SpacesEnv, box
@@ -53,6 +53,23 @@ def test_the_e_step_survives_a_vanishing_temperature():
 
 def test_the_penalty_is_the_distance_from_the_bounds():
     assert bound_penalty(th.tensor([[[0.5, -1.0], [4.0, -5.0]]])).tolist() == [[0, -5]]
+
+
+def test_the_m_step_has_the_published_gradient_on_average_and_far_less_noise():
+    th.manual_seed(0)
+    states = 20_000  # each has parameters of its own, so it gives one draw of the gradient
+    old = th.distributions.Normal(th.zeros(states, 6), 0.5)
+    mean, std = th.full((states, 6), 0.03, requires_grad=True), th.full((states, 6), 0.49, requires_grad=True)
+    new, actions = th.distributions.Normal(mean, std), old.sample([10])
+    weights = (actions[..., 0] - actions[..., 1].square()).softmax(0) + 0.1
+    log_probs, kl = new.log_prob(actions).sum(-1), th.distributions.kl_divergence(old, new).sum(-1).mean()
+
+    published = th.autograd.grad(-(weights * log_probs).sum(0).mean(), [mean, std], retain_graph=True)
+    ours = th.autograd.grad(sampled_likelihood_loss(log_probs, weights, kl), [mean, std])
+    for plain, quiet in zip(published, ours, strict=True):
+        assert plain.sum(0).abs().max() > 0.3
+        th.testing.assert_close(quiet.sum(0), plain.sum(0), atol=0.04, rtol=0)
+        assert quiet.var(0).sum() < 0.2 * plain.var(0).sum()
 
 
 def test_the_trust_region_pushes_policy_and_dual_apart():
@@ -129,9 +146,10 @@ def test_discrete_actions_learn_within_their_trust_region():
     assert model.target_kl_mean == 2.5e-3
 
 
-@pytest.mark.parametrize(("given", "expected"), [("auto", 0.03), (None, 0.001), (0.2, 0.2)])
-def test_the_penaltys_target_keeps_the_meaning_of_none(given, expected):
-    assert make(MPO, target_kl_penalty=given).target_kl_penalty == expected
+@pytest.mark.parametrize(("given", "expected"), [("auto", (3e-6, 0.005)), (None, (1e-5, 0.001)), (0.2, (0.2, 0.2))])
+def test_the_retuned_targets_keep_the_meaning_of_none(given, expected):
+    model = make(MPO, target_kl_std=given, target_kl_penalty=given)
+    assert (model.target_kl_std, model.target_kl_penalty) == expected
 
 
 def test_a_dual_that_is_never_needed_stays_within_reach():
