@@ -8,13 +8,14 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from scipy import stats
+from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_gauss import PPO, NonFiniteError, RecurrentGaussPolicy
 from sb3_gauss.algorithms.return_scale import ReturnScale
 from tests.algorithms.support import Doubling
-from tests.envs import Fault, SpacesEnv, box
+from tests.envs import Fault, SpacesEnv, TargetEnv, box
 from tests.policies.support import is_finite, observations
 from tests.ppo.support import make, make_as_stock
 
@@ -228,3 +229,16 @@ def test_the_default_rate_falls_within_a_run_and_stays_useful_over_many_calls_of
     for _ in range(10):
         model.learn(5, reset_num_timesteps=reset)  # each call overshoots its end
         assert model.logger.name_to_value["train/learning_rate"] == pytest.approx(5e-5)
+
+
+@pytest.mark.parametrize("reset", [True, False])
+def test_a_second_learn_with_the_defaults_goes_on_improving(reset):
+    def error():
+        return -evaluate_policy(model, model.get_env(), 200)[0]
+
+    model = PPO("MlpPolicy", TargetEnv(), n_steps=256, seed=0)
+    untrained = error()
+    model.learn(256)
+    first = error()
+    model.learn(768, reset_num_timesteps=reset)
+    assert first < untrained and error() < 0.7 * first
