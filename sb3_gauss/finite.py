@@ -38,10 +38,11 @@ def check_finite(
 
 
 def check_transition(observation: Any, reward: np.ndarray, infos: list[dict], step: int, normalize: Any = None) -> None:
-    """Raise :class:`NonFiniteError` unless what a step of a ``VecEnv`` returned is finite."""
+    """Raise :class:`NonFiniteError` unless what a ``VecEnv`` returned is finite. A reset has an empty ``reward``."""
     if normalize is not None:
         # One NaN spoils VecNormalize's output for every environment. Only the raw values show whose it was.
-        check_transition(normalize.get_original_obs(), normalize.get_original_reward(), [], step)
+        raw_reward = normalize.get_original_reward() if reward.size else reward  # a reset leaves the old one there
+        check_transition(normalize.get_original_obs(), raw_reward, [], step)
     for index, info in enumerate(infos):
         if (last := info.get("terminal_observation")) is not None:
             last = {key: np.array([x]) for key, x in last.items()} if isinstance(last, dict) else np.array([last])

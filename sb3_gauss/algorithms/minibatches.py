@@ -27,7 +27,9 @@ class Minibatch(NamedTuple):
     next_obs: Any = None  # only with smoothness_coef
     has_next: Any = None  # whether next_obs belongs to the same episode
     mirrored_obs: Any = None  # only with symmetry
-    clip_ranges: Any = None  # clip_range and clip_range_vf, as a tensor so that a schedule causes no recompilation
+    # These two are tensors, so that a schedule or a callback can change them without a recompilation.
+    clip_ranges: Any = None  # clip_range and clip_range_vf
+    ent_coef: Any = None  # None if it is 0
 
 
 def transitions(buffer: Any, array: np.ndarray, resets: np.ndarray | None) -> np.ndarray:

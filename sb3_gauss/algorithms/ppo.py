@@ -1,6 +1,7 @@
 """Proximal Policy Optimization (Schulman et al. 2017), with a faster rollout and a compiled update."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, ClassVar
@@ -19,7 +20,7 @@ from sb3_gauss.algorithms import minibatches, rollout
 from sb3_gauss.algorithms.diagnostics import log_rollout
 from sb3_gauss.algorithms.environments import needs_reset, reset_steps
 from sb3_gauss.algorithms.minibatches import Minibatch
-from sb3_gauss.algorithms.ppo_arguments import PPOArguments, check_arguments
+from sb3_gauss.algorithms.ppo_arguments import PPOArguments, check_arguments, is_default_rate
 from sb3_gauss.algorithms.ppo_losses import smoothness_loss, symmetry_loss
 from sb3_gauss.algorithms.return_scale import ReturnScale, standardized
 from sb3_gauss.algorithms.symmetry import Symmetry, parse_symmetry
@@ -63,6 +64,7 @@ class PPO(PPOArguments):
 
     _return_scale = (0.0, 0.0)  # the fields of a ReturnScale, which are saved as plain data
     _rate_factor = 1.0  # the factor that adaptive_kl applies to the actor's learning rate
+    _has_learned = False  # whether learn has been called on this object
     _resets: Any = None  # [n_steps, n_envs]: True for the steps of the rollout that a VectorEnv spent on a reset
 
     @property
@@ -80,7 +82,7 @@ class PPO(PPOArguments):
         super()._setup_model()
         self.policy_kwargs = options
         is_box = isinstance(self.action_space, spaces.Box)
-        if self.bounds_coef and not (is_box and not self.policy.action_dist.squashes_mean):
+        if self.bounds_coef and (not is_box or self.policy.action_net.bounds_mean):
             raise ValueError("bounds_coef has no meaning for a policy whose mean cannot leave the bounds. Remove it.")
         if self.smoothness_coef and not is_box:
             raise ValueError(f"smoothness_coef needs a Box action space, not {self.action_space}. Remove it.")
@@ -107,7 +109,16 @@ class PPO(PPOArguments):
             self._last_obs = None
         weights = sum(parameter.numel() for parameter in self.policy.parameters())
         self._trainer.plan(self.compile, total_timesteps * self.n_epochs / self.batch_size, self.batch_size * weights)
-        return super()._setup_learn(total_timesteps, *args, **kwargs)
+        total_timesteps, callback = super()._setup_learn(total_timesteps, *args, **kwargs)
+        first_update = self.num_timesteps + self.n_steps * self.n_envs
+        if self._has_learned and is_default_rate(self.learning_rate) and first_update > 0.75 * total_timesteps:
+            warnings.warn(
+                "This call of learn trains only at the low end of the default learning rate, which falls as a run "
+                "nears its total steps. If you call learn in a loop, pass a constant such as learning_rate=3e-4.",
+                stacklevel=4,
+            )
+        self._has_learned = True
+        return total_timesteps, callback
 
     def _init_callback(self, *args: Any, **kwargs: Any) -> BaseCallback:
         callback = rollout.DeferringCallback([super()._init_callback(*args, **kwargs)])
@@ -156,8 +167,10 @@ class PPO(PPOArguments):
             values = batch.old_values + (values - batch.old_values).clamp(-value_clip, value_clip)
         value_loss = th.nn.functional.mse_loss(values.float(), batch.returns)
         entropy = -log_probs if entropy is None else entropy  # SB3's estimate for a policy that has no closed form
-        entropy_loss = -(entropy if self.ent_coef else entropy.detach()).mean()
-        loss = policy_loss + self.ent_coef * entropy_loss + self.vf_coef * value_loss
+        entropy_loss, loss = -entropy.mean(), policy_loss
+        if original.ent_coef is not None:
+            loss = loss + original.ent_coef * entropy_loss
+        loss = loss + self.vf_coef * value_loss
         stats = dict(policy_gradient_loss=policy_loss, value_loss=value_loss, entropy_loss=entropy_loss)
         for name, weight, penalty in self._penalties(original):
             stats[name], loss = penalty, loss + weight * penalty
@@ -238,11 +251,12 @@ class PPO(PPOArguments):
 
     def _minibatches(self, mean: float, std: float, clip_ranges: th.Tensor) -> Iterator[Minibatch]:
         symmetry, pairs = self._symmetry, bool(self.smoothness_coef)
+        ent_coef = th.tensor(float(self.ent_coef), device=self.device) if self.ent_coef else None
         for batch in minibatches.draw(
             self.rollout_buffer, self.n_epochs, self.batch_size, mean, std, self._resets, pairs
         ):
             image = symmetry and minibatches.mirrored(symmetry.observation, batch.obs, self.observation_space)
-            yield batch._replace(mirrored_obs=image, clip_ranges=clip_ranges)
+            yield batch._replace(mirrored_obs=image, clip_ranges=clip_ranges, ent_coef=ent_coef)
 
     def _distributions(self, obs: Any) -> list[Any]:
         return list(rollout.in_chunks(self.policy.get_distribution, obs, device=self.device))
@@ -273,7 +287,7 @@ class PPO(PPOArguments):
         old = self._distributions(obs) if self.adaptive_kl or limit else []
         keep_move = mark_actor(self.policy) if limit else None
         values, returns = (minibatches.transitions(buffer, x, self._resets) for x in (buffer.values, buffer.returns))
-        scale = ReturnScale(*self._return_scale).updated(returns) if self.normalize_returns else ReturnScale()
+        scale = ReturnScale(*self._return_scale).updated(returns, values) if self.normalize_returns else ReturnScale()
         mean, std = (scale.mean, scale.std) if 0 < scale.std < math.inf else (0.0, 1.0)
         clip, value_clip = self.clip_range(progress), self.clip_range_vf(progress) if self.clip_range_vf else 0.0
         batches = self._minibatches(mean, std, th.tensor([clip, value_clip / std], device=self.device))
@@ -322,7 +336,7 @@ class PPO(PPOArguments):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        derived = "_trainer", "_n_actor_parameters", "_symmetry", "_action_shape", "_resets"
+        derived = "_trainer", "_n_actor_parameters", "_symmetry", "_action_shape", "_resets", "_has_learned"
         return [*super()._excluded_save_params(), *derived]
 
     def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
@@ -352,4 +366,5 @@ class PPO(PPOArguments):
                 "or convert a stock PPO with sb3_gauss.from_stock."
             )
         arguments = check_arguments(load_arguments(cls, saved, kwargs))
+        custom_objects = custom_objects and check_arguments(custom_objects)
         return super().load(path, env, device, custom_objects, print_system_info, force_reset, **arguments)

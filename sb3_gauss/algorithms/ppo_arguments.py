@@ -23,6 +23,11 @@ _STOCK_POLICIES = {policy: name for name, policy in sb3.PPO.policy_aliases.items
 _FALLING_RATE = LinearSchedule(4e-4, 5e-5, 1.0)
 
 
+def is_default_rate(rate: Any) -> bool:
+    """Tell whether ``rate`` is the default schedule, or a loaded copy of it."""
+    return type(rate) is LinearSchedule and vars(rate) == vars(_FALLING_RATE)
+
+
 def check_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Return ``arguments`` with numbers and flags as plain Python values, and refuse one that is out of range."""
     return {name: _check_argument(name, value) for name, value in arguments.items()}

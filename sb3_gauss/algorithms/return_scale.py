@@ -10,20 +10,24 @@ import torch as th
 from torch import nn
 
 _RATE = 0.25  # the weight of each new rollout in the running statistics
+# If all returns are equal, the std decays towards 0. These floors keep the standardised critic within float32.
+_RELATIVE_FLOOR, _FLOOR = 1e-3, 1e-30
 
 
 class ReturnScale(NamedTuple):
-    """The running mean and std of the returns. The std is 0 as long as every return has been 0."""
+    """The running mean and std of the returns. The std is 0 as long as every return and value has been 0."""
 
     mean: float = 0.0
     std: float = 0.0
 
-    def updated(self, returns: np.ndarray) -> "ReturnScale":
-        """Return the scale after one more rollout."""
+    def updated(self, returns: np.ndarray, values: np.ndarray) -> "ReturnScale":
+        """Return the scale after one more rollout, in which the critic predicted ``values``."""
         rate, shift = _RATE if self.std else 1.0, float(returns.mean(dtype=np.float64)) - self.mean
         variance = (1 - rate) * (self.std**2 + rate * shift**2) + rate * float(returns.var(dtype=np.float64))
         mean = self.mean + rate * shift
-        return ReturnScale(mean, max(math.sqrt(variance), 1e-3 * abs(mean)))
+        error = float(np.abs(values.astype(np.float64) - returns).mean())
+        std = max(math.sqrt(variance), _RELATIVE_FLOOR * abs(mean), _RELATIVE_FLOOR * error)
+        return ReturnScale(mean, max(std, _FLOOR) if std else 0.0)
 
 
 @contextmanager

@@ -39,6 +39,10 @@ class _Locals(dict):
     def __iter__(self) -> Iterator[str]:  # overriding this makes dict(self) and copy() use __getitem__
         return super().__iter__()
 
+    def update(self, *other: Any, **named: Any) -> None:
+        """Take over deferred values as they are. A plain dict that is updated from this one computes them."""
+        super().update(*(dict.items(x) if isinstance(x, _Locals) else x for x in other), **named)
+
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
 
@@ -117,7 +121,7 @@ def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any
         check_transition(new_obs, rewards, listed, self.num_timesteps, self._vec_normalize_env)
 
         values, log_probs = _Deferred(score, obs_tensor, drawn, 0), _Deferred(score, obs_tensor, drawn, 1)
-        callback.update_locals(locals())
+        callback.update_locals(_Locals(locals()))
         if not callback.on_step():
             return False
         self._update_info_buffer(infos, dones)

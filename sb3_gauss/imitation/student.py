@@ -193,7 +193,7 @@ class Student:
             mean, squashed = self.actor(inputs), True
         else:
             mean, std, shape = self.actor.outputs(inputs) if self.off_policy else head(inputs, all_outputs=True)
-            squashed = head.family.squashes_mean or head.mean_range is not None
+            squashed = head.bounds_mean
             # The other families' mean is taken unclipped, so that it has a gradient beyond a bound.
             mean = head.distribution(mean, std.detach(), shape).mode() if head.family.squashes_mean else mean
         errors = (mean.detach().clamp(low, high) - target).square().mean(1)

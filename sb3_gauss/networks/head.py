@@ -83,6 +83,11 @@ class ActionHead(nn.Module):
         mean_range = None if options.mean_range is None else th.tensor(options.mean_range, dtype=th.float32)
         self.register_buffer("mean_range", mean_range, persistent=False)
 
+    @property
+    def bounds_mean(self) -> bool:
+        """Whether the family or a tanh keeps the mean action inside the Box."""
+        return self.family.squashes_mean or self.mean_range is not None
+
     def input_layers(self) -> list[nn.Module]:
         """Return the layers that read the features."""
         reads_std = self.source == "tower" or (self.source == "head" and not self.trunk)

@@ -71,7 +71,7 @@ def _is_valid(options: dict[str, Any], task: Task) -> bool:
     except ValueError:
         return False
     needs_free_mean = task.hyperparams.get("bounds_coef") and isinstance(task.action_space, spaces.Box)
-    return not (needs_free_mean and policy.action_dist.squashes_mean)  # PPO refuses the penalty then
+    return not (needs_free_mean and policy.action_net.bounds_mean)  # PPO refuses the penalty then
 
 
 def convert_gauss_ppo(sampled_params: dict[str, Any]) -> dict[str, Any]:

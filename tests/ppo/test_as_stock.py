@@ -210,6 +210,13 @@ def test_a_callback_finds_sb3s_locals(read):
     th.testing.assert_close(*seen, rtol=1e-4, atol=1e-4)
 
 
+def test_a_callback_that_only_receives_updates_of_the_locals_finds_the_values():
+    parent, child = Recorder(dict.get), Recorder(dict.get)
+    parent.update_child_locals, parent._on_step = child.update_locals, child._on_step
+    buffer = make(policy_kwargs=dict(normalize_observations=False), learning_rate=0.0).learn(16, parent).rollout_buffer
+    np.testing.assert_allclose([step["log_probs"].item() for step in child.seen], buffer.log_probs.ravel(), rtol=1e-5)
+
+
 def test_a_callback_can_change_the_reward_and_stop_the_run():
     model = make(gamma=0.0)
     model.learn(100, lambda found, _: found["rewards"].fill(7) or model.num_timesteps < 20)

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from scipy import stats
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_gauss import PPO, NonFiniteError, RecurrentGaussPolicy
 from sb3_gauss.algorithms.return_scale import ReturnScale
@@ -121,11 +121,32 @@ def test_a_new_scale_of_returns_does_not_move_the_values():
 def test_the_scale_is_that_of_the_weighted_rollouts():
     first, second = np.random.default_rng(0).normal([[3], [-1]], [[1], [4]], (2, 50))
     mixed = np.concatenate([first, first, first, second])
-    assert ReturnScale().updated(first).updated(second) == pytest.approx((mixed.mean(), mixed.std()))
+    assert ReturnScale().updated(first, 0 * first).updated(second, first) == pytest.approx((mixed.mean(), mixed.std()))
 
 
 def test_rewards_of_zero_are_no_trouble():
     assert is_finite(make(gym.wrappers.TransformReward(SpacesEnv(), lambda reward: 0.0)).learn(32).policy)
+
+
+def test_returns_that_stay_at_zero_leave_a_scale_that_the_critics_error_fits():
+    scale = ReturnScale(3.0, 2.0)
+    for _ in range(1000):
+        scale = scale.updated(np.zeros(4, np.float32), np.float32([0.5, -0.5, 0.5, -0.5]))
+    assert scale.std == pytest.approx(0.5e-3)
+
+
+@pytest.mark.parametrize("rate", [0.0, 1e-2], ids=["the critic lags", "the critic keeps up"])
+def test_training_goes_on_when_all_returns_have_become_zero(rate, monkeypatch):
+    monkeypatch.setattr("sb3_gauss.algorithms.return_scale._RATE", 0.9)  # the scale then underflows in 100 rollouts
+    unit = [1.0]
+    env = gym.wrappers.TransformReward(SpacesEnv(), lambda reward: unit[0] * reward)
+    model = make(env, gamma=0.0, n_steps=2, batch_size=2, policy_kwargs=dict(net_arch=[])).learn(4)
+    unit[0], model.critic_learning_rate = 0.0, rate
+    if rate:
+        model.policy.zero_values()
+    assert is_finite(model.learn(220).policy)
+    unit[0] = 1.0
+    assert is_finite(model.learn(4).policy) and model._return_scale[1] > 1e-3
 
 
 def test_bounds_coef_pulls_a_mean_back_towards_the_box():
@@ -170,6 +191,23 @@ def test_a_change_between_updates_and_a_counting_hook_take_effect_in_a_compiled_
         th.testing.assert_close(run("auto"), run(False), rtol=1e-3, atol=1e-4)
 
 
+def test_a_callback_can_anneal_the_entropy_bonus_in_one_compiled_update(traced):
+    def run(compile):
+        model = make(compile=compile, ent_coef=1.0)
+        model.learn(96, lambda *_: setattr(model, "ent_coef", 0.98 * model.ent_coef) or True)
+        return model.policy.state_dict()
+
+    th.testing.assert_close(run(True), run(False), rtol=1e-3, atol=1e-4)
+    assert len(traced) == 1
+
+
+def test_a_nan_reward_under_vec_normalize_does_not_stop_the_next_learn():
+    model = make(VecNormalize(DummyVecEnv([lambda: Fault(SpacesEnv(), "reward", np.nan, 12)]), norm_reward=False))
+    with pytest.raises(NonFiniteError, match="The reward"):
+        model.learn(100)
+    assert is_finite(model.learn(32).policy)
+
+
 @pytest.mark.parametrize(
     ("field", "at", "named"),
     [("observation", 12, "observation"), ("observation", 15, "terminal observation"), ("reward", 12, "reward")],
@@ -197,6 +235,7 @@ def test_a_nan_is_named_and_never_applied(field, at, named):
         (dict(policy=RecurrentGaussPolicy), "always uses GaussPolicy"),
         (dict(policy=type("Custom", (ActorCriticPolicy,), {})), "subclass of GaussPolicy"),
         (dict(bounds_coef=0.1, policy_kwargs=dict(distribution="beta")), "bounds_coef has no meaning"),
+        (dict(bounds_coef=0.1, policy_kwargs=dict(mean_activation="tanh")), "bounds_coef has no meaning"),
         (dict(bounds_coef=0.1, env=SpacesEnv(action_space=spaces.Discrete(2))), "bounds_coef has no meaning"),
         (dict(policy_kwargs=dict(precision="bfloat16")), "Pass it to the algorithm"),
     ],
@@ -212,6 +251,8 @@ def test_load_checks_its_arguments_before_it_uses_them(tmp_path):
     for name, value in dict(n_steps=-1, learning_rate="1e-3", policy_kwargs="dict()").items():
         with pytest.raises(ValueError, match=f"{name}=.* is not valid"):
             PPO.load(path, **{name: value})
+        with pytest.raises(ValueError, match=f"{name}=.* is not valid"):
+            PPO.load(path, custom_objects={name: value})
 
 
 @pytest.mark.filterwarnings("ignore:precision")
@@ -223,12 +264,15 @@ def test_bfloat16_trains_and_comes_back(tmp_path):
 
 
 @pytest.mark.parametrize("reset", [True, False])
-def test_the_default_rate_falls_within_a_run_and_stays_useful_over_many_calls_of_learn(reset):
+@pytest.mark.filterwarnings("error:This call of learn")
+def test_the_default_rate_falls_within_a_run_and_warns_in_a_loop_of_short_calls(reset):
     model = PPO("MlpPolicy", SpacesEnv(), n_steps=8, batch_size=8, n_epochs=1, seed=0, policy_kwargs=dict(net_arch=[4]))
     assert [model.lr_schedule(left) for left in (1, 0.5, 0)] == pytest.approx([4e-4, 2.25e-4, 5e-5])
-    for _ in range(10):
-        model.learn(5, reset_num_timesteps=reset)  # each call overshoots its end
-        assert model.logger.name_to_value["train/learning_rate"] == pytest.approx(5e-5)
+    model.learn(5).learn(32, reset_num_timesteps=reset)
+    with pytest.warns(UserWarning, match="learning_rate=3e-4") as caught:
+        model.learn(5, reset_num_timesteps=reset)  # this overshoots its end
+    assert model.logger.name_to_value["train/learning_rate"] == pytest.approx(5e-5) and caught[0].filename == __file__
+    make().learn(5).learn(5, reset_num_timesteps=reset)  # a constant rate gives no warning
 
 
 @pytest.mark.parametrize("reset", [True, False])
