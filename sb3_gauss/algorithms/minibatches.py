@@ -29,7 +29,7 @@ class Minibatch(NamedTuple):
     mirrored_obs: Any = None  # only with symmetry
     # These two are tensors, so that a schedule or a callback can change them without a recompilation.
     clip_ranges: Any = None  # clip_range and clip_range_vf
-    ent_coef: Any = None  # None if it is 0
+    weights: Any = None  # the coefficient of each term that the loss includes, by name
 
 
 def transitions(buffer: Any, array: np.ndarray, resets: np.ndarray | None) -> np.ndarray:

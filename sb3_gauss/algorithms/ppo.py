@@ -167,13 +167,11 @@ class PPO(PPOArguments):
             values = batch.old_values + (values - batch.old_values).clamp(-value_clip, value_clip)
         value_loss = th.nn.functional.mse_loss(values.float(), batch.returns)
         entropy = -log_probs if entropy is None else entropy  # SB3's estimate for a policy that has no closed form
-        entropy_loss, loss = -entropy.mean(), policy_loss
-        if original.ent_coef is not None:
-            loss = loss + original.ent_coef * entropy_loss
-        loss = loss + self.vf_coef * value_loss
-        stats = dict(policy_gradient_loss=policy_loss, value_loss=value_loss, entropy_loss=entropy_loss)
-        for name, weight, penalty in self._penalties(original):
-            stats[name], loss = penalty, loss + weight * penalty
+        stats = dict(policy_gradient_loss=policy_loss, value_loss=value_loss, entropy_loss=-entropy.mean())
+        stats |= self._penalties(original)
+        loss = policy_loss
+        for name, weight in original.weights.items():
+            loss = loss + weight * stats[name]
         with th.no_grad():
             ratio, log_ratio = (x[: original.actions.shape[0]] for x in (ratio, log_ratio))  # drop the mirror images
             stats["clip_fraction"] = ((ratio - 1).abs() > clip).float().mean()
@@ -186,20 +184,19 @@ class PPO(PPOArguments):
         image = symmetry.action(actions.reshape(actions.shape[0], *self._action_shape).to(symmetry.action_dtype))
         return image.reshape(actions.shape).to(actions.dtype)
 
-    def _penalties(self, batch: Minibatch) -> list[tuple[str, float, th.Tensor]]:
-        """Return the name, the weight and the value of each penalty on the actor's mean."""
-        policy, symmetry, penalties = self.policy, self._symmetry, []
-        if self.bounds_coef:
-            penalties += [("bounds_loss", self.bounds_coef, policy.excess_of_mean(batch.obs).square().sum(-1).mean())]
-        if self.smoothness_coef or (symmetry is not None and symmetry.loss_coef):
+    def _penalties(self, batch: Minibatch) -> Stats:
+        """Return each penalty on the actor's mean that has a weight."""
+        policy, symmetry, penalties = self.policy, self._symmetry, {}
+        if "bounds_loss" in batch.weights:
+            penalties["bounds_loss"] = policy.excess_of_mean(batch.obs).square().sum(-1).mean()
+        if "smoothness_loss" in batch.weights or "symmetry_loss" in batch.weights:
             mean = policy.normalized_action(batch.obs)
-        if self.smoothness_coef:
-            change = smoothness_loss(mean, policy.normalized_action(batch.next_obs), batch.has_next)
-            penalties += [("smoothness_loss", self.smoothness_coef, change)]
-        if symmetry is not None and symmetry.loss_coef:
+        if "smoothness_loss" in batch.weights:
+            next_mean = policy.normalized_action(batch.next_obs)
+            penalties["smoothness_loss"] = smoothness_loss(mean, next_mean, batch.has_next)
+        if symmetry is not None and "symmetry_loss" in batch.weights:
             image = policy.scaling.from_env(self._mirror_actions(symmetry, policy.scaling.to_env(mean.detach())))
-            asymmetry = symmetry_loss(policy.normalized_action(batch.mirrored_obs), image)
-            penalties += [("symmetry_loss", symmetry.loss_coef, asymmetry)]
+            penalties["symmetry_loss"] = symmetry_loss(policy.normalized_action(batch.mirrored_obs), image)
         return penalties
 
     def _clip(self, gradients: list[Any]) -> list[Any]:
@@ -251,12 +248,19 @@ class PPO(PPOArguments):
 
     def _minibatches(self, mean: float, std: float, clip_ranges: th.Tensor) -> Iterator[Minibatch]:
         symmetry, pairs = self._symmetry, bool(self.smoothness_coef)
-        ent_coef = th.tensor(float(self.ent_coef), device=self.device) if self.ent_coef else None
+        optional = dict(
+            entropy_loss=self.ent_coef,
+            bounds_loss=self.bounds_coef,
+            smoothness_loss=self.smoothness_coef,
+            symmetry_loss=symmetry and symmetry.loss_coef,
+        )
+        used = {name: x for name, x in optional.items() if x} | dict(value_loss=self.vf_coef)
+        weights = {name: th.tensor(float(x), device=self.device) for name, x in used.items()}
         for batch in minibatches.draw(
             self.rollout_buffer, self.n_epochs, self.batch_size, mean, std, self._resets, pairs
         ):
             image = symmetry and minibatches.mirrored(symmetry.observation, batch.obs, self.observation_space)
-            yield batch._replace(mirrored_obs=image, clip_ranges=clip_ranges, ent_coef=ent_coef)
+            yield batch._replace(mirrored_obs=image, clip_ranges=clip_ranges, weights=weights)
 
     def _distributions(self, obs: Any) -> list[Any]:
         return list(rollout.in_chunks(self.policy.get_distribution, obs, device=self.device))

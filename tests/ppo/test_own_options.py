@@ -191,11 +191,16 @@ def test_a_change_between_updates_and_a_counting_hook_take_effect_in_a_compiled_
         th.testing.assert_close(run("auto"), run(False), rtol=1e-3, atol=1e-4)
 
 
-def test_a_callback_can_anneal_the_entropy_bonus_in_one_compiled_update(traced):
+def test_a_callback_can_anneal_the_coefficients_of_the_loss_in_one_compiled_update(traced):
     def run(compile):
-        model = make(compile=compile, ent_coef=1.0)
-        model.learn(96, lambda *_: setattr(model, "ent_coef", 0.98 * model.ent_coef) or True)
-        return model.policy.state_dict()
+        first = dict(ent_coef=1.0, vf_coef=0.5, bounds_coef=0.1, smoothness_coef=0.1)
+        model = make(compile=compile, **first)
+
+        def anneal(*_):
+            vars(model).update({name: value * 0.98**model.num_timesteps for name, value in first.items()})
+            return True
+
+        return model.learn(96, anneal).policy.state_dict()
 
     th.testing.assert_close(run(True), run(False), rtol=1e-3, atol=1e-4)
     assert len(traced) == 1
