@@ -5,5 +5,5 @@ steps: 100000
 baseline: sac
 arms:
   sac: {algo: sac}
-  gauss_sac: {algo: gauss_sac}
-  mpo: {algo: mpo}
+  gauss_sac: {algo: gauss_sac, hyperparams: {precision: auto}}
+  mpo: {algo: mpo, hyperparams: {precision: auto}}

@@ -47,7 +47,9 @@ class OffPolicyArguments(OffPolicyAlgorithm):
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, STD3Policy)
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
     #: Each argument that release 0.1 lacks, with the value that reproduces the releases before it.
-    added_arguments: ClassVar[dict[str, Any]] = dict(normalize_rewards="auto", demonstrations=None, demo_ratio=0.5)
+    added_arguments: ClassVar[dict[str, Any]] = dict(
+        normalize_rewards="auto", actor_averaging=0.0, demonstrations=None, demo_ratio=0.5
+    )
     _auto_n_steps: ClassVar[int] = 3  # what n_steps="auto" stands for
     _wrap_env = staticmethod(wrap_env)
 
@@ -70,6 +72,7 @@ class OffPolicyArguments(OffPolicyAlgorithm):
     critic_learning_rate: float | Schedule | None = None
     reward_scale: float = 1.0
     normalize_rewards: bool | str = "auto"
+    actor_averaging: float = 0.05
     demonstrations: Transitions | str | os.PathLike[str] | None = None
     demo_ratio: float = 0.5
     precision: str = "float32"
@@ -117,6 +120,7 @@ class OffPolicyArguments(OffPolicyAlgorithm):
         self.gamma = check_number("gamma", self.gamma, 0, 1)
         self.reward_scale = check_number("reward_scale", self.reward_scale, 0, above=True)
         check_bool_or_auto("normalize_rewards", self.normalize_rewards)
+        self.actor_averaging = check_number("actor_averaging", self.actor_averaging, 0, 1)
         self.demo_ratio = check_number("demo_ratio", self.demo_ratio, 0, 1)
         if isinstance(self.demonstrations, os.PathLike):  # a pickled path opens only on its own kind of system
             self.demonstrations = os.fspath(self.demonstrations)

@@ -4,6 +4,7 @@ import math
 import warnings
 from abc import abstractmethod
 from collections import defaultdict
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ from sb3_gauss.algorithms.returns import ReturnTracker, update_scale, widen_scal
 from sb3_gauss.arguments import load_arguments
 from sb3_gauss.checks import check_int
 from sb3_gauss.finite import NonFiniteError, check_transition, gradient_norm
+from sb3_gauss.networks.averaging import WeightAverage
 from sb3_gauss.networks.batch_norm import batch_norms, track_statistics, use_batch_statistics
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.networks.targets import polyak_update
@@ -52,6 +54,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
     :param reward_scale: a factor on the rewards in the critic's target
     :param normalize_rewards: whether the critic learns in units of a running scale of the return. Its estimates stay
         in the reward's units. "auto" is True for a categorical critic
+    :param actor_averaging: ``predict`` uses a moving average of the actor's trained weights, which spans this share of
+        the updates so far, and at most 10,000. With 0, it uses the trained weights, as in SB3
     :param precision: "float32", or "bfloat16" for the matrix products of the hidden layers. "auto" is bfloat16 if the
         device supports it natively
     :param compile: whether to compile the update. "auto" does so if a compiler works and the run is long enough to
@@ -114,6 +118,11 @@ class OffPolicyActorCritic(OffPolicyArguments):
         """Whether the last update ran compiled."""
         return self._trainer.compiled
 
+    def _trained_actor(self, update: bool = False) -> AbstractContextManager[None]:
+        """Return a context in which the actor has its trained weights, and not their average."""
+        share = self.actor_averaging if actor_rate(self.policy) else 0  # a frozen clone stays exactly as it is
+        return self._average.trained_weights(self.actor, share, update)
+
     # Setting up
 
     def _check_arguments(self) -> None:
@@ -143,6 +152,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
             read_demonstrations(self)  # a loaded model needs them only once it learns
         self._returns = ReturnTracker(self.n_envs)
         self._trainer = Trainer(type(self).__name__, self.device)
+        self._average = WeightAverage(self.device)
         setattr(self, STAMP, stamp(self.name, type(self)))
         if self.replay_buffer is None:
             self.replay_buffer = replay.make_buffer(self)
@@ -248,12 +258,13 @@ class OffPolicyActorCritic(OffPolicyArguments):
             scaled = scaled if action_noise is None else np.clip(scaled + action_noise(), -1, 1)
             return self.policy.unscale_action(scaled), scaled  # the warm-up stays within action_scale
         if self.num_timesteps < learning_starts or not self.policy.squash_output:
-            return super()._sample_action(learning_starts, action_noise, n_envs)
+            with self._trained_actor():
+                return super()._sample_action(learning_starts, action_noise, n_envs)
         # This skips predict, because the observation is already batched and checked, and because the noise is added
         # in normalised units.
         if self.actor.training:
             self.policy.set_training_mode(False)
-        with th.no_grad():
+        with th.no_grad(), self._trained_actor():
             scaled = self.policy(obs_as_tensor(self._last_obs, self.device)).cpu().numpy()
         scaled = scaled.reshape(n_envs, *self.action_space.shape)
         noise = self._default_noise(scaled.shape) if action_noise is None else action_noise()
@@ -434,7 +445,9 @@ class OffPolicyActorCritic(OffPolicyArguments):
             batch = self._sample(batch_size)
             if not self._learning:  # offline batches count, so that the first online steps move the statistics little
                 self.policy.observe(as_numpy(batch.obs))
-            for name, value in self._update(batch).items():
+            with self._trained_actor(update=True):
+                stats = self._update(batch)
+            for name, value in stats.items():
                 history[name].append(value)
 
         means = [values[0] if len(values) == 1 else th.stack(values).mean() for values in history.values()]
@@ -456,7 +469,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         return [*super()._excluded_save_params(), "_trainer", "_learning", "_counted_until", "_returns", "_demo_replay"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "actor.optimizer", "critic.optimizer"], []
+        return ["policy", "actor.optimizer", "critic.optimizer"], [f"_average.{name}" for name in vars(self._average)]
 
     def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
         """Save the model as SB3 does. The old file is replaced only once the new one is complete."""
