@@ -4,6 +4,7 @@ import math
 import warnings
 from abc import abstractmethod
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -118,10 +119,10 @@ class OffPolicyActorCritic(OffPolicyArguments):
         """Whether the last update ran compiled."""
         return self._trainer.compiled
 
-    def _trained_actor(self, update: bool = False) -> AbstractContextManager[None]:
+    def _trained_actor(self) -> AbstractContextManager[Callable[[], None]]:
         """Return a context in which the actor has its trained weights, and not their average."""
         share = self.actor_averaging if actor_rate(self.policy) else 0  # a frozen clone stays exactly as it is
-        return self._average.trained_weights(self.actor, share, update)
+        return self._average.trained_weights(self.actor, share)
 
     # Setting up
 
@@ -445,8 +446,10 @@ class OffPolicyActorCritic(OffPolicyArguments):
             batch = self._sample(batch_size)
             if not self._learning:  # offline batches count, so that the first online steps move the statistics little
                 self.policy.observe(as_numpy(batch.obs))
-            with self._trained_actor(update=True):
+            with self._trained_actor() as add_to_average:
                 stats = self._update(batch)
+                if self._trainer.finite:
+                    add_to_average()
             for name, value in stats.items():
                 history[name].append(value)
 

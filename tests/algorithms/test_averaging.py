@@ -1,0 +1,122 @@
+"""The actor predicts with a moving average of its weights, and explores and learns with the weights themselves."""
+
+import copy
+import io
+
+import numpy as np
+import pytest
+import torch as th
+from gymnasium import spaces
+
+from sb3_gauss import MPO, SAC, STD3, NonFiniteError, load
+from sb3_gauss.networks import averaging
+from tests.algorithms.support import camera_space, each_algorithm, make, same, snapshot, spoil_rewards
+from tests.envs import SpacesEnv
+
+
+def learned(model):
+    """Return the actor's parameters and the statistics of its batch norms, as one vector."""
+    names = {name for name, _ in model.actor.named_parameters()}
+    state = model.actor.state_dict()
+    return th.cat([x.flatten() for name, x in state.items() if name in names or ".running_" in name]).double().numpy()
+
+
+def train(model, updates=4):
+    np.random.seed(0)
+    th.manual_seed(0)
+    model.train(updates)
+    return model
+
+
+def check_against_a_plain_run(build, share=0.3, longest=averaging.MAX_SPAN):
+    """Return the averaged model, after checking it against a mean of the weights of a run without averaging."""
+    plain, history, seen = build(actor_averaging=0), [], []
+    plain.learn(40, lambda *_: history.append(learned(plain)) or True)
+    model = build(actor_averaging=share)
+    model.learn(40, lambda *_: seen.append(learned(model)) or True)
+    history, seen = history[17:] + [learned(plain)], seen[17:] + [learned(model)]  # after each of the 24 updates
+    rates = 1 / np.clip(share * np.arange(1, 25), 1, longest)
+    for n in range(24):
+        weights = [rates[i] * np.prod(1 - rates[i + 1 : n + 1]) for i in range(n + 1)]
+        np.testing.assert_allclose(seen[n], np.average(history[: n + 1], axis=0, weights=weights), atol=2e-6)
+    assert np.abs(seen[-1] - history[-1]).max() > 1e-4
+    np.testing.assert_array_equal(model.replay_buffer.actions, plain.replay_buffer.actions)
+    assert same(snapshot(model.critic.q_networks), snapshot(plain.critic.q_networks))
+    return model
+
+
+@each_algorithm
+def test_callbacks_see_the_average_while_training_is_unchanged(algorithm):
+    check_against_a_plain_run(lambda **kwargs: make(algorithm, **kwargs))
+
+
+def test_discrete_actions_are_explored_with_the_trained_weights():
+    env = lambda: SpacesEnv(action_space=spaces.Discrete(5))  # noqa: E731
+    check_against_a_plain_run(lambda **kwargs: make(MPO, env(), learning_rate=0.1, **kwargs))
+
+
+def test_a_shared_extractor_in_channels_last_format_is_averaged():
+    def build(**kwargs):
+        options = dict(share_features_extractor=True, features_extractor_kwargs=dict(features_dim=4))
+        model = make(STD3, SpacesEnv(camera_space()), "CnnPolicy", options, buffer_size=50, **kwargs)
+        model.policy.to(memory_format=th.channels_last)
+        return model
+
+    assert not all(parameter.is_contiguous() for parameter in check_against_a_plain_run(build).actor.parameters())
+
+
+def test_the_span_has_a_limit(monkeypatch):
+    monkeypatch.setattr(averaging, "MAX_SPAN", 3)
+    check_against_a_plain_run(lambda **kwargs: make(SAC, **kwargs), share=1, longest=3)
+
+
+def test_a_loaded_model_goes_on_as_if_it_had_not_been_saved():
+    model, file = make(SAC, actor_averaging=0.5).learn(40), io.BytesIO()
+    model.save(file)
+    loaded = load(file, SpacesEnv())
+    loaded.replay_buffer = copy.deepcopy(model.replay_buffer)
+    np.testing.assert_allclose(learned(train(loaded)), learned(train(model)), atol=1e-5)
+
+
+def test_weights_that_are_loaded_are_trained_on_as_they_are():
+    source = make(SAC, seed=1).learn(20)
+    models = [make(SAC, actor_averaging=share).learn(40) for share in (0.5, 0)]
+    for model in models:
+        model.set_parameters(copy.deepcopy(source.get_parameters()))
+        train(model, 2)
+    np.testing.assert_array_equal(*map(learned, models))
+
+
+def test_a_small_change_at_every_step_reaches_the_trained_weights_and_keeps_the_average():
+    def run(share):
+        model = make(STD3, actor_averaging=share).learn(30)
+        bias = model.actor.mu[0].bias
+        return model.learn(30, lambda *_: bias.data.add_(1e-4) is not None, reset_num_timesteps=False)
+
+    model, plain = run(0.5), run(0)
+    assert np.abs(learned(model) - learned(plain)).max() > 1e-3
+    with model._trained_actor():
+        np.testing.assert_allclose(learned(model), learned(plain), atol=1e-4)
+
+
+def test_a_parameter_that_is_frozen_stays_as_it_is():
+    model = make(STD3, actor_averaging=0.5).learn(40)
+    frozen = model.actor.mu[0].weight.requires_grad_(False)
+    before = frozen.clone()
+    model.learn(10, reset_num_timesteps=False)
+    assert th.equal(frozen, before)
+
+
+def test_an_update_that_fails_leaves_the_average_as_it_was():
+    model = make(SAC, actor_averaging=0.5).learn(40)
+    before = [parameter.clone() for parameter in model.actor.parameters()]
+    spoil_rewards(model)
+    with pytest.raises(NonFiniteError):
+        model.train(4)
+    assert all(map(th.equal, before, model.actor.parameters()))
+
+
+@pytest.mark.parametrize("share", [-0.1, 5000, True, "auto"])
+def test_a_share_out_of_range_is_refused(share):
+    with pytest.raises(ValueError, match="actor_averaging"):
+        make(SAC, actor_averaging=share)
