@@ -114,7 +114,8 @@ def test_nastd3_picks_the_operation_that_the_task_needs(needed):
     model.learn(800, log_interval=None)
 
     assert model.architecture()["0->1"][needed] > 0.8
-    assert model.actor.logits.exp().sum().item() == pytest.approx(1)
+    with model._trained_actor():
+        assert model.actor.logits.exp().sum().item() == pytest.approx(1)
     assert model.actor.temperature.item() == pytest.approx(0.3)
     x = th.linspace(-3, 3, 2000).unsqueeze(1)
     predicted, trained = ((a - best_action(x)).square().mean() for a in (model.actor(x), model._training_actions(x)))
