@@ -4,7 +4,6 @@ import math
 import warnings
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -28,7 +27,7 @@ from sb3_gauss.algorithms.returns import ReturnTracker, update_scale, widen_scal
 from sb3_gauss.arguments import load_arguments
 from sb3_gauss.checks import check_int
 from sb3_gauss.finite import NonFiniteError, check_transition, gradient_norm
-from sb3_gauss.networks.averaging import WeightAverage
+from sb3_gauss.networks.averaging import AddUpdate, WeightAverage
 from sb3_gauss.networks.batch_norm import batch_norms, track_statistics, use_batch_statistics
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.networks.targets import polyak_update
@@ -119,7 +118,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         """Whether the last update ran compiled."""
         return self._trainer.compiled
 
-    def _trained_actor(self) -> AbstractContextManager[Callable[[], None]]:
+    def _trained_actor(self) -> AbstractContextManager[AddUpdate]:
         """Return a context in which the actor has its trained weights, and not their average."""
         share = self.actor_averaging if actor_rate(self.policy) else 0  # a frozen clone stays exactly as it is
         return self._average.trained_weights(self.actor, share)
@@ -196,6 +195,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
             self.policy.note_first_step()
         if reset_num_timesteps:
             self._earlier_timesteps += self.num_timesteps
+            self._average.forget()
         self._under_vec_normalize = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
         self._check_transition(self._last_obs, np.zeros(0), [])
@@ -298,7 +298,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
     def dump_logs(self) -> None:
         """Write the log as SB3 does, with the diagnostics of the newest transitions."""
         if self.logger.output_formats and self.replay_buffer is not None and self.replay_buffer.size():
-            log_replay(self)
+            with self._trained_actor():
+                log_replay(self)
         super().dump_logs()
 
     def _count_new_observations(self) -> None:
@@ -435,23 +436,20 @@ class OffPolicyActorCritic(OffPolicyArguments):
             self._plan_updates(gradient_steps, batch_size)
             self._logger = getattr(self, "_logger", None) or configure_logger(self.verbose)
         self.policy.set_training_mode(True)
-        self._count_new_observations()
-        self._count_new_rewards()
-        self._before_updates()
-
-        history = defaultdict(list)
         self._trainer.finite.fill_(True)
-        for _ in range(gradient_steps):
-            self._n_updates += 1
-            batch = self._sample(batch_size)
-            if not self._learning:  # offline batches count, so that the first online steps move the statistics little
-                self.policy.observe(as_numpy(batch.obs))
-            with self._trained_actor() as add_to_average:
-                stats = self._update(batch)
-                if self._trainer.finite:
-                    add_to_average()
-            for name, value in stats.items():
-                history[name].append(value)
+        history = defaultdict(list)
+        with self._trained_actor() as add_to_average:
+            self._count_new_observations()
+            self._count_new_rewards()
+            self._before_updates()
+            for _ in range(gradient_steps):
+                self._n_updates += 1
+                batch = self._sample(batch_size)
+                if not self._learning:  # count offline batches, so the first online steps move the statistics little
+                    self.policy.observe(as_numpy(batch.obs))
+                for name, value in self._update(batch).items():
+                    history[name].append(value)
+                add_to_average(self._trainer.finite)
 
         means = [values[0] if len(values) == 1 else th.stack(values).mean() for values in history.values()]
         finite, *values = th.stack([self._trainer.finite, *means]).tolist()

@@ -15,7 +15,7 @@ needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU"
 
 def ten_updates(algorithm, compile, options):
     options = {"policy_kwargs": dict(net_arch=[8]), "learning_rate": lambda left: 1e-2 * left + 1e-3, **options()}
-    model = make(algorithm, compile=compile, **options).learn(26)
+    model = make(algorithm, compile=compile, actor_averaging=0.5, **options).learn(26)
     assert (model._n_updates, model.compiled) == (10, compile)
     return model
 

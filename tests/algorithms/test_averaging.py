@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
+from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_gauss import MPO, SAC, STD3, NonFiniteError, load
 from sb3_gauss.networks import averaging
@@ -34,7 +35,7 @@ def check_against_a_plain_run(build, share=0.3, longest=averaging.MAX_SPAN):
     plain.learn(40, lambda *_: history.append(learned(plain)) or True)
     model = build(actor_averaging=share)
     model.learn(40, lambda *_: seen.append(learned(model)) or True)
-    history, seen = history[17:] + [learned(plain)], seen[17:] + [learned(model)]  # after each of the 24 updates
+    history, seen = [*history[17:], learned(plain)], [*seen[17:], learned(model)]  # after each of the 24 updates
     rates = 1 / np.clip(share * np.arange(1, 25), 1, longest)
     for n in range(24):
         weights = [rates[i] * np.prod(1 - rates[i + 1 : n + 1]) for i in range(n + 1)]
@@ -87,16 +88,73 @@ def test_weights_that_are_loaded_are_trained_on_as_they_are():
     np.testing.assert_array_equal(*map(learned, models))
 
 
-def test_a_small_change_at_every_step_reaches_the_trained_weights_and_keeps_the_average():
-    def run(share):
-        model = make(STD3, actor_averaging=share).learn(30)
-        bias = model.actor.mu[0].bias
-        return model.learn(30, lambda *_: bias.data.add_(1e-4) is not None, reset_num_timesteps=False)
+def test_a_roll_back_drops_the_weights_that_have_diverged():
+    model = make(STD3, actor_averaging=0.9).learn(60)
+    checkpoint, good = copy.deepcopy(model.get_parameters()), learned(model)
+    model.lr_schedule = lambda _: 1.0
+    train(model).set_parameters(checkpoint)
+    model.lr_schedule = lambda _: 0.0
+    np.testing.assert_array_equal(learned(train(model)), good)
 
-    model, plain = run(0.5), run(0)
-    assert np.abs(learned(model) - learned(plain)).max() > 1e-3
-    with model._trained_actor():
-        np.testing.assert_allclose(learned(model), learned(plain), atol=1e-4)
+
+def test_a_change_at_every_step_gives_plain_training():
+    def run(share):
+        model = make(STD3, actor_averaging=share)
+        return learned(model.learn(40, lambda *_: model.actor.mu[0].bias.data.add_(1e-4) is not None))
+
+    np.testing.assert_array_equal(run(0.5), run(0))
+
+
+def test_a_pretrained_policy_is_averaged_while_its_first_layer_follows_the_statistics():
+    source = make(STD3, seed=1).learn(20).get_parameters()
+
+    def build(**kwargs):
+        model = make(STD3, **kwargs)
+        model.set_parameters(copy.deepcopy(source))
+        return model
+
+    assert check_against_a_plain_run(build).policy.pretrained
+
+
+@pytest.mark.parametrize("algorithm", [SAC, MPO])
+def test_a_schedule_that_pushes_the_std_against_its_bound_keeps_the_average(algorithm):
+    options = dict(std_source="global", std_bounds=(0.48, 1), std_schedule=dict(final=0.1, steps=60))
+    check_against_a_plain_run(lambda **kwargs: make(algorithm, policy_kwargs=options, **kwargs))
+
+
+def test_set_std_reaches_exploration_and_the_trust_region():
+    model = make(MPO, actor_averaging=0.5).learn(40)
+    model.policy.set_std(0.3)
+    model.logger.dump()
+    assert train(model, 1).logger.name_to_value["train/kl_std_ratio"] == pytest.approx(0, abs=0.05)
+
+
+def test_a_new_call_of_learn_starts_a_new_average_from_the_trained_weights():
+    model, plain = (make(STD3, actor_averaging=share).learn(60).learn(20) for share in (0.2, 0))
+    np.testing.assert_array_equal(learned(model), learned(plain))
+
+
+def test_autocast_does_not_mix_the_two_sets_of_weights():
+    def run(share):
+        model = make(STD3, actor_averaging=share, learning_rate=0.03)
+        with th.autocast("cpu"):
+            model.learn(40, lambda *_: model.predict(np.array([0.5, 1, 100]), deterministic=True) is not None)
+            inside = model.predict(np.array([0.5, 1, 100]), deterministic=True)[0]
+        with th.autocast("cpu"):
+            np.testing.assert_array_equal(inside, model.predict(np.array([0.5, 1, 100]), deterministic=True)[0])
+        return model.replay_buffer.actions
+
+    np.testing.assert_array_equal(run(0.5), run(0))
+
+
+def test_a_torch_batch_norm_in_an_extractor_is_averaged():
+    class Extractor(FlattenExtractor):
+        def __init__(self, space):
+            super().__init__(space)
+            self.flatten = th.nn.BatchNorm1d(self.features_dim)
+
+    options = dict(features_extractor_class=Extractor)
+    check_against_a_plain_run(lambda **kwargs: make(STD3, policy_kwargs=options, **kwargs))
 
 
 def test_a_parameter_that_is_frozen_stays_as_it_is():

@@ -20,7 +20,8 @@ def test_without_weight_noise_std3_is_td3(optimizer, rate, n_steps):
     shared = dict(learning_rate=rate, learning_starts=64, batch_size=32, tau=0.1, n_steps=n_steps)
     options = dict(net_arch=[16, 12], optimizer_class=optimizer)
     stock = make(TD3, SpacesEnv(box([-1] * 3, [1] * 3)), policy_kwargs=options, **shared).learn(64)
-    ours = make(STD3, stock.env, policy_kwargs=options | PLAIN, weight_std=0, target_policy_noise=0.2, **shared)
+    as_td3 = dict(weight_std=0, target_policy_noise=0.2, actor_averaging=0)
+    ours = make(STD3, stock.env, policy_kwargs=options | PLAIN, **as_td3, **shared)
     ours.replay_buffer = stock.replay_buffer
     ours.set_logger(Logger(None, []))
 
