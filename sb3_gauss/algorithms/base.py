@@ -195,7 +195,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
             self.policy.note_first_step()
         if reset_num_timesteps:
             self._earlier_timesteps += self.num_timesteps
-            self._average.forget()
+            self._average.restart()
         self._under_vec_normalize = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
         self._check_transition(self._last_obs, np.zeros(0), [])

@@ -34,9 +34,9 @@ class WeightAverage:
         self.count = th.zeros((), dtype=th.long)  # the number of updates since the average started
         self.average, self.trained = th.zeros(0, device=device), th.zeros(0, device=device)
 
-    def forget(self) -> None:
-        """Start a new average at the next update, which goes on from the trained weights."""
-        self.count.clamp_(max=1)
+    def restart(self) -> None:
+        """Let training and the average start again from the weights that the network holds."""
+        self.count.zero_()
 
     @contextmanager
     def trained_weights(self, network: nn.Module, share: float) -> Iterator[AddUpdate]:
@@ -45,12 +45,12 @@ class WeightAverage:
         :param share: the span of the average, as a share of the updates so far. With 0, the network is left alone
         """
         if not (weights := _weights(network) if share else []):
-            self.count.zero_()
+            self.restart()
             yield lambda applied: None
             return
         average = th.cat(weights)
         if not (self.count and th.equal(average, self.average)):
-            self.count.zero_()
+            self.restart()
 
         def add_update(applied: th.Tensor) -> None:
             self.count = self.count.cpu() + 1  # `load` puts it on the model's device, where reading it is slow

@@ -129,9 +129,13 @@ def test_set_std_reaches_exploration_and_the_trust_region():
     assert train(model, 1).logger.name_to_value["train/kl_std_ratio"] == pytest.approx(0, abs=0.05)
 
 
-def test_a_new_call_of_learn_starts_a_new_average_from_the_trained_weights():
-    model, plain = (make(STD3, actor_averaging=share).learn(60).learn(20) for share in (0.2, 0))
-    np.testing.assert_array_equal(learned(model), learned(plain))
+def test_a_new_call_of_learn_starts_from_the_average_and_with_a_short_span():
+    def run(later_share):
+        model = make(STD3, actor_averaging=0.2).learn(60)
+        model.actor_averaging = later_share
+        return learned(model.learn(20))
+
+    np.testing.assert_array_equal(run(0.2), run(0))
 
 
 def test_autocast_does_not_mix_the_two_sets_of_weights():
