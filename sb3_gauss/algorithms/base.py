@@ -470,7 +470,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
         return [*super()._excluded_save_params(), "_trainer", "_learning", "_counted_until", "_returns", "_demo_replay"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        return ["policy", "actor.optimizer", "critic.optimizer"], [f"_average.{name}" for name in vars(self._average)]
+        tensors = ["_average.count", "_average.average", "_average.trained"]
+        return ["policy", "actor.optimizer", "critic.optimizer"], tensors
 
     def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
         """Save the model as SB3 does. The old file is replaced only once the new one is complete."""
