@@ -40,6 +40,15 @@ def test_a_stored_archive_predicts_the_same_and_learns_on(path, ppo):
     assert model.num_timesteps == 64
 
 
+@pytest.mark.parametrize("name", ["sac", "std3"])
+def test_a_stored_archive_keeps_the_trained_weights_beside_their_average(name):
+    folder = FOLDER.with_name("archive_v2_averaged")
+    expected, model = json.loads((folder / "expected.json").read_text())[name], sb3_gauss.load(folder / name)
+    with model._trained_actor():
+        actions = model.predict(np.array(expected["observations"], np.float32), deterministic=True)[0]
+    np.testing.assert_allclose(actions, expected["trained_actions"], atol=1e-5)
+
+
 def test_a_stored_policy_predicts_the_same():
     expected, policy = EXPECTED["ppo_default"], sb3_gauss.GaussPolicy.load(FOLDER / "ppo_default_policy.pth", "cpu")
     actions, _ = policy.predict(np.array(expected["observations"]), deterministic=True)
