@@ -1,5 +1,6 @@
 import copy
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch as th
@@ -243,3 +244,9 @@ def test_statistics_without_a_clip_are_converted(path):
     env = VecNormalize(make_env(), clip_obs=np.inf)
     stock = save_stock(path, env)
     assert_same(stock, from_stock(path, make_env(), vec_normalize=env), normalize=env.normalize_obs)
+
+
+def test_it_goes_on_in_a_vector_env(tmp_path):
+    PPO("MlpPolicy", "Pendulum-v1", n_steps=8, batch_size=8).save(tmp_path / "stock")
+    model = from_stock(tmp_path / "stock", gym.make_vec("Pendulum-v1", 2, vectorization_mode="sync"))
+    assert model.n_envs == 2 and model.learn(16).num_timesteps == 16

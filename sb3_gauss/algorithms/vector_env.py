@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
@@ -175,8 +176,12 @@ class VectorEnvAdapter(VecEnv):
     # A VectorEnv need not have an object for each environment, so the methods below act on it as a whole.
 
     def get_attr(self, attr_name: str, indices: Any = None) -> list[Any]:
-        value = getattr(self.env if hasattr(self.env, attr_name) else self.env.unwrapped, attr_name)
-        return [value] * len(list(self._get_indices(indices)))
+        owner = self.env if hasattr(self.env, attr_name) else self.env.unwrapped
+        # Ask first, because a missing attribute would end the workers of an AsyncVectorEnv.
+        if not hasattr(owner, attr_name) and hasattr(owner, "call") and all(owner.call("has_wrapper_attr", attr_name)):
+            values = owner.call("get_wrapper_attr", attr_name)
+            return [values[index] for index in self._get_indices(indices)]
+        return [getattr(owner, attr_name)] * len(list(self._get_indices(indices)))
 
     def set_attr(self, attr_name: str, value: Any, indices: Any = None) -> None:
         self._check_all(indices)
@@ -193,6 +198,11 @@ class VectorEnvAdapter(VecEnv):
         else:
             results = [self.get_attr(method_name, 0)[0](*args, **kwargs)] * self.num_envs
         return [results[index] for index in self._get_indices(indices)]
+
+    def set_options(self, options: list[dict] | dict | None = None) -> None:
+        if isinstance(options, list) and not all(data_equivalence(x, options[0], exact=True) for x in options):
+            raise ValueError("The options differ, but a VectorEnv is reset as a whole. Give one dict for all of it.")
+        super().set_options(options)
 
     def _check_all(self, indices: Any) -> None:
         if len(set(self._get_indices(indices))) < self.num_envs:

@@ -7,13 +7,13 @@ from typing import Any
 
 from gymnasium import spaces
 from stable_baselines3 import PPO
-from stable_baselines3.common.base_class import maybe_make_env
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
 
 from sb3_gauss.algorithms import ppo
+from sb3_gauss.algorithms.environments import wrap_env
 from sb3_gauss.checks import check_keys
 from sb3_gauss.convert.stock_options import check_same_network, matching_options
 from sb3_gauss.convert.stock_weights import copy_statistics, copy_weights, warn_of_differences
@@ -115,7 +115,7 @@ def _load_stock(path: str | os.PathLike[str], custom_objects: dict[str, Any] | N
 
 def _unwrap(env: GymEnv | str) -> tuple[VecEnv, VecNormalize | None]:
     """Return the environment with raw observations, and the ``VecNormalize`` that was around it."""
-    inner, normalizer = PPO._wrap_env(maybe_make_env(env, verbose=0)), None
+    inner, normalizer = wrap_env(env), None
     # Remove VecTransposeImage too. PPO adds it again as the outermost wrapper, and a saved VecNormalize fits the Zoo's
     # environments only in that order.
     while isinstance(inner, VecNormalize) or (isinstance(inner, VecTransposeImage) and not inner.skip):

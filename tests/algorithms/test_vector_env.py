@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.envs import BitFlippingEnv
 
-from sb3_gauss import MPO, SAC, STD3
+from sb3_gauss import MPO, SAC, STD3, VectorEnvAdapter
 from tests.batched import BatchedClock, clocks
 
 SETTINGS = dict(policy_kwargs=dict(net_arch=[8]), batch_size=8, gamma=0.5, seed=0)
@@ -61,3 +61,20 @@ def test_a_batch_that_is_set_again_while_a_reset_is_due():
     buffer = model.learn(8, reset_num_timesteps=False).replay_buffer
     assert ((buffer.next_observations - buffer.observations)[: buffer.pos] == [0, 1]).all()
     assert {(episode["l"], episode["r"]) for episode in model.ep_info_buffer} == {(3, 6), (4, 10)}
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_get_attr_reads_what_set_attr_wrote(mode):
+    env = VectorEnvAdapter(gym.make_vec("Pendulum-v1", 2, vectorization_mode=mode))
+    assert not env.has_attr("gravity")
+    env.set_attr("g", 3.0)
+    assert env.get_attr("g") == [3.0, 3.0] and env.get_attr("max_torque", 1) == [2.0]
+    env.close()
+
+
+def test_options_must_be_the_same_for_all_environments():
+    env = VectorEnvAdapter(gym.make_vec("Pendulum-v1", 2, vectorization_mode="sync"))
+    with pytest.raises(ValueError, match="options differ"):
+        env.set_options([dict(y_init=1e-3), dict(y_init=8.0)])
+    env.set_options([dict(y_init=1e-3), dict(y_init=1e-3)])
+    assert abs(env.reset()[:, 2]).max() <= 1e-3
