@@ -99,10 +99,10 @@ def _clean_value(key: str, value: Any, annotation: Any) -> Any:
         if isinstance(value, Mapping):
             return _check_arguments(VecNormalize, dict(value)) or True
         return check_bool(key, value)
-    if isinstance(value, str) and value.startswith("lin_"):
-        return _clean_schedule(key, value)
 
     types = set(typing.get_args(annotation) or [annotation])
+    if isinstance(value, str) and value.startswith("lin_") and (types & {int, float} or key.endswith("learning_rate")):
+        return _clean_schedule(key, value)
     if value is None and type(None) in types:
         return None
     if types <= {bool, type(None)}:

@@ -7,6 +7,7 @@ from rl_zoo3 import ALGOS
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.noise import NormalActionNoise
 
+from sb3_gauss import MPO
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.zoo import register
 from sb3_gauss.zoo.config import OUR_FOLDER, ZOO_FOLDER, load_entry, merge
@@ -241,3 +242,8 @@ def test_a_fingerprint_of_release_0_1_matches_the_unchanged_config(read, schedul
 
     assert not differences((stored, of(schedule)), (of(schedule), stored), ([stored], [of(schedule)]))
     assert differences((stored, of(other))) and differences(([stored], [of(other)]))
+
+
+def test_a_path_that_begins_like_a_schedule_stays_a_path():
+    cleaned = clean(MPO, dict(policy="MlpPolicy", demonstrations="lin_actuator.npz"))
+    assert cleaned["demonstrations"] == "lin_actuator.npz"
