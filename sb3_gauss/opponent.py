@@ -9,6 +9,7 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim, preprocess_obs
 from stable_baselines3.common.torch_layers import CombinedExtractor
 from torch import nn
@@ -38,8 +39,8 @@ _HEAD_OPTIONS: dict[str, Any] = dict(
 
 class _Predictor(ActionHead):
     def apply(self, fn: Callable[[nn.Module], None]) -> "_Predictor":
-        """Do nothing, to keep the head's initialisation. SB3 reinitialises a whole extractor through ``apply``."""
-        return self
+        """Apply ``fn`` as torch does, but keep the head's weights when SB3 initialises the whole extractor."""
+        return self if getattr(fn, "func", None) is BasePolicy.init_weights else super().apply(fn)
 
 
 class OpponentModel(CombinedExtractor):

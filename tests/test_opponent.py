@@ -177,3 +177,9 @@ def test_the_pursuit_example_predicts_the_evader(tmp_path):
     pursuit.main(["--steps", "4096", "--out", str(tmp_path / "scores.json")])
     without, with_model = json.loads((tmp_path / "scores.json").read_text())
     assert "rmse" not in without and with_model["rmse"] < 0.9 * with_model["rmse_of_a_constant"]
+
+
+def test_apply_reaches_every_module():
+    extractor, seen = agent().policy.features_extractor, []
+    extractor.apply(seen.append)
+    assert set(seen) == set(extractor.modules())

@@ -91,10 +91,12 @@ class CategoricalActor(Actor):
 
     def log_probs(self, obs: PyTorchObs) -> th.Tensor:
         """Return the log-probability of every action, as ``[B, A]``."""
-        return full_precision(self.logits(self.features(obs))).log_softmax(-1)
+        return self(obs, all_outputs=True)
 
-    def forward(self, obs: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        log_probs = self.log_probs(obs)
+    def forward(self, obs: PyTorchObs, deterministic: bool = False, all_outputs: bool = False) -> th.Tensor:
+        log_probs = full_precision(self.logits(self.features(obs))).log_softmax(-1)
+        if all_outputs:
+            return log_probs
         return log_probs.argmax(-1) if deterministic else log_probs.exp().multinomial(1).squeeze(-1)
 
 

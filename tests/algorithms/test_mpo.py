@@ -165,3 +165,10 @@ def test_the_std_options_reach_actor_and_target():
     model.policy.set_std(0.3)
     for actor in (model.actor, model.actor_target):
         np.testing.assert_allclose(actor.outputs(th.zeros(1, 3))[1], 0.3, rtol=1e-6)
+
+
+def test_a_hook_on_the_discrete_actor_sees_its_loss():
+    model, calls = make(MPO, "CartPole-v1"), []
+    model.actor.register_forward_hook(lambda *_: calls.append(1))
+    model.actor_loss(th.zeros(4, 4))
+    assert calls
