@@ -38,10 +38,10 @@ def fields_as_arguments(cls: Class) -> Class:
 
     @functools.wraps(constructor)
     def checked(self: Any, *args: Any, **kwargs: Any) -> None:
-        known = inspect.signature(constructor).parameters
+        known, owner = inspect.signature(constructor).parameters, type(self).__name__
         for name in kwargs.keys() & {"policy_delay", "target_policy_noise", "target_noise_clip"} - known.keys():
-            raise ValueError(f"{name} is an argument of TD3, and has no meaning in {cls.__name__}. Remove it.")
-        check_keys(f"{cls.__name__}(...)", kwargs.keys() - {"_init_setup_model"}, accepted_arguments(cls))
+            raise ValueError(f"{name} is an argument of TD3, and has no meaning in {owner}. Remove it.")
+        check_keys(f"{owner}(...)", kwargs.keys() - {"_init_setup_model"}, accepted_arguments(cls))
         constructor(self, *args, **kwargs)
 
     cls.__init__ = checked  # type: ignore[misc]

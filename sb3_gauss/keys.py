@@ -1,6 +1,6 @@
 """Treat a Dict observation and a plain one alike."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gymnasium import spaces
@@ -19,3 +19,14 @@ def join_keys(parts: Mapping[str | None, Any]) -> Any:
 def map_keys(function: Callable[[Any], Any], observation: Any) -> Any:
     """Return the observation with ``function`` applied to each part."""
     return join_keys({key: function(part) for key, part in split_keys(observation).items()})
+
+
+def combine_keys(function: Callable[[list[Any]], Any], observations: Sequence[Any]) -> Any:
+    """Return one observation, each part of which is ``function`` of the list of those parts in ``observations``."""
+    split = [split_keys(observation) for observation in observations]
+    return join_keys({key: function([parts[key] for parts in split]) for key in split[0]})
+
+
+def n_rows(observations: Any) -> int:
+    """Return the size of a batch of observations."""
+    return len(next(iter(split_keys(observations).values())))

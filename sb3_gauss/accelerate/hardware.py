@@ -32,7 +32,5 @@ def resolve_precision(precision: str, device: th.device) -> str:
     if precision == "auto":
         return "bfloat16" if has_native_bfloat16(device) else "float32"
     if precision == "bfloat16" and not has_native_bfloat16(device):
-        warnings.warn(
-            "precision='bfloat16' is emulated on this device, and up to ten times slower than float32.", stacklevel=2
-        )
+        warnings.warn("precision='bfloat16' is emulated on this device, and much slower than float32.", stacklevel=2)
     return precision

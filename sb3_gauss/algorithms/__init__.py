@@ -1,1 +1,1 @@
-"""The off-policy algorithms. The public ones are exported by ``sb3_gauss``."""
+"""PPO and the off-policy algorithms. The public ones are exported by ``sb3_gauss``."""

@@ -5,6 +5,7 @@ import warnings
 from abc import abstractmethod
 from collections import defaultdict
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ from sb3_gauss.finite import NonFiniteError, check_transition, gradient_norm
 from sb3_gauss.networks.averaging import AddUpdate, WeightAverage
 from sb3_gauss.networks.batch_norm import batch_norms, track_statistics, use_batch_statistics
 from sb3_gauss.networks.critic import Batch, NextActions
+from sb3_gauss.networks.normalizer import Moments, compensate
 from sb3_gauss.networks.targets import polyak_update
 from sb3_gauss.policies.base import as_numpy
 from sb3_gauss.policies.hand_over import actor_rate, at_actor_rate, check_raw_observations
@@ -304,14 +306,27 @@ class OffPolicyActorCritic(OffPolicyArguments):
 
     def _count_new_observations(self) -> None:
         """Add the buffer's new rows to the observation statistics, once there are enough of them to matter."""
-        buffer, statistics, outer = self.replay_buffer, self.policy.statistics, self._vec_normalize_env
+        buffer, statistics = self.replay_buffer, self.policy.statistics
         new = (buffer.pos - self._counted_until) % buffer.buffer_size if statistics.count else buffer.size()
         if statistics.frozen or new <= min(statistics.count / buffer.n_envs // 100, buffer.buffer_size // 4, 256):
             return
-        for obs in replay.newest_observations(buffer, min(new, buffer.size())):
-            self.policy.observe(obs if outer is None else outer.normalize_obs(obs))
-        self.policy.commit_statistics()
+        self._count_observations(buffer, min(new, buffer.size()))
         self._counted_until = buffer.pos
+
+    def _count_observations(self, buffer: ReplayBuffer, n_rows: int) -> None:
+        """Add the newest rows of ``buffer`` to the observation statistics, and normalise by the result."""
+
+        def adjust(network: Any, moments: Moments) -> None:
+            change = partial(compensate, network, moments)
+            if network is self.actor:
+                self._average.change_both(network, change)
+            else:
+                change()
+
+        outer = self._vec_normalize_env
+        for obs in replay.newest_observations(buffer, n_rows):
+            self.policy.observe(obs if outer is None else outer.normalize_obs(obs))
+        self.policy.commit_statistics(adjust)
 
     def _count_new_rewards(self) -> None:
         """Log the returns of the episodes that have ended, and update the critic's scale."""
@@ -429,7 +444,15 @@ class OffPolicyActorCritic(OffPolicyArguments):
         """Make ``gradient_steps`` updates, and log the mean of their statistics."""
         # After `load` without a buffer, num_timesteps is past learning_starts while the buffer is empty.
         wanted = min(max(self.learning_starts, self.batch_size), self.num_timesteps)
-        if gradient_steps < 1 or self.replay_buffer is None or not replay.can_sample(self.replay_buffer, wanted):
+        if gradient_steps < 1:
+            return
+        if self.replay_buffer is None or not replay.can_sample(self.replay_buffer, wanted):
+            if not self._learning:
+                warnings.warn(
+                    "train made no update, because the replay buffer has too few transitions. Call learn or "
+                    "load_replay_buffer first.",
+                    stacklevel=2,
+                )
             return
         batch_size = batch_size or self.batch_size
         if not self._learning:

@@ -10,7 +10,7 @@ import torch as th
 
 from sb3_gauss.algorithms.rollout import as_scored, is_stock
 from sb3_gauss.algorithms.symmetry import mirror_dtype
-from sb3_gauss.keys import join_keys, map_keys, split_keys
+from sb3_gauss.keys import combine_keys, join_keys, map_keys, split_keys
 
 _MAX_COPY = 2**26  # a rollout whose observations have more elements is too large to be shuffled as a copy
 
@@ -91,8 +91,7 @@ def draw(
 
 def with_mirror_image(batch: Minibatch, actions: th.Tensor) -> Minibatch:
     """Append ``mirrored_obs`` and the mirrored ``actions``, and repeat the other columns for them."""
-    mirrored = split_keys(batch.mirrored_obs)
-    obs = join_keys({key: th.cat([part, mirrored[key]]) for key, part in split_keys(batch.obs).items()})
+    obs = combine_keys(th.cat, [batch.obs, batch.mirrored_obs])
     same = (th.cat([x, x]) for x in (batch.old_values, batch.old_log_probs, batch.advantages, batch.returns))
     return Minibatch(obs, th.cat([batch.actions, actions]), *same)
 

@@ -20,9 +20,9 @@ from sb3_gauss.algorithms import minibatches, rollout
 from sb3_gauss.algorithms.diagnostics import log_rollout
 from sb3_gauss.algorithms.environments import needs_reset, reset_steps
 from sb3_gauss.algorithms.minibatches import Minibatch
+from sb3_gauss.algorithms.popart import ReturnScale, standardized
 from sb3_gauss.algorithms.ppo_arguments import PPOArguments, check_arguments, is_default_rate
 from sb3_gauss.algorithms.ppo_losses import smoothness_loss, symmetry_loss
-from sb3_gauss.algorithms.return_scale import ReturnScale, standardized
 from sb3_gauss.algorithms.symmetry import Symmetry, parse_symmetry
 from sb3_gauss.algorithms.vector_env import Infos
 from sb3_gauss.arguments import load_arguments
@@ -128,7 +128,8 @@ class PPO(PPOArguments):
     def collect_rollouts(self, env: Any, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
         """Fill the rollout buffer, with the fast loop if possible and with SB3's own loop otherwise."""
         self._resets = None if reset_steps(env) is None else np.zeros((n_rollout_steps, env.num_envs), bool)
-        collect = rollout.collect if rollout.can_collect(self.policy, rollout_buffer) else PPOArguments.collect_rollouts
+        self.policy.infers_rollouts = not rollout.can_collect(self.policy, rollout_buffer)
+        collect = PPOArguments.collect_rollouts if self.policy.infers_rollouts else rollout.collect
         try:
             goes_on = collect(self, env, callback, rollout_buffer, n_rollout_steps)
         except NonFiniteError:
@@ -309,7 +310,7 @@ class PPO(PPOArguments):
         if not trainer.finite and not logged["approx_kl"][-1] > 1.5 * (self.target_kl or math.inf):
             raise NonFiniteError(
                 f"The gradient is not finite at step {self.num_timesteps}. That update was not applied, so the model "
-                "is fit to save. Look for huge rewards or observations, or lower the learning rate."
+                "is safe to save. Look for huge rewards or observations, or lower the learning rate."
             )
         if trainer.finite:  # every epoch was completed, and a custom buffer may yield any number of minibatches
             per_epoch = math.ceil(len(history) / self.n_epochs)

@@ -15,6 +15,7 @@ from sb3_gauss.keys import join_keys, split_keys
 from sb3_gauss.networks.critic import Batch
 
 _STOCK = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
+_CHUNK = 512  # rows
 
 
 class _Positions:
@@ -114,11 +115,11 @@ def check_fits(buffer: ReplayBuffer, observation_space: spaces.Space, action_spa
             )
 
 
-def newest_observations(buffer: Any, n_rows: int, chunk: int = 512) -> Iterator[Any]:
+def newest_observations(buffer: Any, n_rows: int) -> Iterator[Any]:
     """Yield the observations of the last ``n_rows`` rows that were stored, in batches."""
     parts = split_keys(buffer.observations)
-    for start in range(buffer.pos - n_rows, buffer.pos, chunk):
-        rows = np.arange(start, min(start + chunk, buffer.pos))  # a negative index wraps as the buffer does
+    for start in range(buffer.pos - n_rows, buffer.pos, _CHUNK):
+        rows = np.arange(start, min(start + _CHUNK, buffer.pos))  # a negative index wraps as the buffer does
         obs = join_keys({key: array[rows].reshape(-1, *array.shape[2:]) for key, array in parts.items()})
         yield obs
         if isinstance(buffer, HerReplayBuffer):

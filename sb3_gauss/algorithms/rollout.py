@@ -6,6 +6,7 @@ Each step computes only the action. Values and log-probabilities are computed in
 import functools
 import math
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_gauss.algorithms.vector_env import Infos
 from sb3_gauss.finite import NonFiniteError, check_finite, check_transition
-from sb3_gauss.keys import join_keys, map_keys, split_keys
+from sb3_gauss.keys import combine_keys, map_keys, n_rows, split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
 
 _IMAGE_CHUNK, _CHUNK = 1024, 4096  # observations per forward pass, to limit the memory
@@ -62,11 +63,10 @@ class DeferringCallback(CallbackList):
 
 def in_chunks(function: Callable[..., Any], obs: Any, *more: np.ndarray, device: th.device) -> Iterator[Any]:
     """Yield ``function(obs, *more)`` for consecutive rows of the arrays, as tensors and without gradients."""
-    parts = split_keys(obs)
-    size = _IMAGE_CHUNK if any(part.ndim > 2 for part in parts.values()) else _CHUNK
-    for start in range(0, len(next(iter(parts.values()))), size):
+    size = _IMAGE_CHUNK if any(part.ndim > 2 for part in split_keys(obs).values()) else _CHUNK
+    for start in range(0, n_rows(obs), size):
         rows = slice(start, start + size)
-        tensors = obs_as_tensor(join_keys({key: part[rows] for key, part in parts.items()}), device)
+        tensors = obs_as_tensor(map_keys(itemgetter(rows), obs), device)
         with th.no_grad():
             result = function(tensors, *(th.as_tensor(array[rows], device=device) for array in more))
         yield result
@@ -152,12 +152,7 @@ def _time_limits(infos: Any, ended: np.ndarray) -> tuple[np.ndarray, Any] | None
         return (envs, map_keys(lambda part: part[envs], infos.last_obs)) if len(envs) else None
     last = {i: infos[i].get("terminal_observation") for i in ended.tolist() if infos[i].get("TimeLimit.truncated")}
     last = {i: obs for i, obs in last.items() if obs is not None}
-    return (np.array(list(last)), _combine(np.array, list(last.values()))) if last else None
-
-
-def _combine(function: Callable[[list[Any]], np.ndarray], observations: Any) -> Any:
-    keys = split_keys(observations[0])
-    return join_keys({key: function([split_keys(obs)[key] for obs in observations]) for key in keys})
+    return (np.array(list(last)), combine_keys(np.array, list(last.values()))) if last else None
 
 
 def _store(buffer: Any, obs: Any, actions: np.ndarray, rewards: np.ndarray, episode_starts: np.ndarray) -> None:
@@ -174,7 +169,7 @@ def flat_observations(buffer: Any) -> Any:
     """Return the observations of a rollout as one batch."""
     if buffer.generator_ready:  # SB3 has flattened them to draw minibatches
         return buffer.observations
-    return join_keys({key: x.reshape(-1, *x.shape[2:]) for key, x in split_keys(buffer.observations).items()})
+    return map_keys(lambda x: x.reshape(-1, *x.shape[2:]), buffer.observations)
 
 
 def as_scored(actions: th.Tensor, space: spaces.Space) -> th.Tensor:
@@ -201,5 +196,5 @@ def _score(model: Any, buffer: Any, time_limits: list[tuple[np.ndarray, np.ndarr
     check_finite("value", buffer.values.T)
     if time_limits:
         steps, envs, last = zip(*time_limits, strict=True)
-        values = th.cat(list(in_chunks(policy.predict_values, _combine(np.concatenate, last), device=device)))
+        values = th.cat(list(in_chunks(policy.predict_values, combine_keys(np.concatenate, last), device=device)))
         buffer.rewards[np.concatenate(steps), np.concatenate(envs)] += model.gamma * values.flatten().cpu().numpy()

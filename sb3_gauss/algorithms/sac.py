@@ -53,16 +53,13 @@ class SAC(OffPolicyActorCritic):
     normalize_rewards: bool | str = True
     policy_delay: int = 2
 
-    def __post_init__(self, _init_setup_model: bool) -> None:
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
         if self.use_sde:
             raise ValueError(
                 "use_sde=True is not supported by sb3_gauss.SAC, whose std depends on the state already "
                 "(std_source='head'). Remove it; for smooth exploration, pass an action_noise."
             )
-        super().__post_init__(_init_setup_model)
-
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
         if not isinstance(self.ent_coef, str):
             self.ent_coef = check_number("ent_coef", self.ent_coef, 0)
         elif self.ent_coef != "auto":

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import trange
 
-from sb3_gauss.algorithms.demonstrations import conform
+from sb3_gauss.algorithms.conforming import conform
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.imitation.student import Episodes, Student, check_student, split_episodes
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from sb3_gauss.algorithms.demonstrations import conform
+from sb3_gauss.algorithms.conforming import conform
 from sb3_gauss.checks import check_int
 from sb3_gauss.imitation.acting import Agent, Step, as_rows, raw_env, run
 from sb3_gauss.imitation.student import Student, check_student, split_episodes

@@ -33,6 +33,7 @@ class WeightAverage:
     def __init__(self, device: th.device) -> None:
         self.count = th.zeros((), dtype=th.long)  # the number of updates since the average started
         self.average, self.trained = th.zeros(0, device=device), th.zeros(0, device=device)
+        self._swapped = False  # whether the average is set aside, while the network has its trained weights
 
     def restart(self) -> None:
         """Let training and the average start again from the weights that the network holds."""
@@ -55,13 +56,27 @@ class WeightAverage:
         def add_update(applied: th.Tensor) -> None:
             self.count = self.count.cpu() + 1  # `load` puts it on the model's device, where reading it is slow
             span = min(share * self.count.item(), MAX_SPAN)
-            self.average = average.lerp_(th.cat(weights), applied / span if span > 1 else 1.0)
+            self.average.lerp_(th.cat(weights), applied / span if span > 1 else 1.0)
 
+        self.average, self._swapped = average, True
         try:
             if self.count:
                 _write(weights, self.trained)
             yield add_update
         finally:
+            self._swapped = False
             if self.count:
                 self.trained = th.cat(weights)
-                _write(weights, average)
+                _write(weights, self.average)
+
+    def change_both(self, network: nn.Module, change: Callable[[], None]) -> None:
+        """Call ``change``, which edits ``network`` in place, for the weights that it holds and for their average."""
+        if self._swapped and self.count:
+            tensors = [tensor.detach() for tensor in (*network.parameters(), *network.buffers())]
+            held = [tensor.clone() for tensor in tensors]  # with the frozen ones, which must change only once
+            _write(weights := _weights(network), self.average)
+            change()
+            self.average = th.cat(weights)
+            for tensor, value in zip(tensors, held, strict=True):
+                tensor.copy_(value)
+        change()

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch import nn
 
-from sb3_gauss.keys import join_keys, split_keys
+from sb3_gauss.keys import combine_keys, split_keys
 from sb3_gauss.networks.batch_norm import batch_norms
 from sb3_gauss.networks.mlp import MLP, MLPOptions, full_precision
 from sb3_gauss.networks.network import Network
@@ -125,8 +125,7 @@ class Critic(Network):
             return th.stack(self(batch.obs, batch.actions, raw=True)), following
         # The policy's actions are distributed differently from the buffer's. Passing both in one batch makes batch norm
         # use the same statistics for them.
-        size, later = batch.actions.shape[0], split_keys(batch.next_obs)
-        obs = join_keys({key: th.cat([part, later[key]]) for key, part in split_keys(batch.obs).items()})
+        size, obs = batch.actions.shape[0], combine_keys(th.cat, [batch.obs, batch.next_obs])
         actions = th.cat([batch.actions.expand_as(next_actions), next_actions], dim=1)
         with th.no_grad():
             following = th.stack([output[:, size:] for output in target(obs, actions, raw=True)])

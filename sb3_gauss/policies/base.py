@@ -3,7 +3,7 @@
 import copy
 import inspect
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,9 +15,9 @@ from torch import nn
 
 from sb3_gauss.checks import check_keys, per_dimension
 from sb3_gauss.finite import check_finite
-from sb3_gauss.keys import split_keys
+from sb3_gauss.keys import map_keys, n_rows
 from sb3_gauss.networks.head import ActionHead
-from sb3_gauss.networks.normalizer import can_compensate, compensate
+from sb3_gauss.networks.normalizer import Moments, can_compensate, compensate
 from sb3_gauss.networks.scaling import ActionScaling
 from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.policies.hand_over import HandOver
@@ -26,6 +26,8 @@ from sb3_gauss.policies.observation_keys import select
 from sb3_gauss.policies.presets import with_preset
 from sb3_gauss.storage.migrations import FORMAT_VERSION, migrate_format_1
 from sb3_gauss.storage.records import check_version
+
+Adjust = Callable[[Any, Moments], None]
 
 _REFUSED = {
     "use_sde": "For a state-dependent std, use std_source='head'; in a Zoo config, set use_sde: False.",
@@ -42,9 +44,7 @@ _CANNOT_COMPENSATE = (
 
 def as_numpy(observation: PyTorchObs) -> Any:
     """Return a batch of observations as NumPy arrays."""
-    if isinstance(observation, dict):
-        return {key: value.numpy(force=True) for key, value in observation.items()}
-    return observation.numpy(force=True)
+    return map_keys(lambda part: part.numpy(force=True), observation)
 
 
 class ConfiguredPolicy(BasePolicy):
@@ -162,11 +162,11 @@ class ConfiguredPolicy(BasePolicy):
     def _is_trained(self) -> bool:
         return bool(self._trained_networks())
 
-    def _use_statistics(self, preserved: list[Any]) -> None:
+    def _use_statistics(self, preserved: list[Any], adjust: Adjust = compensate) -> None:
         """Give all networks the present statistics, and adjust the first layers of those in ``preserved``."""
         moments = {key: part.moments() for key, part in self.statistics.by_key.items()}
         for network in preserved:
-            compensate(network, moments)
+            adjust(network, moments)
         for network in self._normalized_networks():
             network.normalizer.use(moments)
         for key, part in self.statistics.by_key.items() if preserved else ():
@@ -181,18 +181,20 @@ class ConfiguredPolicy(BasePolicy):
         if not (statistics := self.statistics).frozen:
             statistics.observe(observations)
 
-    def commit_statistics(self) -> None:
+    def commit_statistics(self, adjust: Adjust = compensate) -> None:
         """Normalise by all that has been observed.
 
         If the policy has been trained, its first layers are adjusted to the first statistics, so that it acts as
         before. If it was trained before its first step in an environment, they are adjusted to all later ones too.
+
+        :param adjust: the function that adjusts one network
         """
         if self.statistics.frozen or not self.statistics.count:
             return
         first = not all(network.normalizer.active for network in self._normalized_networks())
         preserved = self._trained_networks() if first or self.pretrained > 0.5 else []
         if all(map(can_compensate, preserved)):
-            self._use_statistics(preserved)
+            self._use_statistics(preserved, adjust)
             if first and preserved:
                 self._warn_of_extreme_units()
         elif first:
@@ -220,7 +222,7 @@ class ConfiguredPolicy(BasePolicy):
             raise ValueError("This policy normalises no observations. Check normalize_observations and the space.")
         batch = as_numpy(super().obs_to_tensor(observations)[0])
         check_finite("observation", batch, rows="row")
-        if len(next(iter(split_keys(batch).values()))) < 2:
+        if n_rows(batch) < 2:
             raise ValueError("fit_normalizer needs a batch of at least two observations, one in each row.")
         if not all(map(can_compensate, trained := self._trained_networks())):
             raise ValueError(f"{_CANNOT_COMPENSATE}.")
@@ -231,7 +233,7 @@ class ConfiguredPolicy(BasePolicy):
     # The std
 
     def _action_head(self) -> Any:
-        raise NotImplementedError
+        return None
 
     def _continuous_head(self) -> ActionHead:
         head = self._action_head()

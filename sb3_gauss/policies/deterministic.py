@@ -18,9 +18,9 @@ class STD3Policy(ActorCritic):
 
     actor_class: ClassVar[type[TanhActor]] = TanhActor
 
-    def _make_actor(self, front: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
+    def _make_actor(self, common: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
         mu = MLP(features_dim, self.net_arch["pi"], layers, len(self.scaling.scale), MEAN_GAIN)
-        return self.actor_class(**front, mu=mu.append(nn.Tanh()))
+        return self.actor_class(**common, mu=mu.append(nn.Tanh()))
 
 
 class D2TD3Policy(STD3Policy):
@@ -35,7 +35,7 @@ class NASTD3Policy(ActorCritic):
     defaults: ClassVar[dict[str, Any]] = dict(ActorCritic.defaults, n_cells=2, operations=list(OPERATIONS))
     option_keys: ClassVar[Collection[str]] = (*ActorCritic.option_keys, "n_cells", "operations")
 
-    def _make_actor(self, front: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
+    def _make_actor(self, common: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
         operations, widths = options["operations"], self.net_arch["pi"]
         if not isinstance(operations, list | tuple):
             raise ValueError(f"operations={operations!r} is not valid. Give a list, as ['relu', 'tanh', 'zero'].")
@@ -48,4 +48,4 @@ class NASTD3Policy(ActorCritic):
         n_cells = check_int("n_cells", options.maps[0].get("n_cells", max(options["n_cells"], len(widths))))
         widths = (widths + widths[-1:] * n_cells)[:n_cells]
         graph = graph_layers([features_dim, *widths], layers, len(self.scaling.scale))
-        return SearchActor(**front, **graph, n_cells=n_cells, operations=operations)
+        return SearchActor(**common, **graph, n_cells=n_cells, operations=operations)

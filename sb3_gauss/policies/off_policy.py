@@ -91,8 +91,8 @@ class ActorCritic(ConfiguredPolicy):
     def _replaces(self, policy: type) -> bool:
         return issubclass(policy, ActorCritic)
 
-    def _make_actor(self, front: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
-        """Return the actor. ``front`` holds the arguments that every :class:`Actor` takes."""
+    def _make_actor(self, common: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
+        """Return the actor. ``common`` holds the arguments that every :class:`Actor` takes."""
         raise NotImplementedError
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
@@ -115,19 +115,20 @@ class ActorCritic(ConfiguredPolicy):
 
         acting = parse_acting_space(options, action_space)
 
-        def front(space: spaces.Space, extractor: Any = None) -> dict[str, Any]:
+        def network_arguments(space: spaces.Space, extractor: Any = None) -> dict[str, Any]:
             if extractor is None:
                 extractor = self.features_extractor_class(space, **self.features_extractor_kwargs)
                 initialize(extractor, layers.weight_init)
             common = dict(observation_space=space, action_space=acting, normalize_images=self.normalize_images)
             return dict(common, features_extractor=extractor, normalizer=ObservationNormalizer(normalizer))
 
-        arguments = front(self.actor_space)
+        arguments = network_arguments(self.actor_space)
         features_dim = int(arguments["features_extractor"].features_dim)
         if isinstance(acting, spaces.Box):
             arguments["scaling"] = self.scaling = parse_scaling("auto", acting, bounded=True)
         self.actor = self._make_actor(arguments, features_dim, actor_layers, options)
-        arguments = front(self.critic_space, self.actor.features_extractor if self.share_features_extractor else None)
+        shared = self.actor.features_extractor if self.share_features_extractor else None
+        arguments = network_arguments(self.critic_space, shared)
         features_dim = int(arguments["features_extractor"].features_dim)
         self.critic = self._make_critic(arguments, features_dim, layers, options)
         weight_norm = check_bool_or_auto("weight_norm", options["weight_norm"])
@@ -148,7 +149,7 @@ class ActorCritic(ConfiguredPolicy):
         for network, trained in ((self.actor, self.actor), (self.critic, critic_owns)):
             network.optimizer = self.optimizer_class(trained.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
-    def _make_critic(self, front: dict[str, Any], inputs: int, layers: MLPOptions, options: Options) -> Critic:
+    def _make_critic(self, common: dict[str, Any], inputs: int, layers: MLPOptions, options: Options) -> Critic:
         given = options["critic_class"]
         kind = Critic if given is None else resolve("critic_class", given) if isinstance(given, str) else given
         if not (isinstance(kind, type) and issubclass(kind, Critic)):
@@ -167,7 +168,9 @@ class ActorCritic(ConfiguredPolicy):
         networks = nn.ModuleList(
             kind.make_network(inputs, outputs, self.net_arch["qf"], layers) for _ in range(n_critics)
         )
-        return kind(**front, q_networks=networks, values=values, share_features_extractor=self.share_features_extractor)
+        return kind(
+            **common, q_networks=networks, values=values, share_features_extractor=self.share_features_extractor
+        )
 
     def _normalized_networks(self) -> list[Any]:
         return [network for network in self.children() if isinstance(network, Network)]

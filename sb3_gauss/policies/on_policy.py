@@ -19,7 +19,7 @@ from torch import nn
 
 from sb3_gauss.checks import check_action_space, check_bool, check_number, check_observation_space
 from sb3_gauss.finite import NonFiniteError, check_finite, check_gradients
-from sb3_gauss.keys import split_keys
+from sb3_gauss.keys import n_rows, split_keys
 from sb3_gauss.networks.clock import RolloutClock
 from sb3_gauss.networks.head import ActionHead, ActionNet, DiscreteHead
 from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, full_precision, initialize
@@ -64,6 +64,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         "preset",
     )
     serves: ClassVar[str] = "PPO, A2C and TRPO; RecurrentPPO takes RecurrentGaussPolicy"
+    infers_rollouts = True  # False once an algorithm calls start_rollout and end_rollout itself
     action_net: Any
     mlp_extractor: Any
     value_net: Any
@@ -254,7 +255,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         The first statistics take effect at once, because they do not change the policy's actions.
         """
         self.observe(observations)
-        self.clock.steps += len(next(iter(split_keys(observations).values())))
+        self.clock.steps += n_rows(observations)
         self._commit_first_statistics()
 
     def start_update(self) -> None:
@@ -301,7 +302,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         if clock.updated:
             self.start_rollout()
         self.observe(batch)
-        clock.steps += len(next(iter(split_keys(batch).values())))
+        clock.steps += n_rows(batch)
         # Until the first update, renew the statistics whenever the step count doubles. The critic's first values then
         # do not depend on the observation's units.
         if clock.steps.bit_length() > steps.bit_length() and not self._is_trained():
@@ -321,12 +322,13 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self.commit_statistics()
 
     def _rollout_forward(self, obs: PyTorchObs, *args: Any, deterministic: bool) -> Any:
-        """Run SB3's ``forward``. A call that samples without gradients counts as a step of a rollout."""
+        """Run SB3's ``forward``. Under SB3's loop, a call that samples without gradients is a step of a rollout."""
         forward: Any = super().forward  # the recurrent version also takes the LSTM's states
         if deterministic or th.is_grad_enabled():
             self._count_training_batch(obs)
             return forward(obs, *args, deterministic)
-        self._count_rollout_step(obs)
+        if self.infers_rollouts:
+            self._count_rollout_step(obs)
         actions, values, log_prob, *states = forward(obs, *args)
         if not math.isfinite(log_prob.sum().item()):
             raise NonFiniteError(

@@ -34,16 +34,16 @@ class StochasticPolicy(ActorCritic):
     )
     option_keys: ClassVar[Collection[str]] = (*ActorCritic.option_keys, *STD_KEYS)
 
-    def _make_actor(self, front: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
-        space = front["action_space"]
+    def _make_actor(self, common: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
+        space = common["action_space"]
         arch = self.net_arch
         if isinstance(space, spaces.Discrete):
             refuse_head_options(options, space)
-            return CategoricalActor(**front, logits=MLP(features_dim, arch["pi"], layers, int(space.n), MEAN_GAIN))
+            return CategoricalActor(**common, logits=MLP(features_dim, arch["pi"], layers, int(space.n), MEAN_GAIN))
         fixed = dict(distribution=self.distribution, distribution_kwargs=None, mean_activation=None)
         given = dict(options.maps[0], action_scale="auto")  # the space has been narrowed already
         head, _ = parse_head(ChainMap(given, *options.maps[1:], fixed), space, arch["std"])
-        return HeadActor(**front, head=ActionHead(features_dim, arch["pi"], layers, head))
+        return HeadActor(**common, head=ActionHead(features_dim, arch["pi"], layers, head))
 
     def _action_head(self) -> Any:
         return getattr(self.actor, "head", None)

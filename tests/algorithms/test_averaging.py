@@ -182,3 +182,25 @@ def test_an_update_that_fails_leaves_the_average_as_it_was():
 def test_a_share_out_of_range_is_refused(share):
     with pytest.raises(ValueError, match="actor_averaging"):
         make(SAC, actor_averaging=share)
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+@pytest.mark.parametrize("algorithm", [SAC, STD3])
+def test_the_average_of_a_pretrained_actor_keeps_its_actions_under_new_statistics(algorithm, freeze):
+    model = make(algorithm, "Pendulum-v1", actor_averaging=0.5, learning_rate=0.02).learn(60)
+    model.actor.input_layers()[0].requires_grad_(not freeze)
+    model.train(20)
+    model.policy.pretrained.fill_(1)
+    obs = model.replay_buffer.observations[:60, 0].copy()
+
+    def actions():
+        with model._trained_actor():
+            trained = model.predict(obs, deterministic=True)[0]
+        return np.stack([trained, model.predict(obs, deterministic=True)[0]])
+
+    before, mean = actions(), model.actor.normalizer.parts[0].mean.clone()
+    model.replay_buffer.observations[:60] += 10
+    with model._trained_actor():
+        model._count_observations(model.replay_buffer, 60)
+    assert (model.actor.normalizer.parts[0].mean - mean).min() > 1 and np.abs(before[0] - before[1]).max() > 1e-2
+    np.testing.assert_allclose(actions(), before, atol=1e-4)

@@ -10,7 +10,7 @@ from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from sb3_gauss import D2TD3, MPO, NASTD3, STD3, VIREL, NonFiniteError, load
+from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, VIREL, NonFiniteError, load
 from tests.algorithms.support import each_algorithm, is_finite, make, same, snapshot, spoil_rewards
 from tests.envs import Fault, SpacesEnv, box
 
@@ -160,3 +160,19 @@ def test_an_argument_of_td3_alone_is_named_as_such():
 def test_a_discrete_observation_must_start_at_zero():
     with pytest.raises(ValueError, match="does not start at 0"):
         make(STD3, SpacesEnv(spaces.Discrete(3, start=1)))
+
+
+def test_a_deterministic_actor_says_that_it_has_no_std():
+    with pytest.raises(ValueError, match="has no std"):
+        make(STD3).policy.set_std(0.1)
+
+
+def test_load_refuses_gsde_as_the_constructor_does(tmp_path):
+    make(SAC).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="use_sde=True is not supported"):
+        SAC.load(tmp_path / "model", use_sde=True)
+
+
+def test_train_says_when_the_buffer_is_empty():
+    with pytest.warns(UserWarning, match="train made no update"):
+        make(SAC).train(2)
