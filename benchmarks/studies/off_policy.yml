@@ -8,7 +8,7 @@ arms:
   td3: {algo: td3}
   gauss_sac: {algo: gauss_sac, hyperparams: {precision: auto}}
   mpo: {algo: mpo}
-  virel: {algo: virel}
-  std3: {algo: std3}
+  virel: {algo: virel, hyperparams: {precision: auto}}
+  std3: {algo: std3, hyperparams: {precision: auto}}
   d2td3: {algo: d2td3}
   nastd3: {algo: nastd3, hyperparams: {precision: auto}}

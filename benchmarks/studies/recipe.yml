@@ -1,4 +1,4 @@
-# SAC with its defaults, without each of the four parts of the normalised critic, and without the averaged actor.
+# SAC with its defaults, and without each of the four parts of the normalised critic.
 envs: [HalfCheetah-v5, Walker2d-v5]
 seeds: [100]
 steps: 50000
@@ -10,4 +10,3 @@ arms:
   no_weight_norm: {base: sac, hyperparams: {policy_kwargs: {weight_norm: false}}}
   # The atoms need some scale. With this one they span values from -500 to 500.
   fixed_scale: {base: sac, hyperparams: {normalize_rewards: false, reward_scale: 0.01}}
-  no_averaging: {base: sac, hyperparams: {actor_averaging: 0}}
