@@ -53,13 +53,20 @@ class SAC(OffPolicyActorCritic):
     normalize_rewards: bool | str = True
     policy_delay: int = 2
 
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
+    def __post_init__(self, _init_setup_model: bool) -> None:
+        self._refuse_sde()  # SB3's constructor sets use_sde to False, before the other checks run
+        super().__post_init__(_init_setup_model)
+
+    def _refuse_sde(self) -> None:
         if self.use_sde:
             raise ValueError(
                 "use_sde=True is not supported by sb3_gauss.SAC, whose std depends on the state already "
                 "(std_source='head'). Remove it; for smooth exploration, pass an action_noise."
             )
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        self._refuse_sde()
         if not isinstance(self.ent_coef, str):
             self.ent_coef = check_number("ent_coef", self.ent_coef, 0)
         elif self.ent_coef != "auto":

@@ -29,13 +29,13 @@ def train(model, updates=4):
     return model
 
 
-def check_against_a_plain_run(build, share=0.3, longest=averaging.MAX_SPAN):
+def check_against_a_plain_run(build, share=0.3, longest=averaging.MAX_SPAN, read=learned):
     """Return the averaged model, after checking it against a mean of the weights of a run without averaging."""
     plain, history, seen = build(actor_averaging=0), [], []
-    plain.learn(40, lambda *_: history.append(learned(plain)) or True)
+    plain.learn(40, lambda *_: history.append(read(plain)) or True)
     model = build(actor_averaging=share)
-    model.learn(40, lambda *_: seen.append(learned(model)) or True)
-    history, seen = [*history[17:], learned(plain)], [*seen[17:], learned(model)]  # after each of the 24 updates
+    model.learn(40, lambda *_: seen.append(read(model)) or True)
+    history, seen = [*history[17:], read(plain)], [*seen[17:], read(model)]  # after each of the 24 updates
     rates = 1 / np.clip(share * np.arange(1, 25), 1, longest)
     for n in range(24):
         weights = [rates[i] * np.prod(1 - rates[i + 1 : n + 1]) for i in range(n + 1)]
@@ -106,14 +106,21 @@ def test_a_change_at_every_step_gives_plain_training():
 
 
 def test_a_pretrained_policy_is_averaged_while_its_first_layer_follows_the_statistics():
-    source = make(STD3, seed=1).learn(20).get_parameters()
+    source = make(STD3, seed=1).learn(20)
+    obs = th.as_tensor(source.replay_buffer.observations[:20, 0])
 
     def build(**kwargs):
         model = make(STD3, **kwargs)
-        model.set_parameters(copy.deepcopy(source))
+        model.set_parameters(copy.deepcopy(source.get_parameters()))
         return model
 
-    assert check_against_a_plain_run(build).policy.pretrained
+    @th.no_grad()
+    def read(model):
+        """New statistics change the first layer's weights but not its outputs, so those stand for the layer."""
+        outputs = model.actor.mu[0](model.actor.normalizer(obs))
+        return th.cat([x.flatten() for x in (outputs, *model.actor.mu[1:].parameters())]).double().numpy()
+
+    assert check_against_a_plain_run(build, read=read).policy.pretrained
 
 
 @pytest.mark.parametrize("algorithm", [SAC, MPO])
