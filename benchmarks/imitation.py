@@ -77,7 +77,7 @@ def sparse(seed, args):
     task, result = "MountainCarContinuous-v0", {}
     demonstrations, judge = Demonstrations.record(task, push, 20, seed=seed), make_vec_env(task, args.episodes)
     for arm in args.arms:
-        options = dict(n_steps=10, learning_starts=1000, actor_averaging=0, compile=False)
+        options = dict(n_steps=10, learning_starts=1000, compile=False)
         options["policy_kwargs"] = dict(net_arch=[64, 64])
         shown = demonstrations if arm == "demonstrations" else None
         model = SAC("MlpPolicy", task, demonstrations=shown, seed=seed, device="cpu", **options)
