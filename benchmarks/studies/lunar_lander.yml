@@ -1,7 +1,13 @@
-# Our SAC's defaults outside MuJoCo. A return of 200 counts as solved. Needs `pip install 'gymnasium[box2d]'`.
+# The off-policy defaults outside MuJoCo. A return of 200 counts as solved. Needs `pip install 'gymnasium[box2d]'`.
 envs: [LunarLanderContinuous-v3]
 seeds: 1
 steps: 100000
 eval_episodes: 50
+baseline: gauss_sac
 arms:
   gauss_sac: {algo: gauss_sac}
+  mpo: {algo: mpo}
+  virel: {algo: virel}
+  std3: {algo: std3}
+  d2td3: {algo: d2td3}
+  nastd3: {algo: nastd3}
