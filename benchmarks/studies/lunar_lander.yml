@@ -6,8 +6,4 @@ eval_episodes: 50
 baseline: gauss_sac
 arms:
   gauss_sac: {algo: gauss_sac}
-  mpo: {algo: mpo}
-  virel: {algo: virel}
   std3: {algo: std3}
-  d2td3: {algo: d2td3}
-  nastd3: {algo: nastd3}
