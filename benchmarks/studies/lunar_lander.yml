@@ -7,3 +7,4 @@ baseline: gauss_sac
 arms:
   gauss_sac: {algo: gauss_sac}
   std3: {algo: std3}
+  d2td3: {algo: d2td3}
