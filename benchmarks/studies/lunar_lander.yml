@@ -8,3 +8,6 @@ arms:
   gauss_sac: {algo: gauss_sac}
   std3: {algo: std3}
   d2td3: {algo: d2td3}
+  mpo: {algo: mpo}
+  virel: {algo: virel}
+  nastd3: {algo: nastd3}
