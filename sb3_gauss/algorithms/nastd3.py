@@ -30,6 +30,7 @@ class NASTD3(TD3Family):
     policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, NASTD3Policy)
 
     _: KW_ONLY
+    exploration_std: float = 0.4  # with the family's smaller noise, it often stalls in a local optimum
     gumbel_temperature: Sequence[float] = (1.0, 0.3)
 
     def _check_arguments(self) -> None:
