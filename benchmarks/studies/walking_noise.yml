@@ -1,4 +1,4 @@
-# Does NASTD3 learn to walk sooner with more exploration noise? HalfCheetah-v5 was run on seed 100 alone.
+# Does NASTD3 learn to walk sooner with more exploration noise?
 # The stored runs of the first arm have exploration_std: 0.15. Add that to the arm to repeat them.
 envs: [Walker2d-v5, HalfCheetah-v5]
 seeds: [100, 101]
