@@ -87,8 +87,13 @@ class OffPolicyArguments(OffPolicyAlgorithm):
 
     def __post_init__(self, _init_setup_model: bool) -> None:
         self.policy = _STOCK_POLICIES.get(self.policy, self.policy)
-        if not (isinstance(self.policy, type) and issubclass(self.policy, self.policy_aliases["MlpPolicy"])):
+        if not isinstance(self.policy, type):
             check_choice("policy", self.policy, self.policy_aliases)
+        elif not issubclass(self.policy, own := self.policy_aliases["MlpPolicy"]):
+            raise ValueError(
+                f"policy={self.policy.__name__} does not work with {self.name}. Use 'MlpPolicy', 'CnnPolicy' or "
+                f"'MultiInputPolicy' with policy_kwargs, or subclass {own.__module__}.{own.__name__}."
+            )
         if self.demonstrations is None and self.demo_ratio != OffPolicyArguments.demo_ratio:
             raise ValueError("demo_ratio has no meaning without demonstrations. Give those, or remove it.")
         self._policy_name = self.policy if isinstance(self.policy, str) else None

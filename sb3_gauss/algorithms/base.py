@@ -33,6 +33,7 @@ from sb3_gauss.networks.batch_norm import batch_norms, track_statistics, use_bat
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.networks.normalizer import Moments, compensate
 from sb3_gauss.networks.targets import polyak_update
+from sb3_gauss.networks.values import MAX_VALUE
 from sb3_gauss.policies.base import as_numpy
 from sb3_gauss.policies.hand_over import actor_rate, at_actor_rate, check_raw_observations
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
@@ -328,6 +329,10 @@ class OffPolicyActorCritic(OffPolicyArguments):
             self.policy.observe(obs if outer is None else outer.normalize_obs(obs))
         self.policy.commit_statistics(adjust)
 
+    def _largest_bonus_return(self) -> float:
+        """Return the most that the bonuses of ``next_actions`` add to a value, if the scale has to cover that."""
+        return 0.0
+
     def _count_new_rewards(self) -> None:
         """Log the returns of the episodes that have ended, and update the critic's scale."""
         moments, normalizes = self.policy.return_moments, self._normalizes_rewards
@@ -344,6 +349,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
             )
         if normalizes:
             scale = self.reward_scale * update_scale(moments, running, obtained)
+            scale += self._largest_bonus_return() / MAX_VALUE
             for critic in (self.critic, self.critic_target):
                 critic.scale.fill_(scale)
             self.logger.record("train/return_scale", scale)

@@ -1,8 +1,9 @@
 """Soft actor-critic (Haarnoja et al. 2018; arXiv 1812.05905), by default with a normalised categorical critic."""
 
 import math
+import warnings
 from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
@@ -14,6 +15,8 @@ from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.policies.stochastic import SACPolicy
+
+_UNDISCOUNTED_HORIZON = 1000  # the length that episodes are assumed to have if gamma is 1
 
 
 def _first_ent_coef(ent_coef: str) -> float:
@@ -55,6 +58,11 @@ class SAC(OffPolicyActorCritic):
 
     def __post_init__(self, _init_setup_model: bool) -> None:
         self._refuse_sde()  # SB3's constructor sets use_sde to False, before the other checks run
+        self.policy_kwargs = dict(self.policy_kwargs or {})
+        if self.policy_kwargs.pop("log_std_init", None) is not None:
+            warnings.warn(
+                "log_std_init has no effect in SAC, as in SB3 without gSDE. Remove it, or use std_init.", stacklevel=4
+            )
         super().__post_init__(_init_setup_model)
 
     def _refuse_sde(self) -> None:
@@ -86,8 +94,20 @@ class SAC(OffPolicyActorCritic):
         """The optimizer of ``log_ent_coef``, or None if the entropy coefficient is fixed."""
         return self.policy.ent_coef_optimizer if isinstance(self.ent_coef, str) else None
 
+    def _refuse_ent_coef_tensor(self, *_: Any) -> NoReturn:
+        raise AttributeError("sb3_gauss.SAC has no ent_coef_tensor. Read or set the number model.ent_coef instead.")
+
+    # Callbacks set this attribute of SB3's to anneal a fixed coefficient, which here would silently do nothing.
+    ent_coef_tensor = property(_refuse_ent_coef_tensor, _refuse_ent_coef_tensor)
+
     def _ent_coef(self) -> Any:
         return self.ent_coef if self.log_ent_coef is None else self.log_ent_coef.detach().exp() * self.critic.scale
+
+    def _largest_bonus_return(self) -> float:
+        if isinstance(self.ent_coef, str):  # a learned coefficient falls for as long as the bonus outweighs the rewards
+            return 0.0
+        largest_entropy = self.actor.head.family.action_dim * math.log(2)  # that of uniform actions
+        return self.ent_coef * largest_entropy * (1 / (1 - self.gamma) if self.gamma < 1 else _UNDISCOUNTED_HORIZON)
 
     def next_actions(self, next_obs: PyTorchObs) -> NextActions:
         actions, log_prob = self.actor.action_log_prob(next_obs)

@@ -90,6 +90,15 @@ def test_only_the_network_that_learns_uses_batch_statistics():
     assert calls == [*critics_step, ("actor", 16, True), ("critic", 16, False)]
 
 
+def test_the_target_critic_keeps_its_own_running_statistics():
+    model = make(SAC).learn(20)
+    online, target = (batch_norms(critic)[-1] for critic in (model.critic, model.critic_target))
+    before = target.running_mean.clone()
+    model.policy.update_critic_target(th.tensor(1.0))
+    assert th.equal(target.weight, online.weight)
+    assert th.equal(target.running_mean, before) and not th.equal(before, online.running_mean)
+
+
 def test_the_scalar_loss_on_the_stacked_batch_equals_one_from_torchs_layers():
     model = make(STD3, policy_kwargs=dict(n_atoms=None, net_arch=[8], n_critics=1), normalize_rewards=True).learn(24)
     batch, scale = model._sample(16), model.critic.scale

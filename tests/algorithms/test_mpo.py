@@ -172,3 +172,9 @@ def test_a_hook_on_the_discrete_actor_sees_its_loss():
     model.actor.register_forward_hook(lambda *_: calls.append(1))
     model.actor_loss(th.zeros(4, 4))
     assert calls
+
+
+def test_the_duals_start_where_the_docs_say():
+    duals = make(MPO).policy.duals()
+    assert duals["temperature"].item() == pytest.approx(0.018, abs=5e-4)
+    np.testing.assert_allclose(duals["std"].detach(), 50, rtol=1e-6)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import stable_baselines3 as sb3
 import torch as th
+from gymnasium.wrappers import TransformReward
 
 from sb3_gauss import SAC
-from tests.algorithms.support import make
+from tests.algorithms.support import Doubling, make
 from tests.envs import SpacesEnv
 
 
@@ -63,3 +64,41 @@ def test_a_given_ent_coef_is_in_the_rewards_units(ent_coef):
 def test_what_cannot_work_is_refused_by_name(name, value):
     with pytest.raises(ValueError, match=f"{name}={value!r}"):
         make(SAC, **{name: value})
+
+
+def test_the_critic_has_room_for_the_bonuses_of_a_fixed_ent_coef():
+    env = TransformReward(Doubling(terminates=False), lambda _: 1e-4)
+    options = dict(net_arch=dict(pi=[], qf=[32]), n_critics=1)
+    rates = dict(learning_rate=0.0, critic_learning_rate=0.02, tau=0.2, policy_delay=1000)
+    model = make(SAC, env, policy_kwargs=options, gamma=0.5, ent_coef=2.0, batch_size=64, **rates).learn(250)
+    model.policy.set_training_mode(False)
+    actions, log_prob = model.actor.action_log_prob(th.ones(4000, 1))
+    value = model.critic.value(th.ones(4000, 1), actions).mean()
+    assert value.item() == pytest.approx(2.0 * -log_prob.mean().item(), rel=0.15)  # gamma / (1 - gamma) is 1
+
+
+def test_a_fixed_ent_coef_works_without_discounting():
+    model = make(SAC, Doubling(terminates=True), gamma=1, ent_coef=1e-3).learn(20)
+    assert model.critic.scale.item() == pytest.approx(np.std([1, 3, 7]) + np.log(2) / 5, rel=0.05)
+
+
+def test_a_fixed_ent_coef_is_changed_through_its_own_name():
+    model = make(SAC, ent_coef=0.2, policy_delay=1).learn(16)
+    with pytest.raises(AttributeError, match=r"model\.ent_coef"):
+        model.ent_coef_tensor = th.tensor(0.01)
+    model.ent_coef = 0.01
+    model.train(1)
+    assert model.logger.name_to_value["train/ent_coef"] == pytest.approx(0.01)
+
+
+def test_log_std_init_has_no_effect_as_in_sb3():
+    options = dict(log_std_init=-3)
+    with pytest.warns(UserWarning, match="log_std_init has no effect") as caught:
+        model = SAC("MlpPolicy", "Pendulum-v1", buffer_size=10, policy_kwargs=options)
+    np.testing.assert_allclose(model.policy.std(np.zeros(3)), 0.5, rtol=1e-3)
+    assert options == dict(log_std_init=-3) and caught[0].filename == __file__
+
+
+def test_a_subclass_of_sb3s_policy_is_told_what_to_subclass():
+    with pytest.raises(ValueError, match=r"policy=Own .* subclass sb3_gauss\..*SACPolicy"):
+        make(SAC, policy=type("Own", (sb3.sac.MlpPolicy,), {}))
