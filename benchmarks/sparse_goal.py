@@ -1,6 +1,6 @@
 """Hindsight experience replay (HER) with the constructors' defaults, on a task with a sparse reward.
 
-    python benchmarks/sparse_goal.py --out benchmarks/results/sparse_goal.json
+    python benchmarks/sparse_goal.py --algorithms SAC MPO STD3 --out benchmarks/results/sparse_goal.json
 
 A planar arm with three joints has to bring its tip to a goal. Each step costs 1 unless the tip is there. The score is
 the share of deterministic episodes that end at the goal.
