@@ -19,7 +19,7 @@ import sb3_gauss
 ROOT = Path(__file__).parents[1]
 ARMS = {  # by study and arm
     ("off_policy", "gauss_sac"): ("sb3_gauss.SAC", "#0072B2"),
-    ("stock_settings", "td3"): ("SB3's TD3, set well", "#E69F00"),
+    ("stock_settings", "td3"): ("SB3's TD3, 3-step + VecNormalize", "#E69F00"),
     ("off_policy", "sac"): ("SB3's SAC", "#555555"),
 }
 FIRST_STEP, FRAMES, STEPS_PER_FRAME = 300, 50, 5

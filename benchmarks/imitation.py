@@ -73,7 +73,7 @@ def push(observation):
 
 
 def sparse(seed, args):
-    """On MountainCarContinuous, only the goal pays and every push costs."""
+    """On MountainCarContinuous, only the goal is rewarded, and each action is penalised."""
     task, result = "MountainCarContinuous-v0", {}
     demonstrations, judge = Demonstrations.record(task, push, 20, seed=seed), make_vec_env(task, args.episodes)
     for arm in args.arms:

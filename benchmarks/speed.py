@@ -16,7 +16,6 @@ import multiprocessing
 import os
 import resource
 import statistics
-import sys
 import tempfile
 import time
 import timeit
@@ -38,7 +37,6 @@ class Contender:
     algorithm: str
     options: dict[str, Any] = field(default_factory=dict)
     n_envs: int = 1
-    released: bool = False  # from the source tree that --release names
 
 
 def ours(algorithm: str, compile: bool = True, n_envs: int = 1, **options: Any) -> Contender:
@@ -63,7 +61,6 @@ SUITES: dict[str, tuple[dict[str, Contender], list[tuple[str, str]]]] = {
             "SB3 SAC": Contender("stable_baselines3", "SAC"),
             "SAC, bfloat16": ours("SAC", precision="bfloat16"),
             **{name: ours(name) for name in ("SAC", *OURS)},
-            **{f"{name} 0.1": Contender("sb3_gauss", name, released=True) for name in OURS},
         },
         [
             ("STD3 as TD3", "SB3 TD3"),
@@ -71,7 +68,6 @@ SUITES: dict[str, tuple[dict[str, Contender], list[tuple[str, str]]]] = {
             ("STD3 as TD3, uncompiled", "SB3 TD3"),
             ("STD3 as TD3, bfloat16", "SB3 TD3"),
             *((name, "SB3 SAC") for name in ("SAC", "SAC, bfloat16", *OURS)),
-            *((name, f"{name} 0.1") for name in OURS),
         ],
     ),
     "on_policy": (
@@ -95,8 +91,6 @@ SUITES: dict[str, tuple[dict[str, Contender], list[tuple[str, str]]]] = {
 
 def build(contender: Contender, args: argparse.Namespace) -> Any:
     """Return the contender's model, ready for its first update."""
-    if contender.released:
-        sys.path.insert(0, str(args.release))
     import mujoco
     import numpy as np
     import torch
@@ -213,7 +207,6 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="NAME", help="run these contenders")
     parser.add_argument("--skip", nargs="+", default=[], metavar="NAME", help="leave these contenders out")
     parser.add_argument("--cold", action="store_true", help="also time each compile with an empty cache")
-    parser.add_argument("--release", type=Path, metavar="DIR", help="a checkout of release 0.1, to compare with")
     parser.add_argument("--env", default="HalfCheetah-v5")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, help="write all measurements to this JSON file")
@@ -231,7 +224,7 @@ def main() -> None:
         name: contender
         for name, contender in contenders.items()
         if name in (args.only or contenders) and name not in args.skip
-        if importlib.util.find_spec(contender.package) and (args.release or not contender.released)
+        if importlib.util.find_spec(contender.package)
     }
     try:
         with tempfile.TemporaryDirectory() as scratch:

@@ -105,7 +105,7 @@ def _parser() -> argparse.ArgumentParser:
     seeds.add_argument("--seed-list", dest="seeds", type=int, nargs="+", metavar="SEED", help="run these seeds")
     compare.add_argument("--arms", dest="only_arms", nargs="+", metavar="ARM", help="run only these arms")
     compare.add_argument("--baseline", metavar="ARM", help="the arm to compare with (default: the first)")
-    compare.add_argument("--eval-episodes", type=_count, metavar="N", help="episodes behind a score (default: 10)")
+    compare.add_argument("--eval-episodes", type=_count, metavar="N", help="episodes in each score (default: 10)")
     compare.add_argument("--eval-every", type=_count, metavar="N", help="steps between evaluations, for the curves")
     compare.add_argument("--metrics", nargs="+", metavar="KEY", help="keys of info to report beside the return")
     compare.add_argument(

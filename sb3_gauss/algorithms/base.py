@@ -48,7 +48,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
 
     Each update fits the critic to ``reward_scale * returns + discounts * Q'(next_obs, next_actions)``, then improves
     the actor and updates the target networks. The default policy has a tanh actor and two critics. The positional
-    arguments are those of SB3's TD3. An argument that is not listed here means what it does in SB3.
+    arguments are those of SB3's TD3 up to ``n_steps``. An argument that is not listed here means what it does in SB3.
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param learning_rate: the rate of the actor and the critic, as a number or a function of the remaining progress

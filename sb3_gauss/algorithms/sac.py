@@ -32,7 +32,8 @@ def _first_ent_coef(ent_coef: str) -> float:
 class SAC(OffPolicyActorCritic):
     """SAC: the actor's and the critic's objectives include an entropy bonus, tuned towards a target entropy.
 
-    It takes the arguments of SB3's SAC in their order, with other defaults, and those of :class:`OffPolicyActorCritic`.
+    It takes the arguments of SB3's SAC, with other defaults, and those of :class:`OffPolicyActorCritic`. Pass those
+    after ``use_sde_at_warmup`` by name.
 
     :param ent_coef: the entropy coefficient, in the reward's units. "auto" learns it, starting at 0.01 times the
         critic's scale, and "auto_0.1" starts at 0.1
