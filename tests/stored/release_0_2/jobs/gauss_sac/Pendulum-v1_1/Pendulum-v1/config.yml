@@ -1,0 +1,11 @@
+!!python/object/apply:collections.OrderedDict
+- - - buffer_size
+    - 5000
+  - - n_timesteps
+    - 2100
+  - - policy
+    - MlpPolicy
+  - - policy_kwargs
+    - net_arch:
+      - 16
+      - 16
