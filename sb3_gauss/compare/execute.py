@@ -1,12 +1,12 @@
 """Do the runs of a study that its output folder does not have yet."""
 
 import json
-import sys
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 from sb3_gauss.checks import check_device
+from sb3_gauss.compare.defaults import in_effect
 from sb3_gauss.compare.executors import DaskCluster, Executor, LocalPool
 from sb3_gauss.compare.folder import Folder
 from sb3_gauss.compare.plan import Run, plan
@@ -14,7 +14,6 @@ from sb3_gauss.compare.preflight import check_metrics, check_setup
 from sb3_gauss.compare.progress import Display
 from sb3_gauss.compare.study import Study
 from sb3_gauss.storage.locks import locked
-from sb3_gauss.zoo.defaults import in_effect
 
 
 def execute(study: Study, out: Path, *, jobs: int | None = None, scheduler: str | None = None) -> int:
@@ -28,7 +27,7 @@ def execute(study: Study, out: Path, *, jobs: int | None = None, scheduler: str 
         display = Display([run.key for run in waiting], folder.records, executor.slots())
         with display.bar:
             for run, outcome in executor.map(waiting, lambda run, share: display.advanced(run.key, share)):
-                defaults = in_effect(run.setup.defaults, run.setup.env, run.setup.hyperparams)
+                defaults = in_effect(run.setup.defaults, run.setup.hyperparams)
                 origin = {"config": run.setup.config, "defaults": defaults, "source": run.setup.source}
                 folder.save_run(run.key, origin | outcome.result, outcome.files, add=run.trained is not None)
                 display.finished(run.key, executor.slots())
@@ -47,7 +46,7 @@ def dry_run(study: Study, out: Path, *, scheduler: str | None = None) -> None:
 def _prepare(study: Study, out: Path, scheduler: str | None) -> tuple[list[Run], list[Run]]:
     """Plan and check the study. Return its runs, and those of them that are still to do."""
     folder = Folder(out)
-    runs = plan(replace(study, metrics=folder.metrics) if study.metrics is None else study, folder.defaults)
+    runs = plan(replace(study, metrics=folder.metrics) if study.metrics is None else study)
     folder, waiting = _open(study, runs, out)
     if waiting and not scheduler:  # on a cluster, each worker checks its own device
         check_device(study.device)
@@ -56,9 +55,6 @@ def _prepare(study: Study, out: Path, scheduler: str | None) -> tuple[list[Run],
         check_setup(setup)
     recorded = (name for record in folder.records.values() for name in record.get("metrics", ()))
     check_metrics(study.metrics or [], dict.fromkeys(run.setup for run in runs), recorded)
-    for arm, changes in {setup.arm: setup.changes for setup in setups if setup.changes}.items():
-        note = f"Arm {arm!r} goes on under the defaults that it began with, though they have changed: {changes}."
-        print(note, file=sys.stderr)
     return runs, waiting
 
 
@@ -66,9 +62,10 @@ def _open(study: Study, runs: list[Run], out: Path) -> tuple[Folder, list[Run]]:
     folder, setups = Folder(out), dict.fromkeys(run.setup for run in runs)
     folder.add([run.key for run in runs], study.baseline)
     folder.metrics = folder.metrics if study.metrics is None else study.metrics
-    for setup in setups:
-        folder.defaults[setup.arm] = setup.defaults | folder.defaults.get(setup.arm, {})
-    configs = {(setup.arm, setup.env): setup.config for setup in setups}
-    folder.check(configs)
+    folder.check({(setup.arm, setup.env): setup.config for setup in setups})
     waiting = [run for run in runs if not folder.is_done(run.key)]
-    return folder, [replace(run, trained=folder.trained(run.key, configs[run.key[:2]])) for run in waiting]
+    growing = {run.setup.arm for run in waiting}
+    for setup in setups:
+        if setup.arm in growing or folder.mixed_defaults(setup.arm, setup.env):
+            folder.check_same_code(setup)
+    return folder, [replace(run, trained=folder.trained(run.key, run.setup)) for run in waiting]

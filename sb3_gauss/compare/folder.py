@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from sb3_gauss.checks import check_choice
-from sb3_gauss.compare.setup import EVALUATION_KEYS
-from sb3_gauss.storage.records import read_versioned, write_json
-from sb3_gauss.zoo.defaults import RELEASE_0_1, Defaults, changed_defaults
+from sb3_gauss.compare.defaults import changed_defaults, in_effect
+from sb3_gauss.compare.setup import EVALUATION_KEYS, Setup
+from sb3_gauss.storage.records import check_version, read_versioned, write_json
 from sb3_gauss.zoo.fingerprint import differences, without
 
 FORMAT = "sb3-gauss comparison"
-VERSION = 2
+VERSION = 3
 TRAINED = "trained.json"  # written to a run's folder once its model is saved; holds the training results
 
 Key = tuple[str, str, int]  # arm, environment, seed
@@ -45,6 +45,31 @@ def write_files(folder: Path, files: dict[str, bytes]) -> None:
         (folder / name).write_bytes(content)
 
 
+def _upgrade(record: Record) -> Record:
+    """Return a run's record with the keys of the current format. Formats 1 and 2 have no ``version``."""
+    defaults = record.get("defaults")
+    if defaults is not None:  # format 2 lists the shipped entry there too
+        defaults = {owner: values for owner, values in defaults.items() if not owner.endswith(".yml")}
+    return {"version": 2} | record | {"status": record["status"], "defaults": defaults}
+
+
+def fell_below_zero(run: Record) -> bool:
+    """Tell whether a finished run had a linear schedule that ended below 0, as was possible before format 3."""
+    settings = map(str, run["config"].get("hyperparams", {}).values())
+    linear = any(value.startswith("lin_") or "SimpleLinearSchedule" in value for value in settings)
+    return linear and run["version"] < 3 and run["steps"] > run["config"]["steps"]
+
+
+def _changed_code(run: Record, setup: Setup) -> str:
+    """Describe why ``setup`` would not train as a finished run of its arm did, or return an empty string."""
+    changes = changed_defaults(run.get("defaults"), in_effect(setup.defaults, run["config"].get("hyperparams", {})))
+    if changes:
+        return f"its defaults may have changed ({changes})"
+    if run["env"] == setup.env and run["config"] != setup.config:  # ``check`` has compared all that was recorded
+        return "a function in its config was recorded without a hash of its text"
+    return "its linear schedule ended below 0" if fell_below_zero(run) else ""
+
+
 class Folder:
     """The runs planned in a folder, and the record of each. Every file is replaced atomically."""
 
@@ -52,12 +77,10 @@ class Folder:
         self.path = path
         self.baseline: str | None = None
         self.seeds: dict[str, dict[str, list[int]]] = {}  # by arm, then by environment
-        self.defaults: dict[str, Defaults] = {}  # by arm: the defaults under which it was first run
         self.metrics: list[str] = []
         if (path / "study.json").exists():
             study = read_versioned(path / "study.json", FORMAT, VERSION)
             self.baseline, self.seeds = study["baseline"], study["seeds"]
-            self.defaults = dict.fromkeys(self.seeds, RELEASE_0_1) | study.get("defaults", {})
             self.metrics = study.get("metrics", [])
         elif path.is_file() or (path / "runs").exists() or (path / "models").exists():
             raise ValueError(f"{path} is in use, and has no study.json. Use a new folder.")
@@ -71,27 +94,38 @@ class Folder:
         """Tell whether a run has a score."""
         return key in self.records and self.records[key]["status"] == "done"
 
-    def trained(self, key: Key, config: dict[str, Any]) -> Path | None:
-        """Return the files of a failed run, if they hold a model that was trained under ``config``."""
+    def trained(self, key: Key, setup: Setup) -> Path | None:
+        """Return the files of a failed run, if they hold a model that was trained under the settings of ``setup``."""
         run = self.records[key]
-        if not run.get("model_kept") or not (self.models(key) / TRAINED).exists() or self.differing_defaults(run):
+        if not run.get("model_kept") or not (self.models(key) / TRAINED).exists():
             return None
-        return self.models(key) if without(run["config"], EVALUATION_KEYS) == without(config, EVALUATION_KEYS) else None
+        if changed_defaults(run["defaults"], in_effect(setup.defaults, setup.hyperparams)):
+            return None
+        same = without(run["config"], EVALUATION_KEYS) == without(setup.config, EVALUATION_KEYS)
+        return self.models(key) if same else None
 
-    def differing_defaults(self, run: Record) -> str:
-        """Describe how a finished run's defaults differ from its arm's. This can happen with a copied record."""
-        own, hyperparams = run.get("defaults", RELEASE_0_1), run["config"].get("hyperparams", {})
-        return changed_defaults(own, self.defaults[run["arm"]], run["env"], hyperparams)
+    def mixed_defaults(self, arm: str, env: str) -> dict[int, str]:
+        """Return, by seed, how the defaults of finished runs differ from the first one's. A copied record may."""
+        keys = [(arm, env, seed) for seed in self.seeds[arm].get(env, [])]
+        runs = [self.records[key] for key in keys if self.is_done(key)]
+        changes = {run["seed"]: changed_defaults(runs[0].get("defaults"), run.get("defaults")) for run in runs}
+        return {seed: change for seed, change in changes.items() if change}
+
+    def check_same_code(self, setup: Setup) -> None:
+        """Refuse to add to an arm whose finished runs, on any environment, were trained otherwise than a new one is."""
+        for env, seeds in self.seeds[setup.arm].items():
+            for key in filter(self.is_done, ((setup.arm, env, seed) for seed in seeds)):
+                reason = _changed_code(self.records[key], setup)
+                if reason:
+                    raise ValueError(
+                        f"Arm {setup.arm!r} can take no more runs, because they could not be pooled with "
+                        f"{self._file(key)}: {reason}. Give the arm a new name, or remove its files from runs/."
+                    )
 
     def check(self, configs: dict[tuple[str, str], dict[str, Any]]) -> None:
         """Refuse configs, by arm and environment, that cannot be compared with the finished runs."""
         finished: dict[tuple[str, str], list[dict[str, Any]]] = {}
         for key in filter(self.is_done, self.records):
-            if key[:2] in configs and (changes := self.differing_defaults(self.records[key])):
-                raise ValueError(
-                    f"{self._file(key)} was trained under other defaults than arm {key[0]!r} has in this folder: "
-                    f"{changes}. Remove that file, and compare will do the run again."
-                )
             finished.setdefault(key[:2], []).append(self.records[key]["config"])
         by_env = {env: olds[0] for (_, env), olds in finished.items()}
         for (arm, env), config in configs.items():
@@ -102,7 +136,7 @@ class Folder:
             fair = without(config, shared) | {name: value for name, value in by_env[env].items() if name in shared}
             if changes := differences(*((old, config) for old in finished.get((arm, env), [fair]))):
                 if config == fair:
-                    cure = "Undo the change, give the arm a new name, or use a new folder."
+                    cure = "Undo the change, give the arm a new name, leave it out with --arms, or use a new folder."
                 else:
                     cure = "Use a new folder."
                 raise ValueError(f"Arm {arm!r} on {env} differs from the runs in {self.path}: {changes}. {cure}")
@@ -119,8 +153,7 @@ class Folder:
     def save_plan(self) -> None:
         """Write ``study.json``, so that the report also counts runs that have not finished."""
         study = {"format": FORMAT, "version": VERSION, "baseline": self.baseline, "seeds": self.seeds}
-        defaults = {arm: recorded for arm, recorded in self.defaults.items() if recorded != RELEASE_0_1}
-        write_json(self.path / "study.json", study | {"metrics": self.metrics, "defaults": defaults})
+        write_json(self.path / "study.json", study | {"metrics": self.metrics})
         (self.path / "models").mkdir(exist_ok=True)
         (self.path / "models" / ".gitignore").write_text("*\n")
 
@@ -148,11 +181,12 @@ class Folder:
         if not self._file(key).exists():
             return self._pending(key)
         try:
-            record = json.loads(self._file(key).read_bytes())
-            return record | {"status": record["status"]}
-        except (ValueError, KeyError, TypeError):
+            record = _upgrade(json.loads(self._file(key).read_bytes()))
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise ValueError(f"{self._file(key)} is damaged. Delete it, and compare will do that run again.") from None
+        check_version(self._file(key), record["version"], VERSION)
+        return record
 
     @staticmethod
     def _pending(key: Key) -> Record:
-        return {"arm": key[0], "env": key[1], "seed": key[2], "status": "pending"}
+        return {"arm": key[0], "env": key[1], "seed": key[2], "version": VERSION, "status": "pending"}

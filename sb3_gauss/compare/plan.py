@@ -1,17 +1,16 @@
 """Resolve the full config of each arm on each environment."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from rl_zoo3 import ALGOS
 
+from sb3_gauss.compare.defaults import package_defaults
 from sb3_gauss.compare.preflight import naming_the_arm
 from sb3_gauss.compare.setup import Setup
 from sb3_gauss.compare.study import Study
 from sb3_gauss.zoo.adapter import find_algorithm, register
 from sb3_gauss.zoo.config import NO_ENTRY, check_env, default_policy, import_packages, load_entry, merge
-from sb3_gauss.zoo.defaults import Defaults, changed_defaults, current_defaults
 from sb3_gauss.zoo.hyperparams import clean
 
 
@@ -29,30 +28,26 @@ class Run:
         return self.setup.arm, self.setup.env, self.seed
 
 
-def plan(study: Study, recorded: Mapping[str, Defaults]) -> list[Run]:
-    """Return the study's runs ordered by seed, so that an interrupted study has about as many seeds for each arm.
-
-    ``recorded`` holds, by arm, the defaults that the folder has stored.
-    """
+def plan(study: Study) -> list[Run]:
+    """Return the study's runs ordered by seed, so that an interrupted study has about as many seeds for each arm."""
     register()
     import_packages(study.gym_packages)
     for env in study.envs:
         check_env(env)
-    setups = [_setup(study, name, env, recorded.get(name, {})) for env in study.envs for name in study.arms]
+    setups = [_setup(study, name, env) for env in study.envs for name in study.arms]
     return [Run(setup, seed) for seed in study.seeds for setup in setups]
 
 
-def _setup(study: Study, name: str, env: str, recorded: Defaults) -> Setup:
+def _setup(study: Study, name: str, env: str) -> Setup:
     arm = study.arms[name]
     with naming_the_arm(name, env):
         find_algorithm("algo", arm.algo)
-        entry, source = load_entry(arm.algo, env, arm.conf, recorded) if arm.tuned else ({}, NO_ENTRY)
+        entry, source = load_entry(arm.algo, env, arm.conf) if arm.tuned else ({}, NO_ENTRY)
         hyperparams = merge(entry, arm.hyperparams)
         hyperparams.pop("n_timesteps", None)
         if "policy" not in hyperparams:
             hyperparams["policy"] = default_policy(arm.algo, env, hyperparams)
         hyperparams = clean(ALGOS[arm.algo], hyperparams)
-        today = current_defaults(arm.algo, hyperparams["policy"], source)
         return Setup(
             arm=name,
             env=env,
@@ -63,8 +58,7 @@ def _setup(study: Study, name: str, env: str, recorded: Defaults) -> Setup:
             eval_episodes=study.eval_episodes,
             gym_packages=study.gym_packages,
             device=study.device,
-            defaults={owner: recorded.get(owner, values) for owner, values in today.items()},
-            changes=changed_defaults(recorded, today, env, hyperparams),
+            defaults=package_defaults(arm.algo, hyperparams["policy"]),
             metrics=study.metrics or [],
             eval_every=study.eval_every,
             eval_hyperparams=study.eval_hyperparams,

@@ -1,7 +1,6 @@
 """One run: train through the Zoo's experiment manager, save the model, then score it."""
 
 import contextlib
-import inspect
 import json
 import time
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from sb3_gauss.checks import check_device
 from sb3_gauss.compare.curve import SUCCESS, Curve, Stopwatch, as_columns
+from sb3_gauss.compare.defaults import constructor_defaults
 from sb3_gauss.compare.evaluation import EvaluationCurve, Evaluator, RandomPolicy, curve_row
 from sb3_gauss.compare.folder import TRAINED
 from sb3_gauss.compare.heartbeat import CLOSING, SAVING, TRAINING, UPDATING, Heartbeat
@@ -24,8 +24,7 @@ from sb3_gauss.finite import NonFiniteError
 from sb3_gauss.storage.records import write_json
 from sb3_gauss.zoo.adapter import find_algorithm, register
 from sb3_gauss.zoo.config import import_packages
-from sb3_gauss.zoo.fingerprint import fingerprint
-from sb3_gauss.zoo.hyperparams import FLAGS
+from sb3_gauss.zoo.fingerprint import without
 
 REPORT_INTERVAL = 1.0  # seconds
 SPARE_METRICS = 20  # further numbers of ``info`` to record, in case a study asks for them later
@@ -143,6 +142,5 @@ def _train(
 
 def _stock_defaults(setup: Setup, algorithm: type) -> dict[str, Any]:
     """Return the constructor's defaults for the arguments that the config does not set. The report lists them."""
-    skipped = {*FLAGS, *setup.hyperparams, "stats_window_size", "_init_setup_model"}
-    parameters = [p for p in inspect.signature(algorithm).parameters.values() if p.name not in skipped]
-    return fingerprint({p.name: p.default for p in parameters if p.default is not p.empty and p.default is not None})
+    defaults = without(constructor_defaults(algorithm), setup.hyperparams)
+    return {name: value for name, value in defaults.items() if value is not None}

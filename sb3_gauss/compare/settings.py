@@ -7,8 +7,6 @@ from sb3_gauss.compare.folder import Record
 from sb3_gauss.compare.results import Results
 from sb3_gauss.compare.section import Section
 from sb3_gauss.policies.presets import PRESETS
-from sb3_gauss.zoo.adapter import OFF_POLICY, ON_POLICY
-from sb3_gauss.zoo.defaults import RELEASE_0_1, in_effect
 from sb3_gauss.zoo.fingerprint import without
 
 # When the user gives the policy option on the left, the default of the one on the right is not used.
@@ -31,23 +29,17 @@ def settings(results: Results, env: str) -> Section | None:
 
 def _resolved(run: Record) -> dict[str, str]:
     algo, given = run["config"].get("algo"), run["config"].get("hyperparams", {})
-    recorded = run["defaults"] if "defaults" in run else in_effect(RELEASE_0_1, run["env"], given)
-    # A record omits an argument whose default reproduces the releases before it was added, so fill those in.
-    added = getattr((ON_POLICY | OFF_POLICY).get(algo), "added_arguments", {})
-    defaults = run.get("stock_defaults", {}) | added | recorded.get(algo, {})
-    if "defaults" in run:  # a record of release 0.1 does not tell which policy class an alias stood for
-        for owner in recorded.keys() - {algo}:
-            if not owner.endswith(".yml"):  # the YAML of a subclass is stored under its base's name
-                defaults["policy_kwargs"] = _policy_defaults(owner, recorded[owner], given.get("policy_kwargs") or {})
+    recorded = run.get("defaults") or {}
+    defaults = run.get("stock_defaults", {}) | recorded.get(algo, {})
+    for policy in recorded.keys() - {algo}:
+        defaults["policy_kwargs"] = _policy_defaults(recorded[policy], given.get("policy_kwargs") or {})
     cells = {name: f"({_text(value)})" for name, value in _flat(defaults).items() if value is not None}
     return cells | {name: _text(value) for name, value in _flat(given | {"entry": run["source"], "algo": algo}).items()}
 
 
-def _policy_defaults(policy: str, recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def _policy_defaults(recorded: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the defaults that a policy was built with, after its preset and without those that are not used."""
-    policies = (algorithm.policy_aliases.values() for algorithm in (ON_POLICY | OFF_POLICY).values())
-    added = {cls.__name__: getattr(cls, "added_options", {}) for classes in policies for cls in classes}
-    options = {**added.get(policy, {}), **recorded, **PRESETS.get(given.get("preset", ""), {})}
+    options = {**recorded, **PRESETS.get(given.get("preset", ""), {})}
     replaced = {_REPLACES[name] for name in given if name in _REPLACES}
     if "norm" in options:
         replaced.add("norm" if options["norm"] == "auto" else "layer_norm")

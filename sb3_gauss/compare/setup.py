@@ -7,8 +7,8 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from sb3_gauss.compare.defaults import Defaults
 from sb3_gauss.zoo.adapter import Manager
-from sb3_gauss.zoo.defaults import Defaults
 from sb3_gauss.zoo.fingerprint import fingerprint, without
 
 EVALUATION_KEYS = ("eval_episodes", "eval_hyperparams")  # the part of a config that training does not depend on
@@ -27,8 +27,7 @@ class Setup:
     eval_episodes: int
     gym_packages: list[str]
     device: str
-    defaults: Defaults = field(default_factory=dict)  # the defaults under which the arm was first run
-    changes: str = ""  # how the current defaults differ from those, in words
+    defaults: Defaults = field(default_factory=dict)  # of the algorithm and the policy, if they are ours
     metrics: list[str] = field(default_factory=list)
     eval_every: int | None = None
     eval_hyperparams: dict[str, Any] = field(default_factory=dict)
@@ -49,7 +48,7 @@ class _PlannedManager(Manager):
 def make_manager(setup: Setup, seed: int, folder: str, device: str, trained_agent: str = "") -> Manager:
     """Return a manager that trains into ``folder``, with the Zoo's periodic evaluation switched off."""
     args = argparse.Namespace(algo=setup.algo, env=setup.env, seed=seed, env_kwargs=None)  # `enjoy` reads these
-    manager = _PlannedManager(
+    return _PlannedManager(
         args,
         setup.algo,
         setup.env,
@@ -63,8 +62,6 @@ def make_manager(setup: Setup, seed: int, folder: str, device: str, trained_agen
         log_interval=-1,
         verbose=0,
     )
-    manager.recorded = setup.defaults
-    return manager
 
 
 def build_model(setup: Setup, seed: int, device: str, trained_agent: str = "") -> tuple[Manager, BaseAlgorithm]:

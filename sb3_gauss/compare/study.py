@@ -9,11 +9,13 @@ from typing import Any
 import torch
 import yaml
 
-from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number
+from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number, suggest
 from sb3_gauss.zoo.config import as_mapping, as_number, merge
 from sb3_gauss.zoo.yaml_file import TEXT_TAG, read_yaml
 
 MAX_RUNS = 100_000
+MAX_BASES = 100  # in one chain
+MAX_EPISODES = 1_000_000  # per evaluation
 MAX_SEED = 2**31
 MAX_EVALUATIONS = 500  # per run, because its record stores them all
 STALL_TIMEOUT = 1800  # seconds
@@ -63,7 +65,7 @@ def load_study(path: Path | None, flags: Mapping[str, Any], only_arms: Sequence[
     if not isinstance(given["arms"], Mapping) or not given["arms"]:
         raise ValueError("arms must map each name to its settings, as in 'stock: {algo: ppo}'.")
 
-    arms = {name: _arm(name, given["arms"], path.parent if path else Path()) for name in given["arms"]}
+    arms = _arms(given["arms"], path.parent if path else Path())
     steps, metrics = _whole("steps", given["steps"]), given.get("metrics")
     study = Study(
         arms=arms,
@@ -72,7 +74,7 @@ def load_study(path: Path | None, flags: Mapping[str, Any], only_arms: Sequence[
         steps=steps,
         baseline=given.get("baseline"),
         gym_packages=_names("gym_packages", given["gym_packages"]) if given.get("gym_packages") else [],
-        eval_episodes=_whole("eval_episodes", given.get("eval_episodes", 10)),
+        eval_episodes=_eval_episodes(given.get("eval_episodes", 10)),
         device=_device(given.get("device", "cpu")),
         metrics=metrics if metrics in (None, []) else _names("metrics", metrics),
         eval_every=_eval_every(given["eval_every"], steps) if "eval_every" in given else None,
@@ -104,23 +106,49 @@ def _keep_names_as_text(root: yaml.Node) -> None:
             node.tag = TEXT_TAG
 
 
-def _arm(name: str, arms: Mapping[str, Any], folder: Path, children: tuple[str, ...] = ()) -> Arm:
+def _arms(given: Mapping[str, Any], folder: Path) -> dict[str, Arm]:
+    """Return the arms, each with the settings of its bases."""
+    for name, settings in given.items():
+        _check_arm(name, settings, given)
+    arms: dict[str, Arm] = {}
+    for name in given:
+        base = None
+        for link in reversed(_chain_of_bases(name, given)):
+            if link not in arms:
+                arms[link] = _arm(link, given[link], base, folder)
+            base = arms[link]
+    return {name: arms[name] for name in given}
+
+
+def _check_arm(name: str, given: object, arms: Mapping[str, object]) -> None:
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         raise ValueError(f"{name!r} cannot name an arm. Use one line of printable text.")
-    if name in children:
-        raise ValueError(f"These arms are each other's base: {' -> '.join([*children, name])}. Give one an algo.")
-    given = arms[name]
     if not isinstance(given, Mapping):
         raise ValueError(f"Arm {name!r} must be a mapping, as in '{name}: {{algo: ppo}}'.")
     check_keys(f"Arm {name!r}", given, ARM_KEYS)
-
-    if "base" in given:
-        check_choice(f"Arm {name!r}: base", given["base"], arms)
-        arm = _arm(given["base"], arms, folder, (*children, name))
-    elif "algo" in given:
-        arm = Arm(given["algo"], tuned=True, conf=None, hyperparams={})
-    else:
+    if "base" not in given and "algo" not in given:
         raise ValueError(f"Arm {name!r} needs an algo, or another arm as its base.")
+    if "base" in given and not (isinstance(given["base"], str) and given["base"] in arms):
+        raise ValueError(f"Arm {name!r}: base={given['base']!r} is not known. {suggest(given['base'], arms)}")
+
+
+def _chain_of_bases(name: str, arms: Mapping[str, Any]) -> list[str]:
+    """Return ``name``, its base, the base of that, and so on."""
+    chain = [name]
+    while "base" in arms[chain[-1]]:
+        base = arms[chain[-1]]["base"]
+        if base in chain:
+            raise ValueError(f"These arms are each other's base: {' -> '.join([*chain, base])}. Give one an algo.")
+        if len(chain) > MAX_BASES:
+            raise ValueError(
+                f"Arm {name!r} has a chain of bases longer than the limit of {MAX_BASES}. Base it on an earlier arm."
+            )
+        chain.append(base)
+    return chain
+
+
+def _arm(name: str, given: Mapping[str, Any], base: Arm | None, folder: Path) -> Arm:
+    arm = base or Arm(given["algo"], tuned=True, conf=None, hyperparams={})
     if "tuned" in given:
         arm = replace(arm, tuned=check_bool(f"Arm {name!r}: tuned", given["tuned"]))
     if given.get("conf") is not None:
@@ -144,6 +172,13 @@ def _names(key: str, value: Any) -> list[str]:
 
 def _whole(key: str, value: Any, low: int = 1) -> int:
     return check_int(key, as_number(value), low)
+
+
+def _eval_episodes(value: Any) -> int:
+    episodes = _whole("eval_episodes", value)
+    if episodes > MAX_EPISODES:
+        raise ValueError(f"eval_episodes={episodes} is above the limit of {MAX_EPISODES:,}. Use fewer.")
+    return episodes
 
 
 def _eval_every(value: Any, steps: int) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sb3_gauss.compare import statistics
 from sb3_gauss.compare.curve import SUCCESS
-from sb3_gauss.compare.folder import Record
+from sb3_gauss.compare.folder import Record, fell_below_zero
 from sb3_gauss.compare.results import Results, guide_weight
 from sb3_gauss.compare.section import Section, label, number_format
 from sb3_gauss.compare.settings import settings
@@ -101,17 +101,17 @@ def _caveats(results: Results, arm: str, runs: list[Record]) -> Iterator[str]:
         yield f"{arm} is not tuned for this task: the Zoo has only its default entry."
     if changes := differences(*((config, run["config"]) for run in runs)):
         yield f"{arm} pools runs with different configs: {changes}. Delete the differing files in runs/."
-    if by_seed := {run["seed"]: changes for run in runs if (changes := results.folder.differing_defaults(run))}:
-        changes = "; ".join(dict.fromkeys(by_seed.values()))
+    mixed = results.folder.mixed_defaults(arm, runs[0]["env"])
+    if mixed:
         yield (
-            f"{arm} pools seeds {list(by_seed)}, trained under other defaults: {changes}. "
-            "Remove their files from runs/."
+            f"{arm} pools seeds {list(mixed)}, trained under other defaults than its first: "
+            f"{'; '.join(dict.fromkeys(mixed.values()))}. Remove the files of either from runs/."
         )
-    if (steps := max(run["steps"] for run in runs)) > MAX_OVERSHOOT * config["steps"]:
-        yield (
-            f"{arm} took {steps:,} steps, to finish its last rollout, and any linear schedule of it ended below 0. "
-            "Make the steps a multiple of the rollout."
-        )
+    steps = max(run["steps"] for run in runs)
+    if steps > MAX_OVERSHOOT * config["steps"]:
+        yield f"{arm} took {steps:,} steps, to finish its last rollout. Make the steps a multiple of the rollout."
+    if any(map(fell_below_zero, runs)):
+        yield f"{arm} was trained by an earlier release, in which its linear schedule ended below 0."
     if weight := max(map(guide_weight, runs)):
         yield f"{arm} is scored with its guide at weight {weight:.2g}, as training ended: this is not the policy alone."
     if seeds := [run["seed"] for run in runs if "eval_failed_at" in run]:

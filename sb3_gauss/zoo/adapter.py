@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import shutil
 import sys
 import tempfile
 from collections import OrderedDict
@@ -19,33 +20,36 @@ import numpy as np
 import optuna
 import rl_zoo3.enjoy
 import rl_zoo3.train
+import rl_zoo3.utils
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from rl_zoo3 import ALGOS, exp_manager
 from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
-from rl_zoo3.utils import StoreDict, create_test_env
+from rl_zoo3.utils import SimpleLinearSchedule, StoreDict, create_test_env, get_model_path
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common import base_class, callbacks, off_policy_algorithm
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.callbacks import CheckpointCallback, EvalCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import get_obs_shape
+from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_gauss.algorithms.base import OffPolicyActorCritic
 from sb3_gauss.algorithms.loading import ALGORITHMS
 from sb3_gauss.algorithms.ppo import PPO
 from sb3_gauss.checks import check_choice, resolve
+from sb3_gauss.export.zoo_run import LATEST_STATISTICS
 from sb3_gauss.storage.files import atomic_path, writing
 from sb3_gauss.zoo import search, trials
 from sb3_gauss.zoo.best_trial import write_best
 from sb3_gauss.zoo.checkpoint import Checkpoint
-from sb3_gauss.zoo.config import NO_ENTRY, default_policy, load_entry, shipped_name
-from sb3_gauss.zoo.defaults import Defaults, under_defaults
+from sb3_gauss.zoo.config import NO_ENTRY, default_policy, load_entry, run_expression, shipped_name
 from sb3_gauss.zoo.fingerprint import without
 from sb3_gauss.zoo.gauss_ppo import RecurrentGaussPPO
 from sb3_gauss.zoo.hyperparams import ZOO_KEYS, clean
 from sb3_gauss.zoo.space import Space, parse_space
+from sb3_gauss.zoo.statistics import SaveBestStatistics, find_statistics
 from sb3_gauss.zoo.trained_agent import check_trained_agent
 from sb3_gauss.zoo.vector_only import MonitoredBatch, add_entry_point, vector_spec
 
@@ -104,9 +108,9 @@ class Manager(ExperimentManager):
         add_entry_point(self.env_name.gym_id)
         self.conf = config
         self.checkpoint: Checkpoint | None = None  # the checkpoint to resume from
+        self.statistics: Path | None = None  # the VecNormalize file of the agent that -i names
         self.source = ""  # the file and the entry that the config is from
         self.space: Space = {}  # the config's search block, for -optimize
-        self.recorded: Defaults = {}  # stored defaults, which override the current ones
 
     def setup_experiment(self) -> tuple[BaseAlgorithm, dict[str, Any]] | None:
         """Build the environments and the model. A misspelt environment or wrapper argument raises a ``ValueError``."""
@@ -116,10 +120,17 @@ class Manager(ExperimentManager):
             if "unexpected keyword argument" not in str(error):
                 raise
             raise ValueError(f"{error}. Check its spelling in the config and the flags.") from error
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and "can't allocate memory" not in str(error):  # torch's MemoryError
+                raise
+            raise ValueError(
+                f"The config needs more memory than this machine has: {error} "
+                "Lower buffer_size, n_steps, n_envs, frame_stack or the widths in net_arch."
+            ) from error
 
     def entry(self) -> dict[str, Any]:
         """Return the config file's entry for this environment."""
-        entry, self.source = load_entry(self.algo, self.env_name.gym_id, self.conf, self.recorded)
+        entry, self.source = load_entry(self.algo, self.env_name.gym_id, self.conf)
         print(f"Loading hyperparameters from {self.source}")
         return entry
 
@@ -144,7 +155,9 @@ class Manager(ExperimentManager):
         if "n_timesteps" not in hyperparams:
             raise ValueError("The config has no n_timesteps. Add it, or pass -n.")
         if self.continue_training:
-            check_trained_agent(Path(self.trained_agent), ALGOS[self.algo], self.env_name, hyperparams)
+            archive = Path(self.trained_agent)
+            self.statistics = find_statistics(archive, self.env_name)
+            check_trained_agent(archive, self.statistics, ALGOS[self.algo], hyperparams)
         # The Zoo would evaluate without the config's env_kwargs, and so on another task.
         self.eval_env_kwargs = self.eval_env_kwargs or hyperparams.get("env_kwargs", {})
 
@@ -160,7 +173,11 @@ class Manager(ExperimentManager):
     @staticmethod
     def _preprocess_schedules(hyperparams: dict[str, Any]) -> dict[str, Any]:
         others = {key: value for key, value in hyperparams.items() if not callable(value)}  # the Zoo refuses functions
-        return hyperparams | ExperimentManager._preprocess_schedules(others)
+        arguments = hyperparams | ExperimentManager._preprocess_schedules(others)
+        for key, value in arguments.items():
+            if isinstance(value, SimpleLinearSchedule):  # it falls below 0 when the last rollout overshoots
+                arguments[key] = LinearSchedule(value.initial_value, end=0.0, end_fraction=1.0)
+        return arguments
 
     def _preprocess_hyperparams(self, hyperparams: dict[str, Any]) -> Any:
         try:
@@ -173,9 +190,7 @@ class Manager(ExperimentManager):
         self.task = search.Task(hyperparams, env.observation_space, env.action_space)
         if issubclass(ALGOS[self.algo], OffPolicyAlgorithm):
             _check_replayable(env)
-        arguments = super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
-        # Add the recorded defaults last, because the Zoo treats a key differently if the config has it.
-        return under_defaults(self.recorded, self.algo, arguments)
+        return super()._preprocess_action_noise(hyperparams, saved_hyperparams, env)
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
         """Create the environments, also for an id that has only a ``vector_entry_point``.
@@ -192,9 +207,32 @@ class Manager(ExperimentManager):
         return super().create_envs(n_envs, eval_env, no_log)
 
     def _maybe_normalize(self, env: VecEnv, eval_env: bool) -> VecEnv:
-        if self.checkpoint is None or eval_env:  # evaluation copies the training statistics each time
+        if self.checkpoint is not None and not eval_env:  # evaluation copies the training statistics each time
+            return self.checkpoint.normalize(env)
+        if self.statistics is None or not self.statistics.is_file():
             return super()._maybe_normalize(env, eval_env)
-        return self.checkpoint.normalize(env)
+        normalizer = VecNormalize.load(str(self.statistics), env)
+        if eval_env:
+            normalizer.training = normalizer.norm_reward = False
+        return normalizer
+
+    def create_callbacks(self) -> None:
+        """Create the Zoo's callbacks, and have them save each model's ``VecNormalize`` statistics beside it."""
+        first = len(self.callbacks)  # those of the config come first
+        super().create_callbacks()
+        for callback in self.callbacks[first:]:
+            if isinstance(callback, CheckpointCallback):
+                callback.save_vecnormalize = True
+            elif isinstance(callback, EvalCallback):
+                callback.callback_on_new_best = SaveBestStatistics(Path(self.params_path))
+
+    def save_trained_model(self, model: BaseAlgorithm) -> None:
+        """Save as the Zoo does, but the statistics first: a kill must not leave the model with those of the best."""
+        normalizer = model.get_vec_normalize_env()
+        latest = Path(self.params_path, LATEST_STATISTICS)
+        if normalizer is not None and latest.exists():
+            normalizer.save(str(latest))
+        super().save_trained_model(model)
 
     def _save_config(self, saved_hyperparams: dict[str, Any]) -> None:
         folder = Path(self.params_path)  # a resumed run rewrites these files, so replace them atomically
@@ -366,6 +404,7 @@ def run_enjoy(argv: Sequence[str], algo: str, record: Callable[[VecEnv], VecEnv]
     :param record: wraps the environment, which then renders to arrays
     """
     algorithm = ALGOS[algo]
+    archives: list[Path] = []
     envs: list[VecEnv] = []  # the script makes its one environment before it loads the model
 
     def load(path: str, **kwargs: Any) -> BaseAlgorithm:
@@ -376,10 +415,21 @@ def run_enjoy(argv: Sequence[str], algo: str, record: Callable[[VecEnv], VecEnv]
         envs[0].env_method("set_wrapper_attr", "guide_steps", model.num_timesteps // model.n_envs)
         return model
 
+    def find_model(*args: Any) -> tuple[str, str, str]:
+        found = get_model_path(*args)
+        archives.append(Path(found[1]))
+        return found
+
     def create_env(env_id: str, **kwargs: Any) -> VecEnv:
-        envs.append(
-            create_test_env(env_id, **kwargs) if record is None else record(create_rendering_env(env_id, **kwargs))
-        )
+        with tempfile.TemporaryDirectory() as folder:  # the Zoo takes a folder, and reads one name in it
+            if kwargs["hyperparams"].get("normalize"):
+                statistics = find_statistics(archives[0], Path(kwargs["stats_path"]).name)
+                if statistics.is_file():
+                    shutil.copy(statistics, Path(folder, LATEST_STATISTICS))
+                    kwargs["stats_path"] = folder
+            envs.append(
+                create_test_env(env_id, **kwargs) if record is None else record(create_rendering_env(env_id, **kwargs))
+            )
         return envs[0]
 
     def create_rendering_env(env_id: str, **kwargs: Any) -> VecEnv:
@@ -392,7 +442,10 @@ def run_enjoy(argv: Sequence[str], algo: str, record: Callable[[VecEnv], VecEnv]
             raise ValueError(f"{env_id} takes no render_mode. Give it the render mode 'rgb_array'.") from error
 
     loader = SimpleNamespace(load=load)
-    with _replaced(ALGOS, **{algo: loader}), _replaced(vars(rl_zoo3.enjoy), create_test_env=create_env):
+    with (
+        _replaced(ALGOS, **{algo: loader}),
+        _replaced(vars(rl_zoo3.enjoy), create_test_env=create_env, get_model_path=find_model),
+    ):
         _run_script("enjoy", argv)
 
 
@@ -428,8 +481,7 @@ class _StorePairs(StoreDict):
             if not colon:
                 raise ValueError(f"{option_string} {pair!r} is not valid. Write key:value, with no space.")
             try:
-                super().__call__(parser, namespace, [pair], option_string)
-                pairs |= getattr(namespace, self.dest)
+                pairs[key] = run_expression(text, rl_zoo3.utils)
             except (NameError, SyntaxError, AttributeError):
                 pairs[key] = {"true": True, "false": False, "null": None}.get(text, text)
         setattr(namespace, self.dest, pairs)

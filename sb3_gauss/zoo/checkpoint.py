@@ -19,7 +19,7 @@ from sb3_gauss.storage.files import atomic_path
 from sb3_gauss.storage.records import parse_versioned
 
 FORMAT = "sb3-gauss checkpoint"
-VERSION = 2
+VERSION = 3
 
 
 def write_checkpoint(path: Path, model: BaseAlgorithm, state: dict[str, Any]) -> None:
@@ -43,13 +43,25 @@ def write_checkpoint(path: Path, model: BaseAlgorithm, state: dict[str, Any]) ->
         ) from error
 
 
+def _upgrade(state: dict[str, Any]) -> dict[str, Any]:
+    """Add ``entry`` to the state of an earlier format."""
+    if state["version"] == 1:  # it does not tell the entry from the flags
+        state["entry"] = state["config"]["hyperparams"]
+    elif state["version"] == 2:  # it holds the whole file of entries
+        state["entry"] = None
+        for owner, entries in state["defaults"].items():
+            if owner.endswith(".yml"):
+                state["entry"] = entries.get(state["config"]["env"]) or entries["default"]
+    return state
+
+
 class Checkpoint:
     """A checkpoint on disk. It holds pickles: open only one that you trust."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         with self._open() as unit:
-            self.state = parse_versioned(unit.read("state.json"), path, FORMAT, VERSION)
+            self.state = _upgrade(parse_versioned(unit.read("state.json"), path, FORMAT, VERSION))
 
     def normalize(self, env: VecEnv) -> VecEnv:
         """Return ``env`` under the stored ``VecNormalize``, if the run had one."""

@@ -6,6 +6,7 @@ import runpy
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -15,6 +16,7 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import suggest
+from sb3_gauss.zoo.limits import check_size
 from sb3_gauss.zoo.vector_only import add_entry_point
 from sb3_gauss.zoo.yaml_file import read_yaml
 
@@ -69,20 +71,15 @@ def default_policy(algo: str, env_id: str, hyperparams: Mapping[str, Any]) -> st
     return next((alias for alias in ALGOS[algo].policy_aliases if alias.startswith(kind)), "MlpPolicy")
 
 
-def load_entry(
-    algo: str, env_id: str, conf: str | None = None, recorded: Mapping[str, Any] | None = None
-) -> tuple[dict[str, Any], str]:
-    """Return the entry for ``env_id`` in ``conf``, or else in the algorithm's own YAML, and say where it is from.
-
-    :param recorded: earlier contents of our YAMLs, by file name, which take the place of the files
-    """
+def load_entry(algo: str, env_id: str, conf: str | None = None) -> tuple[dict[str, Any], str]:
+    """Return the entry for ``env_id`` in ``conf``, or else in the algorithm's own YAML, and say where it is from."""
     entries: Mapping[str, Any]
     if conf is None:
         if (shipped := shipped_name(algo)) is None:
             return {"n_timesteps": 1_000_000}, NO_ENTRY
         file = f"{shipped}.yml"
         owner, folder = ("rl_zoo3", ZOO_FOLDER) if (ZOO_FOLDER / file).exists() else ("sb3_gauss", OUR_FOLDER)
-        entries, source = (recorded or {}).get(file) or read_yaml(folder / file), f"{owner}/{file}"
+        entries, source = read_yaml(folder / file), f"{owner}/{file}"
     else:
         entries, source = _read_conf(conf), Path(conf).name
 
@@ -95,6 +92,7 @@ def load_entry(
         raise ValueError(f"{source} has no entry for {env_id} and no {names[-1]!r} entry. It has: {list(entries)}.")
     if not isinstance(entries[name], Mapping):
         raise ValueError(f"The entry {name!r} of {source} is not a mapping. Indent its 'key: value' lines under it.")
+    check_size(source, entries[name])
     return dict(entries[name]), f"{source}: {name}"
 
 
@@ -117,9 +115,16 @@ def evaluate(name: str, value: Any) -> Any:
     if not isinstance(value, str):
         return value
     try:
-        return eval(value.strip(), dict(vars(exp_manager)))
+        result = run_expression(value, exp_manager)
     except Exception as error:
         raise ValueError(f"{name}={value!r} is not a valid Python expression: {error}.") from None
+    check_size(name, result)
+    return result
+
+
+def run_expression(text: str, module: ModuleType) -> Any:
+    """Evaluate ``text`` with the names of ``module``. A lambda in it keeps the text, as the name of its file."""
+    return eval(compile(text.strip(), f"<{text.strip()}>", "eval"), dict(module.__dict__))
 
 
 def as_number(value: Any) -> Any:

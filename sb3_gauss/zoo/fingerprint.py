@@ -1,21 +1,21 @@
 """Turn a config into plain data that is the same in every process, to store it and to notice when it changes."""
 
-import dis
+import ast
 import functools
 import hashlib
+import inspect
 import math
-import sys
+import tokenize
 from collections.abc import Collection, Iterator, Mapping
 from enum import Enum
-from types import CodeType, FunctionType, ModuleType
+from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 _ABSENT = "(not set)"
-# Parts of a function that are compared only if both sides have them: release 0.1 stored neither, and bytecode differs
-# between versions of Python.
-_READS, _CODE = "(reads)", "(code for "
+_TEXT = "(text of its config)"
 
 
 def fingerprint(value: Any, depth: int = 12) -> Any:
@@ -31,51 +31,39 @@ def fingerprint(value: Any, depth: int = 12) -> Any:
     inner = functools.partial(fingerprint, depth=depth - 1)
     if isinstance(value, Mapping):
         return {str(key): inner(value[key]) for key in sorted(value, key=str)}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [inner(item) for item in (value if isinstance(value, list | tuple) else sorted(value, key=str))]
+    if isinstance(value, list | tuple):
+        return [inner(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return [inner(item) for item in sorted(value, key=str)]
     if isinstance(value, FunctionType) and "<" in _name(value):  # a lambda, a closure, or defined in a config file
-        constants = [c for c in value.__code__.co_consts if not isinstance(c, CodeType)]
-        return {
-            _name(value): inner([*constants, *(cell.cell_contents for cell in value.__closure__ or ())]),
-            _READS: inner(_reads(value)),
-            f"{_CODE}{sys.implementation.cache_tag})": _digest(value.__code__),
-        }
+        return {_name(value): inner(_values_read(value)), _TEXT: _hash_of_text(value)}
     if isinstance(value, functools.partial):
         return {_name(value.func): inner([value.args, value.keywords])}
     if hasattr(value, "__qualname__"):
         return _name(value)
-    return {_name(type(value)): inner(vars(value))} if hasattr(value, "__dict__") else repr(value).split(" at 0x")[0]
+    if hasattr(value, "__dict__"):
+        return {_name(type(value)): inner(value.__dict__)}
+    return repr(value).split(" at 0x")[0]
 
 
-def _reads(function: FunctionType) -> dict[str, Any]:
-    """Return a function's default arguments and the globals that it reads.
-
-    For a global that is a module, only the numbers and strings that the function reads from it are included.
-    """
-    instructions = [instruction for code in _codes(function.__code__) for instruction in dis.get_instructions(code)]
-    names = {i.argval for i in instructions if i.opname == "LOAD_GLOBAL"} & function.__globals__.keys()
-    attributes = {i.argval for i in instructions if i.opname == "LOAD_ATTR"}
-    reads = {name: function.__globals__[name] for name in names}
-    for name, value in reads.items():
-        if isinstance(value, ModuleType):
-            reads[name] = {k: v for k in attributes if isinstance(v := vars(value).get(k), int | float | str)}
-    return reads | {"default arguments": [function.__defaults__, function.__kwdefaults__]}
+def _values_read(function: FunctionType) -> dict[str, Any]:
+    """Return the variables and default arguments of a function. A config may compute them, as from ``os.environ``."""
+    variables = inspect.getclosurevars(function)
+    values = {**variables.globals, **variables.nonlocals}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.default is not parameter.empty:
+            values[name] = parameter.default
+    return {name: value for name, value in values.items() if not inspect.ismodule(value)}
 
 
-def _digest(code: CodeType) -> str:
-    parts = [
-        (part.co_code, part.co_names, fingerprint([c for c in part.co_consts if not isinstance(c, CodeType)]))
-        for part in _codes(code)
-    ]
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:8]
-
-
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    """Yield ``code``, and that of the functions and comprehensions in it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
+def _hash_of_text(function: FunctionType) -> str:
+    """Hash the file that defines a function, without its comments and its layout."""
+    origin = function.__code__.co_filename
+    text = origin  # ``evaluate`` compiles an expression with its own text as the file's name
+    if not origin.startswith("<") and Path(origin).is_file():
+        with tokenize.open(origin) as file:
+            text = ast.unparse(ast.parse(file.read()))
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def _name(value: Any) -> str:
@@ -93,18 +81,21 @@ def differences(*pairs: tuple[Any, Any]) -> str:
 
 
 def _changes(old: Any, new: Any, path: str = "") -> Iterator[str]:
+    if _is_older_record(old, new) or _is_older_record(new, old):
+        return
     if isinstance(old, dict) and isinstance(new, dict):
         for key in old | new:
-            if (key in old and key in new) or not str(key).startswith((_READS, _CODE)):
-                yield from _changes(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}.{key}" if path else key)
-    elif not _same(old, new):
+            yield from _changes(old.get(key, _ABSENT), new.get(key, _ABSENT), f"{path}.{key}" if path else key)
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        if differences(*zip(old, new, strict=True)):
+            yield f"{path} was {old}, and is now {new}"
+    elif old != new:
         yield f"{path} was {old}, and is now {new}"
 
 
-def _same(old: Any, new: Any) -> bool:
-    if isinstance(old, list) and isinstance(new, list):
-        return len(old) == len(new) and not differences(*zip(old, new, strict=True))
-    for name, function in ((old, new), (new, old)):  # release 0.1 stored a named function by its name only
-        if isinstance(name, str) and isinstance(function, dict) and _READS in function:
-            return name in function
-    return old == new
+def _is_older_record(record: Any, function: Any) -> bool:
+    """Tell whether ``record`` names ``function`` without a hash of its text, as formats 1 and 2 do."""
+    if not (isinstance(function, dict) and _TEXT in function):
+        return False
+    names = record if isinstance(record, dict) else [str(record)]
+    return _TEXT not in names and any(name in function for name in names)

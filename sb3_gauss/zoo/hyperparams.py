@@ -18,6 +18,7 @@ from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, ch
 from sb3_gauss.policies.network_options import find_activation
 from sb3_gauss.zoo.config import as_mapping, as_number, evaluate
 from sb3_gauss.zoo.fingerprint import without
+from sb3_gauss.zoo.limits import check_size
 
 # The keys that the Zoo reads itself, with the type of each where it can be checked.
 ZOO_KEYS: dict[str, Any] = {
@@ -29,6 +30,7 @@ ZOO_KEYS: dict[str, Any] = {
 NOISE_KEYS: dict[str, Any] = {"noise_type": Any, "noise_std": float}
 # The Zoo passes these to the constructor, from its own flags.
 FLAGS = {"env": "--env", "seed": "--seed", "device": "--device", "verbose": "--verbose", "tensorboard_log": "-tb"}
+MAX_ENVS = 1_000_000
 ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
 
 # The valid range of each of these arguments throughout SB3. SB3's own classes check almost none of them.
@@ -63,6 +65,7 @@ def clean(algorithm: type[BaseAlgorithm], hyperparams: Mapping[str, Any]) -> dic
 
     A ``search`` block is left out: only ``-optimize`` reads it.
     """
+    check_size("The config", hyperparams)
     for key, flag in FLAGS.items():
         if key in hyperparams:
             raise ValueError(f"{key!r} is not a hyperparameter. Remove it: the command sets it ({flag}).")
@@ -121,7 +124,10 @@ def _clean_value(key: str, value: Any, annotation: Any) -> Any:
     low, high = RANGES.get(key, (-math.inf, math.inf))
     if float in types:
         return check_number(key, value, low, high)
-    return check_int(key, value, low=int(low) if key in RANGES else -1)
+    count = check_int(key, value, low=int(low) if key in RANGES else -1)
+    if key == "n_envs" and count > MAX_ENVS:
+        raise ValueError(f"n_envs={count} is above the limit of {MAX_ENVS:,}. Use fewer environments.")
+    return count
 
 
 def _check_arguments(cls: type, kwargs: dict[str, Any]) -> dict[str, Any]:

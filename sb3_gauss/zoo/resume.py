@@ -17,6 +17,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_gauss.storage.locks import locked
@@ -24,7 +25,6 @@ from sb3_gauss.storage.records import read_versioned, write_json
 from sb3_gauss.zoo.adapter import Manager, after_evaluation_step, around_calls
 from sb3_gauss.zoo.checkpoint import FORMAT, VERSION, Checkpoint, write_checkpoint
 from sb3_gauss.zoo.checkpointer import Checkpointer
-from sb3_gauss.zoo.defaults import RELEASE_0_1, changed_defaults, current_defaults
 from sb3_gauss.zoo.fingerprint import differences, fingerprint, without
 from sb3_gauss.zoo.logs import continue_logs, log_state
 
@@ -49,27 +49,32 @@ class ResumingManager(Manager):
             raise ValueError(f"--resume needs an on-policy or an off-policy algorithm, which {self.algo} is not.")
         self.seed_flag, self.checkpoint_freq, self.cleanup = seed_flag, checkpoint_freq, cleanup
         self.marked_logs: dict[str, Any] | None = None
+        self.shipped_entry: dict[str, Any] | None = None
+
+    def entry(self) -> dict[str, Any]:
+        """Return the config's entry. A run that began with a shipped entry keeps it, since a release may change it."""
+        entry = super().entry()
+        if not self.source.startswith("sb3_gauss/"):
+            return entry
+        folder = next(self._own_folders(), None)
+        self.shipped_entry = entry
+        if folder is not None and (folder / "checkpoint.zip").exists():
+            self.shipped_entry = Checkpoint(folder / "checkpoint.zip").state["entry"] or entry
+        return self.shipped_entry
 
     def read_hyperparameters(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Read the config, then find or create the run's folder and lock it.
 
         This is the point at which the config is known to be valid and the Zoo has written nothing yet.
         """
-        found = next(self._own_folders(), None)
-        if found and (found / "checkpoint.zip").exists():
-            self.recorded = Checkpoint(found / "checkpoint.zip").state.get("defaults", RELEASE_0_1)
         hyperparams, saved = super().read_hyperparameters()
         env, learned = self.env_name.gym_id, without(hyperparams, ["compile"])
         self.run_config = fingerprint({"algo": self.algo, "env": env, "hyperparams": learned})
-        today = current_defaults(self.algo, hyperparams["policy"], self.source)
-        self.defaults = {owner: self.recorded.get(owner, values) for owner, values in today.items()}
-        self.folder = found or self._claim_folder()
+        self.folder = next(self._own_folders(), None) or self._claim_folder()
         self.save_path, self.params_path = str(self.folder), str(self.folder / self.env_name)
         self.cleanup.enter_context(locked(self.folder))
         if (self.folder / "checkpoint.zip").exists():
             self._adopt(Checkpoint(self.folder / "checkpoint.zip"))
-            if changes := changed_defaults(self.defaults, today, env, hyperparams):  # only to inform the user
-                print(f"The run goes on under the defaults that it began with, though they have changed: {changes}.")
         return hyperparams, saved
 
     def _own_folders(self) -> Iterator[Path]:
@@ -108,7 +113,6 @@ class ResumingManager(Manager):
             raise SystemExit(0)
         print(f"Resuming {self.folder} from step {checkpoint.state['steps']}")
         self.checkpoint, self.continue_training = checkpoint, True
-        self.recorded = {}  # the archive restores all of the model's arguments, so the record is not needed
         self.seed = self.args.seed = checkpoint.state["seed"]
 
     def create_envs(self, n_envs: int, eval_env: bool = False, no_log: bool = False) -> VecEnv:
@@ -120,7 +124,9 @@ class ResumingManager(Manager):
     def restore(self, checkpoint: Checkpoint, hyperparams: dict[str, Any], env: VecEnv) -> BaseAlgorithm:
         """Load the model, and continue its logs and the environments' wrappers from its step."""
         flags = {"device": self.device, "verbose": self.verbose, "tensorboard_log": self.tensorboard_log}
-        flags |= {name: value for name, value in hyperparams.items() if name == "compile"}
+        for name, value in hyperparams.items():
+            if name == "compile" or isinstance(value, LinearSchedule):  # an older archive's schedule falls below 0
+                flags[name] = value
         model = checkpoint.load_model(ALGOS[self.algo], env, **flags)
         # Use a new seed, or every restart would replay the run's first episodes.
         model.set_random_seed((self.seed + model.num_timesteps) % 2**32)
@@ -165,7 +171,7 @@ class ResumingManager(Manager):
 
     def _save(self, model: BaseAlgorithm, complete: bool) -> None:
         logs = log_state(self.folder, model, self.callbacks) if complete or not self.marked_logs else self.marked_logs
-        state = {"complete": complete, "seed": self.seed, "config": self.run_config, "defaults": self.defaults}
+        state = {"complete": complete, "seed": self.seed, "config": self.run_config, "entry": self.shipped_entry}
         write_checkpoint(self.folder / "checkpoint.zip", model, state | {"logs": logs})
 
 

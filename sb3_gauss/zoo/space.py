@@ -10,6 +10,7 @@ import optuna
 
 from sb3_gauss.checks import check_choice, check_int, check_number
 from sb3_gauss.zoo.config import as_number
+from sb3_gauss.zoo.limits import MAX_DEPTH, too_deep
 
 SCALES = ("uniform", "log", "int", "log_int")
 _FORMS = "Give a list of choices, or a range such as {log: [1e-5, 1e-2]}"
@@ -62,6 +63,8 @@ def parse_space(block: Any) -> Space:
 
 
 def _parse(name: str, value: Any) -> Choices | Range:
+    if name.count(".") > MAX_DEPTH:
+        raise too_deep("A key of the search block")
     if isinstance(value, list | tuple) and value:
         try:
             return Choices(json.loads(json.dumps(value)))

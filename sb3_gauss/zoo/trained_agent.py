@@ -11,11 +11,13 @@ from sb3_gauss.zoo.fingerprint import differences, fingerprint
 from sb3_gauss.zoo.hyperparams import clean_policy_kwargs, policy_class
 
 
-def check_trained_agent(archive: Path, algorithm: type[BaseAlgorithm], env: str, hyperparams: dict[str, Any]) -> None:
+def check_trained_agent(
+    archive: Path, statistics: Path, algorithm: type[BaseAlgorithm], hyperparams: dict[str, Any]
+) -> None:
     """Refuse a config with another policy than the agent's, or one that would scale its observations differently."""
     data, _ = read_archive(archive)
     _check_policy(archive, data, algorithm, hyperparams)
-    _check_normalization(archive, data, archive.parent / env / "vecnormalize.pkl", hyperparams.get("normalize", False))
+    _check_normalization(archive, data, statistics, hyperparams.get("normalize", False))
 
 
 def _check_policy(

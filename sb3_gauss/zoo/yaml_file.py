@@ -12,8 +12,9 @@ from typing import Any
 
 import yaml
 
+from sb3_gauss.zoo.limits import check_size, too_deep, walk
+
 MAX_BYTES = 1_000_000
-MAX_VALUES = 200_000  # with aliases expanded: a small file can describe a huge tree
 TEXT_TAG = "tag:yaml.org,2002:str"
 
 
@@ -45,12 +46,16 @@ def read_yaml(path: Path, prepare: Callable[[yaml.Node], None] | None = None) ->
         _check_tree(root, path)
         if prepare is not None:
             prepare(root)
-        return loader.construct_document(root)
+        content = loader.construct_document(root)
+        check_size(path, content)
+        return content
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cure = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
         raise ValueError(f"{path}{line} is not valid YAML: {error.problem}.{cure}") from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep(path) from None
+    except yaml.YAMLError as error:
         raise ValueError(f"{path} is not valid YAML: {str(error).splitlines()[0]}.") from None
 
 
@@ -69,23 +74,22 @@ def _read_text(path: Path) -> str:
 
 def _check_tree(root: yaml.Node, path: Path) -> None:
     """Refuse a repeated key, a number that a comma has split, and aliases that expand without end."""
-    waiting = [root]
-    for _ in range(MAX_VALUES):
-        if not waiting:
-            return
-        node = waiting.pop()
+    for node in walk(path, root, _children):
         if isinstance(node, yaml.SequenceNode):
             _check_commas(node, path)
-            waiting += node.value
         elif isinstance(node, yaml.MappingNode):
             seen = set()
-            for key, value in node.value:
+            for key, _ in node.value:
                 if isinstance(key, yaml.ScalarNode) and key.value != "<<":
                     if key.value in seen:
                         raise ValueError(f"{path}, line {key.start_mark.line + 1} repeats {key.value!r}. Keep one.")
                     seen.add(key.value)
-                waiting.append(value)
-    raise ValueError(f"{path} expands to more than the limit of {MAX_VALUES:,} values. Check its aliases.")
+
+
+def _children(node: yaml.Node) -> list[yaml.Node]:
+    if isinstance(node, yaml.MappingNode):
+        return [value for _, value in node.value]
+    return node.value if isinstance(node, yaml.SequenceNode) else []
 
 
 def _check_commas(node: yaml.SequenceNode, path: Path) -> None:

@@ -1,147 +1,134 @@
-"""An arm goes on under the shipped entries and the defaults that it began with, and no others are pooled with it."""
+"""Runs under different defaults are never pooled."""
 
 import json
-import shutil
 
 import pytest
 from rl_zoo3 import ALGOS
 
+from sb3_gauss import GaussPolicy
 from sb3_gauss.cli import main
-from sb3_gauss.compare import executors
-from sb3_gauss.compare.folder import Folder, run_name
-from sb3_gauss.compare.machine import machine
-from sb3_gauss.compare.run import train_and_score
-from sb3_gauss.compare.worker import Outcome
-from sb3_gauss.zoo.defaults import RELEASE_0_1
+from sb3_gauss.compare.defaults import package_defaults
+from sb3_gauss.compare.folder import run_name
+from sb3_gauss.zoo import register
 from tests.compare.helpers import arm, compare_args, records
-from tests.zoo.helpers import ROOT
-from tests.zoo.later_release import activations, change_arguments, change_entries, change_everything, change_policy
+from tests.zoo.helpers import OURS
+from tests.zoo.later_release import change_arguments, change_entries, change_policy
 
-RELEASE = ROOT / "tests/stored/release_0_1"
-pytestmark = pytest.mark.usefixtures("no_plots")
+pytestmark = pytest.mark.usefixtures("no_plots", "in_this_process")
+TUNED = arm("mpo") | {"tuned": True}
+
+
+def change(monkeypatch, folder, tau=0.3, activation="elu", gamma=0.7):
+    change_arguments(monkeypatch, "mpo", tau=tau)
+    change_policy(monkeypatch, "mpo", activation_fn=activation)
+    change_entries(monkeypatch, folder, "mpo", gamma=gamma)
 
 
 @pytest.fixture
-def trained(monkeypatch, tmp_path):
-    """Train in this process, where the changed defaults hold. Return the models by arm, environment and seed."""
-    models = {}
-
-    def train_here(self, runs, report):
-        for run in runs:
-            folder = tmp_path / "trained" / str(len(list(tmp_path.glob("trained/*"))))
-            result = train_and_score(run.setup, run.seed, str(folder), lambda share: None)
-            models[run.key] = ALGOS[run.setup.algo].load(next(folder.rglob("*.zip")))
-            yield run, Outcome({"status": "done", **result, **machine()}, {})
-
-    monkeypatch.setattr(executors.LocalPool, "map", train_here)
-    return models
-
-
-@pytest.mark.parametrize("stored", [RELEASE / "comparison", ROOT / "tests/stored/comparison_v2"], ids=["v1", "v2"])
-def test_a_stored_folder_takes_more_seeds_under_its_own_defaults(tmp_path, monkeypatch, capsys, trained, stored):
-    out = shutil.copytree(stored, tmp_path / "out")
-    change_everything(monkeypatch, tmp_path)
-    assert main(["compare", "--study", str(RELEASE / "study.yml"), "--out", str(out), "--seeds", "2"]) == 0
-    report, progress = capsys.readouterr()
-    assert progress.count("goes on under the defaults that it began with") == 4
-    assert report.count("2 of 2") == 4 and "pools" not in report
-
-    for (name, env, _), model in trained.items():
-        archive = next(Folder(RELEASE / "comparison").models((name, env, 0)).rglob("*.zip"))
-        algo = archive.parts[-3]
-        released = ALGOS[algo].load(archive)
-        # The attributes are resolved: they also show a change to what a default of None stands for.
-        names = [n for n in RELEASE_0_1.get(algo, []) if isinstance(getattr(released, n, None), int | float | str)]
-        assert {n: getattr(model, n) for n in [*names, "n_envs"]} == {
-            n: getattr(released, n) for n in [*names, "n_envs"]
-        }
-        assert "ReLU" in activations(model) and "ELU" not in activations(model)
-        shapes = [[p.shape for p in m.policy.parameters()] for m in (model, released)]
-        assert shapes[0] == shapes[1]
-    assert len(trained) == 4 and trained["mpo", "Pendulum-v1", 1].gamma == 0.98
-
-
-def test_pending_runs_and_new_environments_keep_an_arms_defaults_and_a_new_arm_has_todays(
-    tmp_path, monkeypatch, capsys, trained
-):
-    def change(gamma, tau, activation):
-        change_entries(monkeypatch, tmp_path, "mpo", gamma=gamma)
-        change_arguments(monkeypatch, "mpo", tau=tau)
-        change_policy(monkeypatch, "mpo", activation_fn=activation)
-
-    def settings(name, env):
-        model = trained[name, env, 0]
-        return model.gamma, model.tau, activations(model) - {"Tanh"}
-
-    tuned = arm("mpo") | {"tuned": True}
-    change(0.7, 0.3, "elu")
-    assert main(compare_args(tmp_path, {"old": tuned})) == 0
-    assert "began with" not in capsys.readouterr().err
-    next((tmp_path / "out/runs").iterdir()).unlink()  # only study.json knows the defaults now
-
-    change(0.6, 0.4, "relu")
-    argv = compare_args(tmp_path, {"old": tuned, "new": tuned}, envs=["Toy-v0", "MountainCarContinuous-v0"])
-    assert main([*argv, "--eval-episodes", "1"]) == 0
-    progress = capsys.readouterr().err
-    assert progress.count("Arm 'old' goes on under") == 1 and "Arm 'new'" not in progress
-    for env in ("Toy-v0", "MountainCarContinuous-v0"):
-        assert settings("old", env) == (0.7, 0.3, {"ELU"}) and settings("new", env) == (0.6, 0.4, {"ReLU"})
-    record = records(tmp_path)["old", 0]
-    assert record["config"]["hyperparams"]["gamma"] == 0.7 and "gamma" not in record["defaults"]["mpo"]
-    assert (record["defaults"]["mpo"]["tau"], record["defaults"]["MPOPolicy"]["activation_fn"]) == (0.3, "elu")
-
-    assert (
-        main([*compare_args(tmp_path, {"old": arm("mpo", gamma=0.6) | {"tuned": True}}), "--eval-episodes", "1"]) == 2
-    )
-    assert "hyperparams.gamma was 0.7, and is now 0.6" in capsys.readouterr().err
+def begun(tmp_path, monkeypatch):
+    change(monkeypatch, tmp_path)
+    assert main(compare_args(tmp_path, {"old": TUNED})) == 0
 
 
 @pytest.mark.parametrize(
-    ("name", "change", "words"),
+    ("later", "words"),
     [
-        ("std3", lambda patch, _: change_arguments(patch, "std3", tau=0.3), "std3.tau was 0.005, and is now 0.3"),
-        ("gauss_policy", lambda patch, _: change_policy(patch, "gauss_ppo", std_init=0.2), "std_init was 0.5"),
-        ("mpo", lambda patch, path: change_entries(patch, path, "mpo", gamma=0.5), "gamma was 0.98, and is now 0.5"),
+        (dict(tau=0.4), "mpo.tau was 0.3, and is now 0.4"),
+        (dict(activation="tanh"), "MPOPolicy.activation_fn was elu, and is now tanh"),
+        (dict(gamma=0.6), "hyperparams.gamma was 0.7, and is now 0.6"),
     ],
     ids=["constructor", "policy", "entry"],
 )
-def test_a_released_record_is_not_pooled_in_silence(tmp_path, monkeypatch, capsys, trained, name, change, words):
-    change(monkeypatch, tmp_path)
-    out, file = tmp_path / "out", f"runs/{run_name((name, 'Pendulum-v1', 0))}.json"
-    argv = ["compare", "--study", str(RELEASE / "study.yml"), "--out", str(out), "--arms", name]
-    assert main(argv) == 0
-    assert "other defaults" not in capsys.readouterr().out
-    shutil.copy(RELEASE / "comparison" / file, out / file)  # no other run is left to tell it from
-
-    assert main(["report", str(out)]) == 0
-    assert "trained under other defaults" in capsys.readouterr().out
-    assert words in (out / "report.md").read_text()
-    assert main([*argv, "--seeds", "2"]) == 2
+def test_an_arm_whose_settings_have_changed_takes_no_seed_but_a_new_arm_does(
+    begun, tmp_path, monkeypatch, capsys, later, words
+):
+    change(monkeypatch, tmp_path, **later)
+    assert main(compare_args(tmp_path, {"old": TUNED}, seeds=2)) == 2
     error = capsys.readouterr().err
-    assert words in error and str(out / file) in error
+    assert "Arm 'old'" in error and words in error
+    assert main(compare_args(tmp_path, {"old": TUNED, "new": TUNED}, "--arms", "new")) == 0
+    assert set(records(tmp_path)) == {("old", 0), ("new", 0)}
 
 
-def test_a_later_record_is_not_pooled_into_a_released_folder(tmp_path, capsys):
-    out = shutil.copytree(RELEASE / "comparison", tmp_path / "out")
-    file = f"runs/{run_name(('std3', 'Pendulum-v1', 0))}.json"
-    record = json.loads((ROOT / "tests/stored/comparison_v2" / file).read_text())
-    for tau, odd in ((0.005, False), (0.3, True)):
-        record["defaults"]["std3"]["tau"] = tau
-        (out / file).write_text(json.dumps(record))
-        assert main(["report", str(out)]) == 0
-        assert ("trained under other defaults" in capsys.readouterr().out) == odd
+def test_an_arm_whose_defaults_have_changed_takes_no_environment_but_may_stay_in_the_study(
+    begun, tmp_path, monkeypatch, capsys
+):
+    change(monkeypatch, tmp_path, tau=0.4)
+    assert main(compare_args(tmp_path, {"old": TUNED}, envs=["CameraToy-v0"])) == 2
+    assert "mpo.tau was 0.3" in capsys.readouterr().err
+    assert main(compare_args(tmp_path, {"old": TUNED, "new": TUNED})) == 0
+    assert [records(tmp_path)[name, 0]["defaults"]["mpo"]["tau"] for name in ("old", "new")] == [0.3, 0.4]
 
 
-STUDIES = sorted((ROOT / "benchmarks/studies").glob("*.yml"))
-WITH_RESULTS = [study for study in STUDIES if (ROOT / "benchmarks/results" / study.stem).is_dir()]
+def test_a_default_that_the_arm_overrides_may_change(begun, tmp_path, monkeypatch):
+    change_arguments(monkeypatch, "mpo", batch_size=5, compile=False)
+    assert main(compare_args(tmp_path, {"old": TUNED}, seeds=2)) == 0
 
 
-@pytest.mark.parametrize("study", WITH_RESULTS, ids=lambda path: path.stem)
-def test_the_committed_results_still_count_after_a_change(tmp_path, monkeypatch, capsys, study):
-    pytest.importorskip("mujoco")
-    change_everything(monkeypatch, tmp_path)
-    assert (
-        main(["compare", "--study", str(study), "--out", str(ROOT / "benchmarks/results" / study.stem), "--dry-run"])
-        == 0
-    )
-    assert " 0 finished" not in capsys.readouterr().out
+@pytest.mark.parametrize(
+    ("edit", "words"),
+    [
+        (lambda record: record["defaults"]["mpo"].update(tau=0.9), "mpo.tau was"),
+        (lambda record: record.pop("defaults"), "did not record them"),
+    ],
+    ids=["other", "unknown"],
+)
+def test_a_copied_record_is_not_pooled_in_silence(begun, tmp_path, capsys, edit, words):
+    record = records(tmp_path)["old", 0] | {"seed": 1}
+    edit(record)
+    file = tmp_path / "out/runs" / f"{run_name(('old', 'Toy-v0', 1))}.json"
+    file.write_text(json.dumps(record))
+    assert main(compare_args(tmp_path, {"old": TUNED}, seeds=2)) == 2
+    error = capsys.readouterr().err
+    assert words in error and str(file) in error
+
+    study = json.loads((tmp_path / "out/study.json").read_text())
+    (tmp_path / "out/study.json").write_text(json.dumps(study | {"seeds": {"old": {"Toy-v0": [0, 1]}}}))
+    assert main(["report", str(tmp_path / "out")]) == 0
+    report = " ".join(capsys.readouterr().out.split())
+    assert "old pools seeds [1], trained under other defaults" in report and words in report
+
+
+@pytest.mark.parametrize(
+    ("rate", "recorded", "words"),
+    [
+        ("lambda left: left / 100", {"<run_path>.<lambda>": [None, 100], "(reads)": {}}, "without a hash of its text"),
+        ("'lin_1e-2'", "lin_1e-2", "linear schedule ended below 0"),
+    ],
+    ids=["function", "schedule"],
+)
+def test_a_stock_arm_of_format_2_takes_no_seed_if_its_code_may_differ(tmp_path, capsys, rate, recorded, words):
+    (tmp_path / "conf.py").write_text(f"hyperparams = dict(default=dict(learning_rate={rate}))")
+    arms = {"a": arm() | {"tuned": True, "conf": "conf.py"}}
+    assert main(compare_args(tmp_path, arms, steps=24)) == main(compare_args(tmp_path, arms, steps=24, seeds=2)) == 0
+    assert "below 0" not in capsys.readouterr().out
+    record = records(tmp_path)["a", 0]
+    del record["version"]
+    record["config"]["hyperparams"]["learning_rate"] = recorded
+    (tmp_path / "out/runs" / f"{run_name(('a', 'Toy-v0', 0))}.json").write_text(json.dumps(record))
+    assert main(compare_args(tmp_path, arms, steps=24, seeds=2)) == 0
+    assert ("below 0" in capsys.readouterr().out) == ("lin_" in rate)
+    assert main(compare_args(tmp_path, arms, steps=24, seeds=3)) == 2
+    assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("algo", OURS)
+def test_the_defaults_of_every_algorithm_and_its_policy_are_recorded_as_plain_data(algo):
+    register()
+    alias, policy = next(iter(ALGOS[algo].policy_aliases.items()))
+    defaults = package_defaults(algo, alias)
+    assert json.loads(json.dumps(defaults, allow_nan=False)) == defaults
+    assert {"gamma", "learning_rate", "batch_size"} <= defaults[algo].keys()
+    assert defaults[policy.__name__].keys() == policy.defaults.keys()
+
+
+def test_a_subclass_of_our_policy_has_its_parents_defaults_unless_it_declares_its_own():
+    class Inheriting(GaussPolicy):
+        pass
+
+    class Declaring(GaussPolicy):
+        defaults = GaussPolicy.defaults | {"activation_fn": "selu"}
+
+    assert package_defaults("ppo", Inheriting).keys() == {"GaussPolicy"}
+    assert package_defaults("ppo", Declaring)["Declaring"]["activation_fn"] == "selu"
+    assert package_defaults("ppo", "MlpPolicy") == {}

@@ -8,11 +8,10 @@ from matplotlib.text import Text
 
 from sb3_gauss.cli import main
 from sb3_gauss.compare import latex, plots
+from sb3_gauss.compare.defaults import in_effect
 from sb3_gauss.compare.folder import Folder
 from sb3_gauss.compare.results import Results
 from sb3_gauss.compare.tables import sections
-from sb3_gauss.zoo import register
-from sb3_gauss.zoo.defaults import current_defaults, in_effect
 from tests.zoo.helpers import ROOT
 
 
@@ -144,10 +143,11 @@ def test_a_study_without_a_finished_run_has_a_report(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("pattern", "content", "message"),
     [
-        ("study.json", json.dumps(dict(format="sb3-gauss comparison", version=3)), "Upgrade sb3-gauss"),
+        ("study.json", json.dumps(dict(format="sb3-gauss comparison", version=99)), "Upgrade sb3-gauss"),
         ("study.json", "[]", "not of the format"),
         ("study.json", "{", "damaged"),
         ("runs/*.json", "{", "Delete it"),
+        ("runs/*.json", json.dumps(dict(status="done", version=99)), "Upgrade sb3-gauss"),
     ],
 )
 def test_a_newer_or_damaged_folder_is_explained(tmp_path, capsys, pattern, content, message):
@@ -223,12 +223,12 @@ def test_a_guided_arm_is_pointed_out_and_does_not_set_the_scale(tmp_path):
     assert "b is scored with its guide at weight 0.8" in " ".join(sections(results)[0].notes)
 
 
-@pytest.mark.parametrize("stored", ["release_0_1/comparison", "comparison_v2"])
-def test_the_settings_of_each_arm_are_resolved(stored):
+@pytest.mark.parametrize(("stored", "tau"), [("release_0_1/comparison", ""), ("comparison_v2", "(0.005)")])
+def test_the_settings_of_each_arm_are_those_that_were_recorded(stored, tau):
     results = Results(ROOT / "tests/stored" / stored)
     table = {name: dict(zip(results.arms, row, strict=True)) for name, row in rows(results, "Settings").items()}
     assert table["entry"]["mpo"] == "sb3_gauss/mpo.yml: Pendulum-v1"
-    assert (table["gamma"]["mpo"], table["tau"]["std3"], table["tau"]["gauss_ppo"]) == ("0.98", "(0.005)", "")
+    assert (table["gamma"]["mpo"], table["tau"]["std3"], table["tau"]["gauss_ppo"]) == ("0.98", tau, "")
 
 
 def test_the_settings_are_those_that_a_model_is_built_with(tmp_path):
@@ -236,22 +236,21 @@ def test_the_settings_are_those_that_a_model_is_built_with(tmp_path):
         "sac": ("gauss_sac", {}),
         "subclass": ("gauss_sac", {}),
         "layer": ("gauss_sac", {"layer_norm": True}),
-        "mpo": ("mpo", {}),
         "preset": ("gauss_ppo", {"preset": "stock", "log_std_init": -1}),
     }
 
     def record(arm, env, seed):
         (algo, options), name = arms[arm], "lab.MySAC" if arm == "subclass" else arms[arm][0]
         given = {"policy": "MlpPolicy", "policy_kwargs": options}
-        defaults = in_effect(current_defaults(algo, "MlpPolicy", f"sb3_gauss/{algo}.yml: default"), env, given)
+        defaults = in_effect(released[algo], given)
         defaults[name] = defaults.pop(algo)
         return dict(config=dict(algo=name, steps=100, eval_episodes=2, hyperparams=given), defaults=defaults)
 
-    register()
+    released = json.loads((ROOT / "tests/stored/release_0_2/comparison/study.json").read_text())["defaults"]
     table = rows(write(tmp_path, {(arm, "X"): [1] for arm in arms}, extra=record), "Settings")
     assert table["learning_rate"][0].startswith("(LinearSchedule(end=") and "policy_kwargs.X" not in table
-    assert table["policy_kwargs.norm"] == ["(batch)", "(batch)", "", "(batch)", ""]
-    assert table["policy_kwargs.layer_norm"] == ["", "", "True", "", "(False)"]
+    assert table["policy_kwargs.norm"] == ["(batch)", "(batch)", "", ""]
+    assert table["policy_kwargs.layer_norm"] == ["", "", "True", "(False)"]
     preset = {name: row[-1] for name, row in table.items()}
     assert (preset["policy_kwargs.activation_fn"], preset["policy_kwargs.std_init"]) == ("(tanh)", "")
-    assert preset["precision"] == "(float32)"
+    assert table["precision"][0] == "(float32)"

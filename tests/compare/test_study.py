@@ -9,6 +9,10 @@ from tests.compare.helpers import arm, compare_args
 HEAD = "envs: Hopper-v5\nsteps: 1e3\n"
 
 
+def chain_of_bases(length):
+    return {f"a{n}": {"base": f"a{n - 1}" if n else "a"} for n in range(length)}
+
+
 @pytest.fixture
 def study(tmp_path):
     def study(text, only=None, **flags):
@@ -28,7 +32,7 @@ def test_where_an_arm_starts_from(study, tmp_path):
       recurrent: {algo: gauss_ppo_lstm, tuned: false}
       mine: {base: stock, conf: mine.yml}
     """
-    setups = {run.setup.arm: run.setup.hyperparams for run in plan(study(HEAD + arms), {})}
+    setups = {run.setup.arm: run.setup.hyperparams for run in plan(study(HEAD + arms))}
     assert setups["stock"] == dict(policy="MlpPolicy")
     assert setups["recurrent"] == dict(policy="MlpLstmPolicy")
     assert setups["gauss"]["policy_kwargs"] == dict(std_init=0.3)
@@ -41,18 +45,23 @@ def test_where_an_arm_starts_from(study, tmp_path):
 
 def test_an_untuned_arm_gets_the_policy_for_its_observations(study):
     text = "envs: GoalToy-v0\nsteps: 9\ngym_packages: tests.zoo.envs\narms: {a: {algo: sac, tuned: false}}"
-    assert plan(study(text), {})[0].setup.hyperparams == dict(policy="MultiInputPolicy")
+    assert plan(study(text))[0].setup.hyperparams == dict(policy="MultiInputPolicy")
 
 
 def test_runs_go_seed_by_seed_and_flags_win(study):
     text = HEAD + "seeds: 9\narms: {a: {algo: ppo}, b: {algo: sac}, c: {algo: td3}}"
-    runs = plan(study(text, only=["c", "a"], seeds=[7, 3], steps=5), {})
+    runs = plan(study(text, only=["c", "a"], seeds=[7, 3], steps=5))
     assert [(run.setup.arm, run.seed, run.setup.steps) for run in runs] == [
         ("a", 7, 5),
         ("c", 7, 5),
         ("a", 3, 5),
         ("c", 3, 5),
     ]
+
+
+def test_a_chain_of_bases_may_reach_the_limit(study):
+    arms = {"a": {"algo": "ppo", "hyperparams": {"gamma": 0.5}}} | chain_of_bases(100)
+    assert study(HEAD + f"arms: {arms}").arms["a99"].hyperparams == {"gamma": 0.5}
 
 
 def test_numbers_may_be_in_quotes(study):
@@ -90,6 +99,11 @@ def test_names_that_look_like_values_stay_text(study):
         ({}, {"seeds": [1, 1]}, "different seeds"),
         ({}, {"steps": None}, "--steps"),
         ({}, {"device": "gpu"}, "device='gpu'"),
+        (chain_of_bases(1200), {}, "longer than the limit of 100"),
+        (dict(reversed(chain_of_bases(1200).items())), {}, "longer than the limit of 100"),
+        ({}, {"steps": 10**400}, "limit of 100 digits"),
+        ({}, {"eval_episodes": 10**13}, "limit of 1,000,000"),
+        ({"b": arm("sac", buffer_size=10**16)}, {}, "more memory than this machine has"),
         ({}, {"seeds": 10**15}, "the limit is 100,000"),
         ({"b": arm()}, {"seeds": 60_000}, "the limit is 100,000"),
     ],

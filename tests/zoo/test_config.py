@@ -10,7 +10,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from sb3_gauss import MPO
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.zoo import register
-from sb3_gauss.zoo.config import OUR_FOLDER, ZOO_FOLDER, load_entry, merge
+from sb3_gauss.zoo.config import OUR_FOLDER, ZOO_FOLDER, evaluate, load_entry, merge
 from sb3_gauss.zoo.fingerprint import differences, fingerprint
 from sb3_gauss.zoo.hyperparams import clean
 from sb3_gauss.zoo.yaml_file import read_yaml
@@ -28,6 +28,11 @@ default:
 EXPECTED = dict(policy="MlpPolicy", n_timesteps=1000000, learning_rate=0.001, batch_size=100, target_kl=None)
 EXPECTED["policy_kwargs"] = dict(activation_fn=th.nn.ReLU, net_arch=[8])
 KWARGS = '"dict(activation_fn=nn.ReLU, net_arch=[8])"'
+
+
+def chain(length, link):
+    """Return YAML in which each value refers to the one before."""
+    return "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {link.format(n)}\n" for n in range(length))
 
 
 @pytest.fixture
@@ -105,8 +110,16 @@ def test_a_python_file_is_a_config_too(read):
         ("default:\npolicy: MlpPolicy\n", "Indent"),
         (("# réglé\n" + PLAIN).encode("latin-1"), "line 1 is not UTF-8"),
         ("", "empty"),
-        ("a: &a [*a]", "limit of 200,000 values"),
-        ("a:\n" + "- " * 2000, "not valid YAML"),
+        ("a: &a [*a]", "limit of 100 levels"),
+        ("a:\n" + "- " * 2000, "limit of 100 levels"),
+        (chain(600, "[*a{}]"), "limit of 100 levels"),
+        (chain(600, "{{<<: *a{}}}"), "limit of 100 levels"),
+        (chain(40, "[*a{0}, *a{0}]"), "limit of 200,000 values"),
+        (chain(40, "{{<<: [*a{0}, *a{0}]}}"), "limit of 200,000 values"),
+        (PLAIN.replace("[8]", "[" * 150 + "8" + "]" * 150), "limit of 100 levels"),
+        (PLAIN.replace("0.001", "9" * 400), "limit of 100 digits"),
+        (PLAIN.replace("0.001", "9" * 5000), "limit"),
+        (PLAIN + "  n_envs: 1e13\n", "limit of 1,000,000"),
         pytest.param("#" * 1_000_001, "limit of 1,000,000 bytes", id="large"),
     ],
     ids=lambda value: str(value)[-30:],
@@ -191,7 +204,7 @@ def test_policy_kwargs_merge_and_the_base_is_untouched():
     [
         lambda x: NormalActionNoise(np.zeros(2), np.full(2, x)),
         lambda x: lambda progress: progress * x,
-        lambda x: eval(f"lambda progress: progress * {x}"),
+        lambda x: evaluate("rate", f"lambda progress: progress * {x}"),
         lambda x: functools.partial(th.nn.LeakyReLU, x),
     ],
 )
@@ -226,17 +239,32 @@ def test_a_fingerprint_follows_what_a_function_computes(read, schedule, old, new
 
     text = SCHEDULES.replace("SCHEDULE", schedule)
     assert differences((of(text), of(text.replace(old, new)))).startswith("learning_rate.")
-    assert of(text) == of("# a comment\n" + text.replace("0.01, 1", "0.01, 2"))
+    assert of(text) == of("# a comment\n\n" + text.replace("0.01, 1", "0.01,1"))
+
+
+def test_a_fingerprint_follows_a_value_that_the_config_computes(read, monkeypatch):
+    def of(rate):
+        monkeypatch.setenv("RATE", rate)
+        text = SCHEDULES.replace("SCHEDULE", "named").replace("0.01", "float(os.environ['RATE'])")
+        return fingerprint(read("import os\n" + text, "conf.py"))
+
+    assert "LR was 0.1, and is now 0.2" in differences((of("0.1"), of("0.2")))
+
+
+def test_a_python_config_that_holds_itself_is_refused(read):
+    with pytest.raises(ValueError, match="limit of 100 levels"):
+        read("loop = {}\nloop['x'] = loop\nhyperparams = {'default': dict(env_kwargs=loop)}", "conf.py")
 
 
 @pytest.mark.parametrize(
     ("schedule", "stored", "other"),
     [
-        ("lambda left: LR * left * 0.5", {"<run_path>.<lambda>": [None, 0.5]}, "lambda left: LR * left * 0.7"),
+        ("lambda left: LR * left * 0.5", {"<run_path>.<lambda>": [None, 0.5]}, "named"),
+        ("named", {"<run_path>.named": [None], "(reads)": {}, "(code for cpython-311)": "1f"}, "lambda left: left"),
         ("named", "<run_path>.named", "lambda left: left"),
     ],
 )
-def test_a_fingerprint_of_release_0_1_matches_the_unchanged_config(read, schedule, stored, other):
+def test_a_function_in_an_older_record_is_matched_by_its_name(read, schedule, stored, other):
     def of(text):
         return fingerprint(read(SCHEDULES.replace("SCHEDULE", text), "conf.py")["learning_rate"])
 

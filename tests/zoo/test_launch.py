@@ -105,6 +105,45 @@ def test_params_need_no_python_quotes(tmp_path):
     assert (model.lr_schedule(0.5), model.policy_class, model.normalize_advantage) == (0.005, GaussPolicy, False)
 
 
+@pytest.mark.parametrize(
+    ("algo", "keys"),
+    [
+        ("ppo", dict(learning_rate="lr_schedule", clip_range="clip_range", clip_range_vf="clip_range_vf")),
+        ("gauss_ppo_lstm", dict(learning_rate="lr_schedule")),
+        ("sac", dict(learning_rate="lr_schedule")),
+        ("mpo", dict(learning_rate="lr_schedule", critic_learning_rate="critic_learning_rate")),
+    ],
+)
+def test_a_linear_schedule_ends_at_0_when_the_last_rollout_overshoots(tmp_path, algo, keys):
+    assert main(train_args(algo, tmp_path, steps=26, **dict.fromkeys(keys, "lin_0.01"))) == 0
+    model = ALGOS[algo].load(run_folder(tmp_path, algo) / "Toy-v0.zip")
+    assert model._current_progress_remaining < 0
+    optimizers = [state for state in model.get_parameters().values() if "param_groups" in state]
+    assert min(group["lr"] for state in optimizers for group in state["param_groups"]) == 0
+    for name in keys.values():
+        assert [getattr(model, name)(left) for left in (1, 0.5, -0.1)] == [0.01, 0.005, 0]
+
+
+def test_the_exploration_of_ars_ends_at_0_too(tmp_path):
+    flags = [*toy_flags("ars", tmp_path), "-n", "8", "--eval-freq", "-1"]
+    assert main(["train", *flags, "-params", "n_delta:1", "n_top:1", "n_envs:1", "delta_std:lin_0.01"]) == 0
+    assert ALGOS["ars"].load(run_folder(tmp_path, "ars") / "Toy-v0.zip").delta_std_schedule(-0.1) == 0
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings"),
+    [
+        ("sac", dict(buffer_size=10**16)),
+        ("ppo", dict(n_steps=10**16)),
+        ("ppo", dict(policy_kwargs=dict(net_arch=[10**16]))),
+    ],
+    ids=["buffer", "rollout", "network"],
+)
+def test_a_config_that_no_memory_holds_is_a_plain_message(tmp_path, capsys, algo, settings):
+    assert main(train_args(algo, tmp_path, **settings)) == 2
+    assert "more memory than this machine has" in capsys.readouterr().err
+
+
 def test_evaluation_gets_the_configs_env_kwargs(tmp_path):
     assert main(train_args("ppo", tmp_path, "--eval-freq", 16, env_kwargs={"bonus": 100})) == 0
     assert np.load(run_folder(tmp_path, "ppo") / "evaluations.npz")["results"].min() > 700

@@ -21,6 +21,7 @@ from sb3_gauss.zoo import checkpointer, register
 from sb3_gauss.zoo.checkpoint import Checkpoint
 from tests.zoo import envs, hooks
 from tests.zoo.helpers import COMMAND, ENVIRON, OURS, PATIENCE, in_process, run_folder, toy_flags, train_args, wait_for
+from tests.zoo.later_release import change_arguments, change_entries
 
 
 @pytest.fixture
@@ -305,6 +306,27 @@ def test_a_complete_run_is_left_alone_and_a_changed_config_is_refused(run, tmp_p
     assert "replay_buffer.pkl" not in zipfile.ZipFile(checkpoint(tmp_path, "sac").path).namelist()
 
 
+def test_a_job_keeps_its_shipped_entry_and_its_defaults_over_several_restarts(run, tmp_path, monkeypatch):
+    argv = train_args("mpo", tmp_path, "--resume", steps=64)
+    change_entries(monkeypatch, tmp_path, "mpo", gamma=0.7)
+    change_arguments(monkeypatch, "mpo", tau=0.3)
+    assert run(argv, stop_at=10) == (143, 12)
+    change_entries(monkeypatch, tmp_path, "mpo", gamma=0.6, frame_stack=2)
+    change_arguments(monkeypatch, "mpo", tau=0.4)
+    assert run(argv, stop_at=10) == (143, 12)
+    assert run([*argv, "compile:False"]) == (0, 40)
+    model = load(tmp_path, "mpo")
+    assert (model.gamma, model.tau, model.compile) == (0.7, 0.3, False)
+
+
+def test_a_changed_lambda_on_the_command_line_is_refused(run, tmp_path, capsys):
+    argv = train_args("ppo", tmp_path, "--resume")
+    assert run([*argv, "learning_rate:lambda left: left / 100"], stop_at=3) == (143, 16)
+    assert run([*argv, "learning_rate:lambda left: left * 100"]) == (2, 0)
+    assert "hyperparams.learning_rate" in capsys.readouterr().err
+    assert run([*argv, "learning_rate:lambda left: left / 100"]) == (0, 16)
+
+
 def test_each_seed_is_a_run_of_its_own_and_a_drawn_seed_is_kept(run, tmp_path):
     run(train_args("ppo", tmp_path))  # an ordinary run has taken number 1
     for seed in (5, -1):
@@ -338,7 +360,7 @@ def test_a_busy_damaged_or_newer_run_is_refused(run, tmp_path, capsys):
     path.write_bytes(path.read_bytes()[:1000])
     assert run(argv) == (2, 0)
     with zipfile.ZipFile(path, "w") as unit:
-        unit.writestr("state.json", '{"format": "sb3-gauss checkpoint", "version": 3}')
+        unit.writestr("state.json", '{"format": "sb3-gauss checkpoint", "version": 99}')
     assert run(argv) == (2, 0)
     busy, damaged, newer = capsys.readouterr().err.splitlines()[-3:]
     assert "Another process" in busy and "is damaged" in damaged and "Upgrade sb3-gauss" in newer

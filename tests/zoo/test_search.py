@@ -283,6 +283,7 @@ def test_values_that_do_not_combine_are_pruned(tmp_path, tune):
         ("{policy_kwargs: {distribution: [beta]}}", "with a dot"),
         ("{policy_kwargs.distribution: [gaussian, betta], gamma: [0.9]}", "Did you mean 'beta'"),
         ("{env_kwargs.bonsu: [1]}", "bonsu"),
+        pytest.param("{env_kwargs" + ".a" * 400 + ": [1]}", "limit of 100 levels", id="deep"),
     ],
 )
 def test_a_fault_of_a_space_is_named_before_any_trial(tmp_path, tune, capsys, space, message):
