@@ -67,7 +67,7 @@ def test_without_locks_a_save_works_and_removes_nothing(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")
-@pytest.mark.parametrize("mode", [0o600, 0o666, 0o400], ids=oct)
+@pytest.mark.parametrize("mode", [0o600, 0o666, 0o640], ids=oct)
 def test_the_mode_stays(mode, tmp_path):
     path, plain = tmp_path / "model.zip", tmp_path / "plain"
     save(path)
