@@ -1,7 +1,5 @@
 """Recorded steps as checked arrays, and their ``.npz`` file."""
 
-import zipfile
-import zlib
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
@@ -12,7 +10,8 @@ from typing_extensions import Self
 from sb3_gauss.checks import check_keys
 from sb3_gauss.finite import FLOAT32_MAX, NonFiniteError
 from sb3_gauss.keys import map_keys, split_keys
-from sb3_gauss.storage.files import existing, writing
+from sb3_gauss.storage.files import PathOrFile, existing, writing
+from sb3_gauss.storage.npz import read_npz
 from sb3_gauss.storage.records import check_version
 
 VERSION = 1
@@ -32,14 +31,16 @@ def _as_array(name: str, value: Any, n_rows: int | None = None) -> np.ndarray:
     try:
         array = np.asarray(value)
         if array.dtype == object and array.ndim:  # from pandas: a column of arrays, or columns of several types
-            array = np.asarray(value := array.tolist())
+            value = array.tolist()
+            array = np.asarray(value)
     except ValueError:
         shapes = [np.asarray(item, object).shape for item in value]
         row = next((i for i, shape in enumerate(shapes) if shape != shapes[0]), 0)
         raise ValueError(f"Row {row} of {name} has another shape than row 0. Give one row for each step.") from None
     if array.dtype.kind not in "biuf" and array.ndim and array.size and not isinstance(array.flat[0], dict):
         cells = np.asarray(value, object)
-        if (faults := ~np.vectorize(lambda cell: isinstance(cell, Real | np.bool_))(cells)).any():
+        faults = ~np.vectorize(lambda cell: isinstance(cell, Real | np.bool_))(cells)
+        if faults.any():
             raise ValueError(f"Row {first_row(faults)} of {name} has {cells[faults][0]!r}. Give a number there.")
     if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
         raise ValueError(
@@ -48,8 +49,10 @@ def _as_array(name: str, value: Any, n_rows: int | None = None) -> np.ndarray:
         )
     if n_rows not in (None, len(array)):
         raise ValueError(f"{name} has {len(array)} rows, and actions has {n_rows}. Give each one row for each step.")
-    if array.dtype.kind == "f" and (faults := ~(abs(array) <= np.float32(FLOAT32_MAX))).any():
-        raise NonFiniteError(f"Row {first_row(faults)} of {name} has {array[faults][0]}. Mend or remove that step.")
+    if array.dtype.kind == "f":
+        faults = ~(abs(array) <= np.float32(FLOAT32_MAX))
+        if faults.any():
+            raise NonFiniteError(f"Row {first_row(faults)} of {name} has {array[faults][0]}. Mend or remove that step.")
     return array
 
 
@@ -77,7 +80,8 @@ class Transitions:
                 setattr(self, name, self._as_column(name))
 
     def _as_observations(self, name: str) -> Any:
-        if isinstance(value := getattr(self, name), dict) and value:
+        value = getattr(self, name)
+        if isinstance(value, dict) and value:
             return {key: _as_array(label(name, key), part, len(self)) for key, part in value.items()}
         return _as_array(name, value, len(self))
 
@@ -85,9 +89,12 @@ class Transitions:
         array = _as_array(name, getattr(self, name), len(self))
         if array.size != len(self):
             raise ValueError(f"Each row of {name} has the shape {array.shape[1:]}. Give one number for each step.")
-        if name != "rewards" and (faults := (array != 0) & (array != 1)).any():
+        if name == "rewards":
+            return array.ravel()
+        faults = (array != 0) & (array != 1)
+        if faults.any():
             raise ValueError(f"Row {first_row(faults)} of {name} is {array[faults][0]}. Give True or False.")
-        return array.ravel() if name == "rewards" else array.ravel().astype(bool)
+        return array.ravel().astype(bool)
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -100,14 +107,16 @@ class Transitions:
         ends = np.arange(len(self)) == len(self) - 1
         for flags in (self.terminated, self.truncated):
             ends |= False if flags is None else flags
-        for key, later in () if self.next_observations is None else split_keys(self.next_observations).items():
+        if self.next_observations is None:
+            return ends
+        for key, later in split_keys(self.next_observations).items():
             following = split_keys(self.observations)[key][1:]
             dtype = np.float32 if later.dtype.kind == "f" else later.dtype  # one of the two may have been rounded
             continues = later[:-1].astype(dtype, copy=False) == following.astype(dtype, copy=False)
             ends[:-1] |= ~continues.all(tuple(range(1, later.ndim)))
         return ends
 
-    def save(self, path: Any) -> None:
+    def save(self, path: PathOrFile) -> None:
         """Write an ``.npz`` file with no pickle. The old file is replaced only once the new one is complete."""
         arrays: dict[str, Any] = {
             field.name if key is None else f"{field.name}/{key}": part
@@ -119,23 +128,25 @@ class Transitions:
             np.savez_compressed(file, format_version=VERSION, **arrays)
 
     @classmethod
-    def load(cls, path: Any) -> Self:
+    def load(cls, path: PathOrFile) -> Self:
         """Read a file that :meth:`save` wrote, or ``numpy.savez`` with the constructor's names. No code in it runs."""
         path = existing(path, "npz")
-        try:
-            with np.lib.npyio.NpzFile(path) as file:
-                arrays = dict(file)
-        except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(
-                f"{path} is damaged, or is not an .npz file of plain arrays ({error}). "
-                "Write it with Demonstrations.save."
-            ) from error
-        check_version(path, int(arrays.pop("format_version", VERSION)), VERSION)
+        arrays = read_npz(path)
+        version = arrays.pop("format_version", np.array(VERSION))
+        if version.shape != () or version.dtype.kind not in "iuf":
+            raise ValueError(f"The format_version of {path} is not a number. Write it with Demonstrations.save.")
+        check_version(path, version.item(), VERSION)
         given: dict[str, Any] = {}
         for member, array in arrays.items():
             name, slash, key = member.partition("/")
-            given[name] = {**given.get(name, {}), key: array} if slash else array
+            if not slash:
+                given[name] = array
+            elif name in arrays:
+                raise ValueError(f"{path} has both {name} and {member}. Keep either one array, or one for each key.")
+            else:
+                given.setdefault(name, {})[key] = array
         check_keys(str(path), given, [field.name for field in fields(cls)])
-        if missing := [name for name in ("observations", "actions") if name not in given]:
-            raise ValueError(f"{path} has no {missing[0]}. Write it with Demonstrations.save.")
+        for name in ("observations", "actions"):
+            if name not in given:
+                raise ValueError(f"{path} has no {name}. Write it with Demonstrations.save.")
         return cls(**given)

@@ -32,9 +32,9 @@ def check_takes_statistics(attributes: Mapping[str, Any], normalizer: VecNormali
         )
 
 
-def read_vec_normalize(source: Any) -> VecNormalize:
+def read_vec_normalize(source: VecNormalize | str | os.PathLike[str]) -> VecNormalize:
     """Return ``source`` if it is a ``VecNormalize``, or else load one from that path, without an environment."""
-    normalizer = source
+    normalizer: object = source
     if isinstance(source, str | os.PathLike):
         if not Path(source).is_file():
             raise FileNotFoundError(f"There is no statistics file {source}. Give the one that VecNormalize.save wrote.")

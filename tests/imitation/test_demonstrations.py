@@ -16,7 +16,7 @@ from tests.algorithms.support import Doubling, camera_space, same, snapshot
 from tests.envs import SpacesEnv, box
 from tests.imitation.support import act, fit, make, normalized, shown
 
-STORED = Path(__file__).parents[1] / "stored" / "demonstrations_v1"
+STORED = Path(__file__).parents[1] / "stored"
 
 
 def assert_equal(first, second):
@@ -77,7 +77,15 @@ def test_the_stored_file_of_version_1_loads():
     rows = np.arange(4)
     observations = [{"arm/angle": (rows[:, None] + step) / 2, "gear": (rows + step) % 3} for step in (0, 1)]
     expected = Demonstrations(observations[0], -rows[:, None] / 4, rows, observations[1], rows == 1, rows == 3)
-    assert_equal(Demonstrations.load(STORED / "demonstrations.npz"), expected)
+    assert_equal(Demonstrations.load(STORED / "demonstrations_v1" / "demonstrations.npz"), expected)
+
+
+def test_the_file_of_release_0_2_opens_whole():
+    data = Demonstrations.load(STORED / "release_0_2" / "demonstrations.npz")
+    assert data.observations.shape == data.next_observations.shape == (400, 3)
+    assert data.rewards.sum() == pytest.approx(-3542.1916373248146)
+    assert data.actions.sum() == pytest.approx(-16.88637924194336)
+    assert np.flatnonzero(data.truncated).tolist() == [199, 399] and not data.terminated.any()
 
 
 def test_a_file_that_numpy_wrote_loads_and_bad_ones_are_explained(tmp_path):
@@ -92,6 +100,8 @@ def test_a_file_that_numpy_wrote_loads_and_bad_ones_are_explained(tmp_path):
         (dict(observations=rows, action=rows), "Did you mean 'actions'"),
         (dict(observations=np.array([{}] * 3), actions=rows), "not an .npz file of plain arrays"),
         (dict(observations=rows, actions=rows, format_version=2), "format version 2"),
+        (dict(observations=rows, actions=rows, format_version=rows), "format_version .* is not a number"),
+        ({"observations": rows, "observations/arm": rows, "actions": rows}, "has both observations and"),
     ):
         np.savez(path, **arrays)
         with pytest.raises(ValueError, match=message):
