@@ -1,9 +1,8 @@
 """Hand a function of tensors to ``torch.compile`` as one graph, without touching torch's global settings."""
 
+import sys
 import threading
-import types
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -13,25 +12,27 @@ from torch._inductor import exc as inductor_exc
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.cpp_builder import get_cpp_compiler
 from torch.compiler import set_stance
-from torch.distributions import Distribution
 from torch.utils._pytree import tree_flatten
 
+from sb3_gauss.accelerate.cache import remove_unfinished_builds
 from sb3_gauss.accelerate.hardware import prefers_onednn
 from sb3_gauss.accelerate.rewrites import CpuRewrites
+from sb3_gauss.accelerate.validation import without_validation
 
 FAILURES = (exc.TorchDynamoException, exc.FailOnRecompileLimitHit)
 _lock = threading.RLock()  # a call patches global settings, so models in several threads must take turns
 _TRACING = dict(
     trace_autograd_ops=True,  # the backward pass belongs to the same graph
     skip_nnmodule_hook_guards=False,  # notice a hook that is added later
-    recompile_limit=4,
+    accumulated_recompile_limit=sys.maxsize,  # it counts the steps of all models, of which a search makes hundreds
 )
+_VERSIONS_OF_A_STEP = 4
 
 
 def obstacle(device: th.device) -> str | None:
     """Return the reason why this machine cannot compile for ``device``, or None if it can."""
-    if not hasattr(config, "trace_autograd_ops"):
-        return f"torch {th.__version__} cannot trace a backward pass (upgrade torch)"
+    if th.__version__ < "2.13":  # torch compares this string as a version
+        return f"torch {th.__version__} is older than 2.13 (upgrade torch)"
     if device.type not in ("cpu", "cuda"):
         return f"the device {device.type!r} is not supported"
     try:
@@ -53,7 +54,7 @@ def explain(error: Exception) -> str:
     return f"torch cannot compile the step ({type(error).__name__}: {first_line.rstrip('.')}{where})"
 
 
-def compile_step(function: Any, device: th.device, announce: Callable[[], None]) -> Callable[..., Any]:
+def compile_step(function: Callable[..., Any], device: th.device, announce: Callable[[], None]) -> Callable[..., Any]:
     """Return ``function`` compiled. It compiles at its first call, and again when something that it read has changed.
 
     The result takes an additional first argument, which says whether to check for such a change.
@@ -69,16 +70,22 @@ def compile_step(function: Any, device: th.device, announce: Callable[[], None])
 
     def backend(graph: th.fx.GraphModule, inputs: list[Any]) -> Any:
         announce()
+        remove_unfinished_builds()
         return compile_fx(graph, inputs, config_patches=options)
 
-    # torch limits the recompilations of each code object. A copy gives each model in the process its own limit.
-    private = types.FunctionType(function.__code__.replace(), function.__globals__)
-    with _without_validation():
-        compiled = th.compile(private, backend=backend, fullgraph=True, dynamic=False)
+    with without_validation():
+        compiled = th.compile(  # type: ignore[call-overload]  # its overloads omit the last two
+            function,
+            backend=backend,
+            fullgraph=True,
+            dynamic=False,
+            recompile_limit=_VERSIONS_OF_A_STEP,
+            isolate_recompiles=True,  # each model in the process has its own limit
+        )
 
     def call(checked: bool, *args: Any) -> Any:
         settings = partial(config.patch, _TRACING) if checked else partial(set_stance, skip_guard_eval_unsafe=True)
-        with _lock, settings(), _without_validation():
+        with _lock, settings(), without_validation():
             if device.type != "cuda":
                 return compiled(*args)
             th.compiler.cudagraph_mark_step_begin()
@@ -92,16 +99,3 @@ def _copied(outputs: Any) -> Any:
     leaves, structure = tree_flatten(outputs)
     copies = iter(th._foreach_mul([leaf for leaf in leaves if isinstance(leaf, th.Tensor)], 1))
     return structure.unflatten([next(copies) if isinstance(leaf, th.Tensor) else leaf for leaf in leaves])
-
-
-@contextmanager
-def _without_validation() -> Iterator[None]:
-    """Turn off the argument checks of torch's distributions, which cannot run in a graph, and restore them afterwards.
-
-    ``torch.compile`` by itself would turn them off for the whole process.
-    """
-    before, Distribution._validate_args = Distribution._validate_args, False
-    try:
-        yield
-    finally:
-        Distribution._validate_args = before

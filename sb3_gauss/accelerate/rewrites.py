@@ -28,7 +28,8 @@ def _sum_of_rows(x: th.Tensor) -> th.Tensor:
 
 def _stored_rsqrt(x: th.Tensor) -> th.Tensor:
     """Store the scale of a normalising layer. Inductor would take the root again for each element that it scales."""
-    return force_stride_order(root := x.rsqrt(), root.stride())
+    root = x.rsqrt()
+    return force_stride_order(root, root.stride())
 
 
 def _matmul(a: th.Tensor, b: th.Tensor, onednn: bool) -> th.Tensor:

@@ -1,0 +1,89 @@
+"""What a killed compiler leaves in torch's cache is built again. Every cache here is a private one."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from filelock import FileLock
+
+from sb3_gauss.accelerate.cache import remove_unfinished_builds
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's libraries")
+
+COMPILE = """
+import os, signal, sys, torch
+from torch._inductor import config, cpp_builder
+from sb3_gauss.accelerate.compiler import compile_step
+
+def killed_while_linking(command, cwd):
+    if ".main.so" not in command:
+        return run(command, cwd)
+    library = next(word for word in command.split() if word.endswith(".main.so"))
+    with open(library, "wb"):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+config.cpp_cache_precompile_headers = False  # they would go to the shared cache
+if sys.argv[1] == "killed":
+    run, cpp_builder.run_compile_cmd = cpp_builder.run_compile_cmd, killed_while_linking
+print(compile_step(lambda x: 2 * x + 1, torch.device("cpu"), lambda: None)(True, torch.ones(2)).tolist())
+"""
+
+
+def test_the_run_after_a_kill_compiles(compiler, tmp_path):
+    settings = dict(CACHE_DIR=str(tmp_path), COMPILE_THREADS="1", VEC_ISA_OK="0")  # the last two only save time
+    env = os.environ | {f"TORCHINDUCTOR_{name}": value for name, value in settings.items()}
+
+    def run(how):
+        return subprocess.run([sys.executable, "-c", COMPILE, how], env=env, capture_output=True, text=True)
+
+    assert run("killed").returncode == -signal.SIGKILL
+    (library,) = tmp_path.glob("*/*.so")
+    assert library.stat().st_size == 0
+    second = run("whole")
+    assert second.stdout.strip() == "[3.0, 3.0]", second.stderr
+    assert library.stat().st_size > 0
+
+
+@pytest.fixture
+def library(tmp_path, monkeypatch):
+    """A finished library in an empty cache, beside its source."""
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("sb3_gauss.accelerate.cache.default_cache_dir", lambda: str(tmp_path / "default"))
+    (tmp_path / "ab").mkdir()
+    (tmp_path / "ab" / "cabc.main.cpp").touch()
+    return Path(shutil.copy(np.random.mtrand.__file__, tmp_path / "ab" / "cabc.main.so"))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[:4096], lambda data: data[:20], lambda data: bytes(64) + data[64:]],
+    ids=["empty", "truncated", "half_a_header", "header_not_yet_written"],
+)
+def test_only_the_damaged_library_is_removed(damage, library):
+    shutil.copy(library, library.with_name("cabd.main.so"))
+    library.write_bytes(damage(library.read_bytes()))
+    remove_unfinished_builds()
+    assert sorted(os.listdir(library.parent)) == ["cabc.main.cpp", "cabd.main.so"]
+
+
+def test_a_build_that_did_not_end_is_removed_however_whole_it_looks(library, tmp_path):
+    headers = tmp_path / "default" / "precompiled_headers"
+    (headers / "cxyz.h_CxxBuild").mkdir(parents=True)
+    for name in ("cxyz.h", "cxyz.h.gch", "cxyw.h.gch"):
+        (headers / name).touch()
+    library.with_name("cabc.main_CxxBuild").mkdir()
+    remove_unfinished_builds()
+    assert os.listdir(library.parent) == ["cabc.main.cpp"]
+    assert sorted(path.name for path in headers.glob("c*")) == ["cxyw.h.gch", "cxyz.h"]
+
+
+def test_a_library_that_is_being_linked_stays(library, tmp_path):
+    library.write_bytes(b"")
+    with FileLock(tmp_path / "locks" / "cabc.lock"):
+        remove_unfinished_builds()
+    assert library.exists()
