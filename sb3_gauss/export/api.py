@@ -22,40 +22,51 @@ def export_policy(
     path: str | os.PathLike[str],
     *,
     vec_normalize: VecNormalize | str | os.PathLike[str] | Literal[False] | None = None,
+    image_layout: Literal["channels_last", "channels_first"] | None = None,
     opset: int | None = None,
     float32: bool = False,
 ) -> None:
     """Write a graph from a batch of raw observations to the actions of ``predict(deterministic=True)``.
 
-    Normalisation is inside it; frame stacking and action wrappers are not, and cause a warning. The file is run
-    against ``predict`` first, and ``path`` is left as it was if they differ by more than 1e-5 of an action's range.
-    It holds the spaces and the packages' versions as JSON, under the name ``sb3_gauss.json``.
+    ``VecNormalize``, ``NormalizeObservation`` and ``RescaleAction`` are inside it. A warning names any other wrapper
+    that may change observations or actions. The file is run against ``predict`` first, and ``path`` is left as it was
+    if they differ by more than 1e-5 of an action's range. It holds the spaces, those wrappers and the packages'
+    versions as JSON, under the name ``sb3_gauss.json``.
 
     :param model: a model of this package, of SB3, or ``RecurrentPPO``
     :param path: ends in ``.onnx``, which needs the extra ``export``; in ``.pt2``, for ``torch.export``; or in
         ``.pt``, for TorchScript
     :param vec_normalize: the run's ``VecNormalize``, or its file; by default the one around the model's environment.
         False says that the observations were not normalised
+    :param image_layout: the layout of the images that the file takes; by default the environment's. A model needs it
+        if it neither records that layout nor has an environment
     :param opset: the ONNX opset, from 11 to 23; by default 18
     :param float32: use float32 in place of float64 throughout, including the observations and actions
     """
     file_format, float32 = format_for(Path(path), opset), check_bool("float32", float32)
-    _export(from_model(model, vec_normalize), Path(path), file_format, float32)
+    _export(from_model(model, vec_normalize, image_layout), Path(path), file_format, float32)
 
 
 def export_archive(
-    model_path: Path, out: Path, vec_normalize: Path | None = None, *, opset: int | None = None, float32: bool = False
+    model_path: Path,
+    out: Path,
+    vec_normalize: Path | None = None,
+    *,
+    image_layout: str | None = None,
+    opset: int | None = None,
+    float32: bool = False,
 ) -> None:
     """Like :func:`export_policy`, but for a saved model of any algorithm. This is ``sb3-gauss export``.
 
     :param model_path: the archive. It is a pickle: open only one that you trust
     :param out: ends in ``.onnx``, ``.pt2`` or ``.pt``
     :param vec_normalize: the file of the run's statistics; by default that of the Zoo run which holds the archive
+    :param image_layout: "channels_last" or "channels_first", for an archive that does not record it
     :param opset: the ONNX opset
     :param float32: use float32 in place of float64 throughout
     """
     file_format = format_for(Path(out), opset)
-    _export(from_archive(model_path, vec_normalize), Path(out), file_format, float32)
+    _export(from_archive(model_path, vec_normalize, image_layout), Path(out), file_format, float32)
 
 
 def _export(source: Source, path: Path, file_format: Format, float32: bool) -> None:

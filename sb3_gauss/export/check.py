@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.wrappers.utils import rescale_box
 
 from sb3_gauss.convert.probes import N_PROBES, TOLERANCE, action_range, probe_observations
 from sb3_gauss.export.graph import PolicyGraph
@@ -33,7 +34,7 @@ def check_file(run: Runner, source: Source, inputs: Arrays) -> None:
         observation, state = _as_in_training(source, batch[:n_keys]), tuple(batch[n_keys:]) or None
         expected, next_state = source.original.predict(observation, state, deterministic=True)
         actions, *states = run(batch)
-        _check_actions(actions, expected, source.policy.action_space)
+        _check_actions(actions, _as_executed(source, expected), source.action_space)
         for got, wanted in zip(states, next_state or (), strict=True):
             _check_close("LSTM state", got, wanted, 2 * np.abs(wanted).max().clip(min=1))
 
@@ -41,13 +42,22 @@ def check_file(run: Runner, source: Source, inputs: Arrays) -> None:
 def _as_in_training(source: Source, arrays: Arrays) -> Any:
     """Preprocess raw observations as in training. This uses NumPy, to be independent of the graph under test."""
     parts = dict(zip(source.raw_spaces(), arrays, strict=True))
-    for key in source.channels_last & parts.keys():
+    for key in source.channels_last:
         parts[key] = np.moveaxis(parts[key], -1, 1)
-    for key in source.moments.keys() & parts.keys():
-        moments = source.moments[key]
-        standardized = (parts[key] - moments.mean) / np.sqrt(moments.var + source.epsilon)
-        parts[key] = standardized.clip(-source.clip, source.clip).astype(np.float32)
+    for normalization in source.normalizations:
+        key, moments, clip = normalization.key, normalization.moments, normalization.clip
+        if key in parts:
+            standardized = (parts[key] - moments.mean) / np.sqrt(moments.var + normalization.epsilon)
+            parts[key] = standardized.clip(-clip, clip).astype(np.float32)
     return join_keys(parts)
+
+
+def _as_executed(source: Source, actions: np.ndarray) -> np.ndarray:
+    """Pass the actions of ``predict`` through the function that Gymnasium's ``RescaleAction`` applies."""
+    for rescaling in source.wrappers.rescalings:
+        _, _, to_inner = rescale_box(rescaling.inner, rescaling.outer.low, rescaling.outer.high)
+        actions = to_inner(actions).clip(rescaling.inner.low, rescaling.inner.high)
+    return actions
 
 
 def _check_actions(actions: np.ndarray, expected: np.ndarray, space: spaces.Space) -> None:
@@ -55,12 +65,14 @@ def _check_actions(actions: np.ndarray, expected: np.ndarray, space: spaces.Spac
         raise ValueError("The policy's actions are not finite, so nothing was written. Export an earlier checkpoint.")
     if isinstance(space, spaces.Box):
         _check_close("action", actions, expected, action_range(space, expected))
-    elif (wrong := (actions != expected).reshape(len(expected), -1).any(1).sum()) > (len(expected) > 1):
-        # One row of a batch may differ: a tie between two logits can fall either way.
+        return
+    wrong = (actions != expected).reshape(len(expected), -1).any(1).sum()
+    allowed = 1 if len(expected) > 1 else 0  # a tie between two logits can fall either way
+    if wrong > allowed:
         raise ValueError(_mismatch(f"action differs from predict's for {wrong} of {len(expected)} observations"))
 
 
-def _check_close(name: str, got: np.ndarray, wanted: np.ndarray, width: Any) -> None:
+def _check_close(name: str, got: np.ndarray, wanted: np.ndarray, width: np.ndarray) -> None:
     # On a Box such as [1000, 1001], neighbouring floats are further apart than the tolerance.
     allowed = np.maximum(TOLERANCE * width, np.spacing(np.abs(wanted).astype(np.float32)))
     error = np.abs(got.astype(np.float64) - wanted)

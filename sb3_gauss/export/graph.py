@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from gymnasium.wrappers.utils import rescale_box
 from stable_baselines3.common.policies import BasePolicy
 from torch import nn
 
@@ -16,6 +17,7 @@ from sb3_gauss.export.source import Source
 from sb3_gauss.keys import join_keys, split_keys
 from sb3_gauss.networks.scaling import centre_and_half_width, unscale
 from sb3_gauss.policies.off_policy import ActorCritic
+from sb3_gauss.storage.wrappers import Normalization, Rescaling
 
 
 class PolicyGraph(nn.Module):
@@ -55,20 +57,31 @@ class PolicyGraph(nn.Module):
         return self._to_env(distribution.mode()), hidden, cell
 
     def _prepare(self, key: str | None, x: th.Tensor) -> th.Tensor:
-        """Apply ``VecTransposeImage`` and ``VecNormalize``. As in SB3, the normalisation is computed in float64."""
-        source = self.source
-        if key in source.channels_last:
+        """Apply ``VecTransposeImage`` and each normalisation. As in SB3, those are computed in float64."""
+        if key in self.source.channels_last:
             x = x.permute(0, 3, 1, 2)
-        if (moments := source.moments.get(key)) is not None:
-            x = x.double() - th.tensor(moments.mean)
-            if self.float32:  # correct for rounding the mean, an error that can be large beside a small std
-                x = x - th.tensor(moments.mean - moments.mean.astype(np.float32))
-            x = x / th.tensor(np.sqrt(moments.var + source.epsilon))
-            x = x.float().clamp(-source.clip, source.clip)
+        for normalization in self.source.normalizations:
+            if normalization.key == key:
+                x = self._normalize(x, normalization)
         return x
 
+    def _normalize(self, x: th.Tensor, normalization: Normalization) -> th.Tensor:
+        mean, variance = normalization.moments.mean, normalization.moments.var
+        x = x.double() - th.tensor(mean)
+        if self.float32:  # correct for rounding the mean, an error that can be large beside a small std
+            x = x - th.tensor(mean - mean.astype(np.float32))
+        x = (x / th.tensor(np.sqrt(variance + normalization.epsilon))).float()
+        return x if normalization.clip == np.inf else x.clamp(-normalization.clip, normalization.clip)
+
     def _to_env(self, action: th.Tensor) -> th.Tensor:
-        """Give the action the space's shape, dtype and bounds."""
+        """Do what ``predict`` and then each ``RescaleAction`` do to the policy's action."""
+        action = self._as_predicted(action)
+        for rescaling in self.source.wrappers.rescalings:
+            action = _rescale(action, rescaling)
+        return action
+
+    def _as_predicted(self, action: th.Tensor) -> th.Tensor:
+        """Give the action the shape, dtype and bounds of the policy's space."""
         policy = self.source.policy
         space: Any = policy.action_space
         action = action.reshape(-1, *space.shape)
@@ -79,7 +92,21 @@ class PolicyGraph(nn.Module):
             box = policy.actor.action_space if isinstance(policy, ActorCritic) else space  # action_scale narrows it
             centre, half_width = (th.tensor(x.astype(space.dtype)) for x in centre_and_half_width(box))
             return unscale(action.to(dtype), centre, half_width, th.tensor(box.low), th.tensor(box.high))
-        return action.to(dtype).maximum(th.tensor(space.low)).minimum(th.tensor(space.high))
+        return _clip(action.to(dtype), space)
+
+
+def _clip(action: th.Tensor, box: spaces.Box) -> th.Tensor:
+    return action.maximum(th.tensor(box.low)).minimum(th.tensor(box.high))
+
+
+def _rescale(action: th.Tensor, rescaling: Rescaling) -> th.Tensor:
+    """Invert the affine map from the inner Box to the outer one, with Gymnasium's own coefficients and rounding."""
+    inner, outer = rescaling.inner, rescaling.outer
+    _, to_outer, _ = rescale_box(inner, outer.low, outer.high)
+    intercept = to_outer(np.zeros(inner.shape))
+    gradient = to_outer(np.ones(inner.shape)) - intercept
+    action = (action - th.tensor(intercept.astype(inner.dtype))) / th.tensor(gradient.astype(inner.dtype))
+    return _clip(action, inner)
 
 
 def _lstm_step(lstm: nn.LSTM, x: th.Tensor, hidden: th.Tensor, cell: th.Tensor) -> tuple[th.Tensor, ...]:

@@ -1,56 +1,27 @@
-"""Find the images that the environment gives channels last and that SB3 transposed for the policy."""
+"""Decide which images the exported file takes channels last, and transposes for the policy as SB3 did."""
 
-import re
-import zipfile
 from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecEnv, VecTransposeImage
 
-from sb3_gauss.export.wrappers import vec_wrappers
-from sb3_gauss.keys import split_keys
+from sb3_gauss.checks import check_choice
 
-
-def transposed_keys(env: VecEnv) -> set[str | None]:
-    """Return the images that SB3 transposes on their way from ``env``."""
-    return {
-        key
-        for wrapper in vec_wrappers(env)
-        if isinstance(wrapper, VecTransposeImage)
-        for key, part in split_keys(wrapper.observation_space).items()
-        if part.shape != split_keys(wrapper.venv.observation_space)[key].shape
-    }
+LAYOUTS = ("channels_last", "channels_first")
 
 
-def guess_layout(attributes: Mapping[str, Any], keeps_strides: bool) -> tuple[set[str | None], list[str]]:
-    """Return the channels-last images of a model without an environment, and a caveat if that is a guess.
-
-    SB3 stores only the transposed space. But it also stores the last observation, and if that was transposed, it is a
-    view whose strides show it.
-    """
-    last_seen, channels_last, guessed = split_keys(attributes.get("_last_obs")), set(), []
-    for key, part in split_keys(attributes["observation_space"]).items():
-        if not is_image_space(part) or np.argmin(part.shape) != 0:
-            continue
-        image = last_seen.get(key)
-        if image is None or image.flags.c_contiguous:
-            if image is not None and keeps_strides and part.shape[0] > 1:
-                continue
-            guessed.append("the image" if key is None else repr(key))
-        channels_last.add(key)
-    caveat = (
-        f"The model does not record the layout of {' and '.join(guessed)}, so the export takes (height, width, "
-        "channels). If the environment has channels first, load the model with it and call export_policy."
-    )
-    return channels_last, [caveat] if guessed else []
-
-
-def pickles_strides(archive: Path) -> bool:
-    """Tell whether the NumPy that wrote the archive keeps an array's strides in a pickle, as versions from 2.4 do."""
-    with zipfile.ZipFile(archive) as files:
-        info = files.read("system_info.txt").decode() if "system_info.txt" in files.namelist() else ""
-    version = re.search(r"Numpy: (\d+)\.(\d+)", info)
-    return version is not None and (int(version[1]), int(version[2])) >= (2, 4)
+def channels_last_keys(
+    parts: Mapping[str | None, spaces.Space], recorded: set[str | None] | None, image_layout: str | None
+) -> set[str | None]:
+    """Return the keys to transpose. SB3 saves the space with channels first, whichever layout the environment has."""
+    images = {key for key, part in parts.items() if is_image_space(part) and np.argmin(part.shape or ()) == 0}
+    if image_layout is not None:
+        check_choice("image_layout", image_layout, LAYOUTS)
+        return images if image_layout == "channels_last" else set()
+    if recorded is None and images:
+        raise ValueError(
+            "The model does not record the layout of the environment's images. Pass image_layout, or --image-layout to "
+            "the command: channels_last for (height, width, channels), or channels_first."
+        )
+    return parts.keys() & (recorded or set())

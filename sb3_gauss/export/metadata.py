@@ -17,13 +17,15 @@ _PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "torch", "gymnasiu
 def metadata(graph: PolicyGraph) -> str:
     """Return strict JSON, which a parser in any language reads."""
     inputs, outputs = signature(graph)
+    wrappers = graph.source.wrappers
     record = {
         "format": "sb3-gauss export",
         "version": 1,
         "observation_space": _describe(join_keys(graph.source.raw_spaces())),
-        "action_space": _describe(graph.source.policy.action_space),
+        "action_space": _describe(graph.source.action_space),
         "inputs": inputs,
         "outputs": outputs,
+        "wrappers_left_out": wrappers.left_out if wrappers.complete else None,
         "warnings": graph.source.caveats,
         "versions": installed_versions(*_PACKAGES),
     }
@@ -42,7 +44,7 @@ def signature(graph: PolicyGraph) -> tuple[list[dict[str, Any]], list[dict[str, 
         layers, width = graph.state_shape
         state = 2 * [{"dtype": "float32", "shape": [layers, "batch", width]}]
     inputs = [*map(batch_of, graph.source.raw_spaces().values()), *state]
-    outputs = [batch_of(graph.source.policy.action_space), *state]
+    outputs = [batch_of(graph.source.action_space), *state]
     return (
         [{"name": name, **tensor} for name, tensor in zip(graph.input_names, inputs, strict=True)],
         [{"name": name, **tensor} for name, tensor in zip(graph.output_names, outputs, strict=True)],

@@ -1,10 +1,11 @@
-"""The source of an export: a policy, and the preprocessing between it and the environment in training."""
+"""The source of an export: a policy, and what lay between it and the environment in training."""
 
 import copy
+import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch as th
@@ -13,116 +14,172 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_gauss.export.layout import guess_layout, pickles_strides, transposed_keys
-from sb3_gauss.export.wrappers import STACKING, stacks_frames, wrapper_caveats
+from sb3_gauss.export.caveats import BFLOAT16, PADDING, wrapper_caveats
+from sb3_gauss.export.layout import channels_last_keys
 from sb3_gauss.export.zoo_run import ZooRun, find_run
-from sb3_gauss.keys import join_keys, split_keys
+from sb3_gauss.keys import split_keys
 from sb3_gauss.storage.archives import read_archive
 from sb3_gauss.storage.files import existing
+from sb3_gauss.storage.training_wrappers import ATTRIBUTE, read_wrappers
 from sb3_gauss.storage.vec_normalize import (
     check_takes_statistics,
     observation_moments,
     read_vec_normalize,
     trained_under_vec_normalize,
 )
+from sb3_gauss.storage.wrappers import Normalization, Wrappers
 
-_PADDING = " Training padded an episode's first stacks after normalising, so pad with the statistics' mean, not zeros."
+#: A ``VecNormalize``, or its file.
+Statistics = VecNormalize | str | os.PathLike[str]
 
 
 @dataclass
 class Source:
-    """A policy and its preprocessing. Keys are those of a Dict observation, or None for any other observation."""
+    """A policy and its surroundings. Keys are those of a Dict observation, or None for any other observation.
+
+    An observation is transposed, then normalised, and the policy's action goes through the wrappers' rescalings.
+    """
 
     policy: BasePolicy  # a copy on the CPU, to trace
     original: BasePolicy  # the policy whose ``predict`` the file must match
+    wrappers: Wrappers
     channels_last: set[str | None]  # images that SB3 transposed
     caveats: list[str]
-    # This field and the next three come from VecNormalize.
-    moments: dict[str | None, RunningMeanStd] = field(default_factory=dict)
-    epsilon: float = 0.0
-    clip: float = 0.0
-    raw_dtypes: dict[str | None, np.dtype] = field(default_factory=dict)
+    normalizations: list[Normalization] = field(default_factory=list)  # of the wrappers, then of VecNormalize
+
+    @property
+    def moments(self) -> dict[str | None, RunningMeanStd]:
+        """The statistics of the raw observations, which are those of each key's first normalisation."""
+        return {normalization.key: normalization.moments for normalization in reversed(self.normalizations)}
+
+    @property
+    def action_space(self) -> spaces.Space:
+        """The space of the actions that the environment gets."""
+        return self.wrappers.rescalings[-1].inner if self.wrappers.rescalings else self.policy.action_space
 
     def raw_spaces(self) -> dict[str | None, spaces.Space]:
         """Return the parts of the observation space that the actor reads, as the environment has them."""
-        parts = split_keys(self.policy.observation_space)
-        for key, dtype in self.raw_dtypes.items():
-            if dtype == np.uint8 and parts[key].dtype != dtype:  # VecNormalize gives an image a space of floats
-                parts[key] = spaces.Box(0, 255, parts[key].shape, np.uint8)
+        parts = _actor_parts(self.policy)
+        for normalization in reversed(self.normalizations):
+            if normalization.key in parts and normalization.raw_space is not None:
+                parts[normalization.key] = normalization.raw_space
         for key in self.channels_last:
-            channels, *size = parts[key].shape
+            channels, *size = parts[key].shape or ()
             parts[key] = spaces.Box(0, 255, (*size, channels), np.uint8)
-        return {key: parts[key] for key in split_keys(getattr(self.policy, "actor_space", join_keys(parts)))}
+        return parts
 
-    def add_statistics(self, vec_normalize: Any, attributes: Mapping[str, Any], stacked: bool) -> None:
-        """Copy the observation statistics from a ``VecNormalize``, or from its file."""
-        normalizer, parts = read_vec_normalize(vec_normalize), split_keys(self.policy.observation_space)
-        check_takes_statistics(attributes, normalizer)
-        self.epsilon, self.clip = float(normalizer.epsilon), float(normalizer.clip_obs)
-        last_seen = split_keys(vars(normalizer).get("old_obs"))
-        for key, moments in observation_moments(normalizer).items():
-            shape, frame = parts[key].shape if key in parts else None, moments.mean.shape
-            self.moments[key] = moments = moments.copy()
-            if stacked and shape and len(shape) == len(frame) and shape != frame:  # each frame was normalised alone
-                repeats = np.floor_divide(shape, frame)
-                moments.mean, moments.var = np.tile(moments.mean, repeats), np.tile(moments.var, repeats)
-                self.caveats = [caveat + _PADDING if caveat == STACKING else caveat for caveat in self.caveats]
-            if moments.mean.shape != shape:
-                raise ValueError(
-                    f"The statistics of {'the observation' if key is None else repr(key)} have the shape {frame}, "
-                    f"which does not fit the policy's {self.policy.observation_space}. Pass those of this model's run."
-                )
-            if last_seen.get(key) is not None:
-                self.raw_dtypes[key] = last_seen[key].dtype
+    def add_normalization(self, normalization: Normalization) -> None:
+        """Append a normalisation. If frames were stacked after it, it is repeated for each of them."""
+        key, frame = normalization.key, normalization.moments.mean.shape
+        parts = split_keys(self.policy.observation_space)
+        shape = parts[key].shape if key in parts else None
+        if "VecFrameStack" in self.wrappers.left_out and shape and len(shape) == len(frame) and shape != frame:
+            normalization = _repeated(normalization, np.floor_divide(shape, frame))
+            if PADDING not in self.caveats:
+                self.caveats.append(PADDING)
+        if normalization.moments.mean.shape != shape:
+            raise ValueError(
+                f"The statistics of {'the observation' if key is None else repr(key)} have the shape {frame}, "
+                f"which does not fit the policy's {self.policy.observation_space}. Pass those of this model's run."
+            )
+        self.normalizations.append(normalization)
 
 
-def from_model(model: BaseAlgorithm, vec_normalize: Any) -> Source:
-    """Describe a model in memory. Its environment, if it has one, shows the wrappers."""
+def from_model(
+    model: BaseAlgorithm, vec_normalize: Statistics | Literal[False] | None, image_layout: str | None = None
+) -> Source:
+    """Describe a model in memory. If it does not record its wrappers, its environment shows them."""
     if not isinstance(model, BaseAlgorithm):
         raise ValueError(f"export_policy takes a model, not a {type(model).__name__}. Load one, as with PPO.load.")
+    attributes = vars(model)  # as its archive would hold them
     if vec_normalize is None:
         vec_normalize = model.get_vec_normalize_env()
-    if vec_normalize is None and trained_under_vec_normalize(vars(model)):
+    if vec_normalize is None and trained_under_vec_normalize(attributes):
         raise ValueError(
             "The model was trained under VecNormalize. Pass its statistics as vec_normalize, "
             "or vec_normalize=False if that normalised rewards only."
         )
-    policy = _rebuild(vars(model), model.policy.state_dict())
-    # Check against the float32 CPU copy if the model uses a GPU or bfloat16: the rounding of TF32 and bfloat16 alone
-    # exceeds the tolerance.
-    original = model.policy if model.device.type == "cpu" and not _precision_caveat(vars(model)) else policy
-    if model.env is None:
-        source = Source(policy, original, *guess_layout(vars(model), keeps_strides=False))
+    if attributes.get(ATTRIBUTE) is not None:
+        wrappers = attributes[ATTRIBUTE].update()
     else:
-        source = Source(policy, original, transposed_keys(model.env), wrapper_caveats(model.env))
-    source.caveats += _precision_caveat(vars(model))
-    if vec_normalize is not None and vec_normalize is not False:
-        source.add_statistics(vec_normalize, vars(model), stacks_frames(model.env))
+        wrappers = Wrappers() if model.env is None else read_wrappers(model.env)
+    statistics = None if vec_normalize is False else vec_normalize
+    source = _describe(attributes, model.policy.state_dict(), wrappers, statistics, image_layout)
+    # With a GPU or bfloat16, the check stays with the float32 copy on the CPU: the rounding of TF32 and bfloat16 alone
+    # exceeds the tolerance.
+    if model.device.type == "cpu" and not _uses_bfloat16(attributes):
+        source.original = model.policy
     return source
 
 
-def from_archive(path: Path, vec_normalize: Path | None) -> Source:
-    """Describe a saved model. The Zoo run around it, if there is one, shows the wrappers."""
+def from_archive(path: Path, vec_normalize: Path | None, image_layout: str | None = None) -> Source:
+    """Describe a saved model. If it does not record its wrappers, the Zoo run around it may name them."""
     path = existing(path, "zip")
     attributes, state = read_archive(path)
     run = find_run(path)
     if vec_normalize is None:
         vec_normalize = _find_statistics(path, attributes, run)
+    wrappers = Wrappers() if attributes.get(ATTRIBUTE) is None else attributes[ATTRIBUTE].update()
+    if run is not None and not wrappers.complete:
+        names = [name.rpartition(".")[2] for name in run.wrappers] + (["VecFrameStack"] if run.stacks_frames else [])
+        wrappers = Wrappers(left_out=names, channels_last=wrappers.channels_last, complete=True)
+    return _describe(attributes, state, wrappers, vec_normalize, image_layout)
+
+
+def _describe(
+    attributes: Mapping[str, Any],
+    state: Mapping[str, th.Tensor],
+    wrappers: Wrappers,
+    vec_normalize: Statistics | None,
+    image_layout: str | None,
+) -> Source:
     policy = _rebuild(attributes, state)
-    source = Source(policy, policy, *guess_layout(attributes, pickles_strides(path)))
-    source.caveats += _precision_caveat(attributes)
-    if run is not None and run.stacks_frames:
-        source.caveats.append(STACKING)
-    if run is not None and run.wrappers:
-        source.caveats.append(
-            f"The run's wrappers are not part of the export: {', '.join(run.wrappers)}. "
-            "Apply those that change observations or actions around it."
-        )
+    channels_last = channels_last_keys(_actor_parts(policy), wrappers.channels_last, image_layout)
+    caveats = wrapper_caveats(wrappers, attributes.get("num_timesteps", 0))
+    if _uses_bfloat16(attributes):
+        caveats.append(BFLOAT16)
+    source = Source(policy, policy, wrappers, channels_last, caveats)
+    for normalization in wrappers.normalizations:
+        if normalization.moments.count < 1 and attributes.get("num_timesteps"):
+            raise ValueError(
+                "The environment's NormalizeObservation has seen no observation, so it is not the one that the model "
+                "was trained under. Set its obs_rms to that of the training run."
+            )
+        source.add_normalization(normalization)
     if vec_normalize is not None:
-        stacked = run is not None and (run.stacks_frames or any("VecFrameStack" in name for name in run.wrappers))
-        source.add_statistics(vec_normalize, attributes, stacked)
+        normalizer = read_vec_normalize(vec_normalize)
+        check_takes_statistics(attributes, normalizer)
+        for normalization in _normalizations(normalizer):
+            source.add_normalization(normalization)
     return source
+
+
+def _actor_parts(policy: BasePolicy) -> dict[str | None, spaces.Space]:
+    return split_keys(getattr(policy, "actor_space", policy.observation_space))
+
+
+def _normalizations(normalizer: VecNormalize) -> list[Normalization]:
+    """Copy the statistics of each key that ``normalizer`` normalises."""
+    # Without an environment, VecNormalize answers a missing attribute with endless recursion.
+    last_seen = split_keys(normalizer.__dict__.get("old_obs"))
+    normalizations = []
+    for key, moments in observation_moments(normalizer).items():
+        normalization = Normalization(moments.copy(), float(normalizer.epsilon), float(normalizer.clip_obs), key)
+        was_bytes = last_seen.get(key) is not None and last_seen[key].dtype == np.uint8
+        if was_bytes and split_keys(normalizer.observation_space)[key].dtype != np.uint8:  # it gives images new spaces
+            normalization.raw_space = spaces.Box(0, 255, moments.mean.shape, np.uint8)
+        normalizations.append(normalization)
+    return normalizations
+
+
+def _repeated(normalization: Normalization, repeats: np.ndarray) -> Normalization:
+    moments, space = normalization.moments.copy(), normalization.raw_space
+    moments.mean, moments.var = np.tile(moments.mean, repeats), np.tile(moments.var, repeats)
+    if space is not None:
+        space = spaces.Box(np.tile(space.low, repeats), np.tile(space.high, repeats), dtype=space.low.dtype.type)
+    return replace(normalization, moments=moments, raw_space=space)
 
 
 def _find_statistics(archive: Path, attributes: Mapping[str, Any], run: ZooRun | None) -> Path | None:
@@ -170,7 +227,5 @@ def _rebuild(attributes: Mapping[str, Any], state: Mapping[str, Any]) -> BasePol
     return policy.requires_grad_(False)
 
 
-def _precision_caveat(attributes: Mapping[str, Any]) -> list[str]:
-    if attributes.get("_precision", attributes.get("precision")) != "bfloat16":
-        return []
-    return ["The export computes in float32, so it differs from this model's predict by the rounding of bfloat16."]
+def _uses_bfloat16(attributes: Mapping[str, Any]) -> bool:
+    return attributes.get("_precision", attributes.get("precision")) == "bfloat16"

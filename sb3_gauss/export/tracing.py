@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from sb3_gauss.accelerate.validation import without_validation
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.keys import join_keys
 
@@ -31,16 +32,12 @@ def examples(graph: PolicyGraph, inputs: Arrays) -> tuple[Any, ...]:
 
 @contextmanager
 def tracing(graph: PolicyGraph) -> Iterator[None]:
-    """Silence torch's warnings and turn a tracing failure into a ``ValueError``.
-
-    Argument validation of distributions is switched off too, because it branches on tensor values.
-    """
-    validates, logger = _validates_distributions(), logging.getLogger("torch.onnx")
+    """Silence torch's warnings and turn a tracing failure into a ``ValueError``."""
+    logger = logging.getLogger("torch.onnx")
     level = logger.level
-    th.distributions.Distribution.set_default_validate_args(False)
     logger.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(), th.no_grad():
+        with warnings.catch_warnings(), th.no_grad(), without_validation():
             warnings.simplefilter("ignore")
             yield
     except (RuntimeError, TypeError, AssertionError) as error:
@@ -53,7 +50,6 @@ def tracing(graph: PolicyGraph) -> Iterator[None]:
             "policy must use torch operations only, with no branch on a tensor's value or on the batch size."
         ) from error
     finally:
-        th.distributions.Distribution.set_default_validate_args(validates)
         logger.setLevel(level)
 
 
@@ -88,12 +84,3 @@ def export_program(graph: PolicyGraph, inputs: Arrays) -> "th.export.ExportedPro
 def _batch_axes(graph: PolicyGraph) -> list[int]:
     """Return the batch axis of each input: 0 for an observation, and 1 for an LSTM state, [layers, batch, width]."""
     return [0 if index < len(graph.keys) else 1 for index in range(len(graph.input_names))]
-
-
-def _validates_distributions() -> bool:
-    """Return torch's default for ``validate_args``, which has a setter and no getter."""
-    try:
-        th.distributions.Normal(0.0, -1.0)
-    except ValueError:
-        return True
-    return False

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,38 +14,37 @@ from sb3_gauss.accelerate.cache import remove_unfinished_builds
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's libraries")
 
-COMPILE = """
-import os, signal, sys, torch
+# Two runs share the imports, which take as long as the compiling.
+TWO_RUNS = """
+import os, pathlib, signal, torch
 from torch._inductor import config, cpp_builder
 from sb3_gauss.accelerate.compiler import compile_step
 
-def killed_while_linking(command, cwd):
-    if ".main.so" not in command:
-        return run(command, cwd)
-    library = next(word for word in command.split() if word.endswith(".main.so"))
-    with open(library, "wb"):
-        os.kill(os.getpid(), signal.SIGKILL)
-
 config.cpp_cache_precompile_headers = False  # they would go to the shared cache
-if sys.argv[1] == "killed":
-    run, cpp_builder.run_compile_cmd = cpp_builder.run_compile_cmd, killed_while_linking
-print(compile_step(lambda x: 2 * x + 1, torch.device("cpu"), lambda: None)(True, torch.ones(2)).tolist())
+config.compile_threads, config.cpp.vec_isa_ok = 1, False  # to save time
+
+def run():
+    return compile_step(lambda x: 2 * x + 1, torch.device("cpu"), lambda: None)(True, torch.ones(2)).tolist()
+
+def killed_while_linking(command, cwd):
+    pathlib.Path(next(word for word in command.split() if word.endswith(".so"))).touch()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+if os.fork() == 0:
+    cpp_builder.run_compile_cmd = killed_while_linking
+    run()
+    os._exit(0)
+assert os.wait()[1] == signal.SIGKILL
+(library,) = pathlib.Path(os.environ["TORCHINDUCTOR_CACHE_DIR"]).glob("*/*.so")
+assert library.stat().st_size == 0
+assert run() == [3, 3] and library.stat().st_size > 0
 """
 
 
 def test_the_run_after_a_kill_compiles(compiler, tmp_path):
-    settings = dict(CACHE_DIR=str(tmp_path), COMPILE_THREADS="1", VEC_ISA_OK="0")  # the last two only save time
-    env = os.environ | {f"TORCHINDUCTOR_{name}": value for name, value in settings.items()}
-
-    def run(how):
-        return subprocess.run([sys.executable, "-c", COMPILE, how], env=env, capture_output=True, text=True)
-
-    assert run("killed").returncode == -signal.SIGKILL
-    (library,) = tmp_path.glob("*/*.so")
-    assert library.stat().st_size == 0
-    second = run("whole")
-    assert second.stdout.strip() == "[3.0, 3.0]", second.stderr
-    assert library.stat().st_size > 0
+    env = os.environ | {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    result = subprocess.run([sys.executable, "-c", TWO_RUNS], env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.fixture

@@ -1,10 +1,14 @@
 """Models whose actions depend on their observations, and runners that know only the documented interface."""
 
+import json
 import subprocess
 import sys
+import warnings
 
 import numpy as np
+import onnx
 import onnxruntime
+import pytest
 import torch as th
 from gymnasium import spaces
 
@@ -31,6 +35,12 @@ def raw_batch(space, count=64):
     )
 
 
+def load_script(path, **kwargs):
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*torch.jit.load.* is deprecated")
+        return th.jit.load(path, **kwargs)
+
+
 def open_file(path):
     """Return a function from an observation, and any LSTM state, to the list of the file's outputs."""
     if path.suffix == ".onnx":
@@ -43,7 +53,7 @@ def open_file(path):
             return session.run(None, feed | dict(zip(["lstm_hidden", "lstm_cell"], state, strict=False)))
 
         return run
-    module = th.jit.load(path) if path.suffix == ".pt" else th.export.load(path).module()
+    module = load_script(path) if path.suffix == ".pt" else th.export.load(path).module()
 
     def run(observation, *state):
         is_dict = isinstance(observation, dict)
@@ -52,6 +62,17 @@ def open_file(path):
         return [output.numpy() for output in (outputs if state else [outputs])]
 
     return run
+
+
+def read_metadata(path):
+    files = {"sb3_gauss.json": ""}
+    if path.suffix == ".onnx":
+        files = {entry.key: entry.value for entry in onnx.load(path).metadata_props}
+    elif path.suffix == ".pt":
+        load_script(path, _extra_files=files)
+    else:
+        th.export.load(path, extra_files=files)
+    return json.loads(files["sb3_gauss.json"], parse_constant=pytest.fail)
 
 
 def assert_same(actions, expected, space):

@@ -85,7 +85,7 @@ def test_a_space_that_cannot_be_unpickled_is_named(tmp_path, monkeypatch):
         export_archive(save_with(model, tmp_path / "model.zip", action_space=b"cgym\nSpace\n."), out)
 
 
-@pytest.mark.filterwarnings("ignore:The model does not record the layout", "ignore:As shared layers")
+@pytest.mark.filterwarnings("ignore:The wrappers that", "ignore:As shared layers")
 def test_an_archive_of_sb3_1_6(tmp_path, monkeypatch):
     """Gym is no dependency, so a stand-in takes the place of its spaces and of SB3's conversion of them."""
     monkeypatch.setattr(archives, "_convert_space", lambda old: old.space)
@@ -95,7 +95,9 @@ def test_an_archive_of_sb3_1_6(tmp_path, monkeypatch):
     state = {name: value for name, value in model.policy.state_dict().items() if not name.startswith(("pi_", "vf_"))}
     old = {name: types.SimpleNamespace(space=getattr(model, name)) for name in ("observation_space", "action_space")}
     old["policy_kwargs"] = options | dict(net_arch=[options["net_arch"]], device="cpu")
-    export_archive(save_with(model, tmp_path / "model.zip", state, **old), tmp_path / "policy.pt2")
+    export_archive(
+        save_with(model, tmp_path / "model.zip", state, **old), tmp_path / "policy.pt2", image_layout="channels_last"
+    )
     assert_file_predicts(tmp_path / "policy.pt2", model, space=camera)
 
 

@@ -1,6 +1,5 @@
 """What other runtimes need of a file: TorchScript, an opset, float32, metadata, and no local path."""
 
-import json
 import re
 import zipfile
 from pathlib import Path
@@ -27,6 +26,7 @@ from tests.export.support import (
     assert_same,
     open_file,
     raw_batch,
+    read_metadata,
     trained,
 )
 from tests.policies.support import make_model
@@ -46,17 +46,6 @@ def contents(path):
         return path.read_bytes()
     with zipfile.ZipFile(path) as archive:
         return b"".join(map(archive.read, archive.namelist()))
-
-
-def read_metadata(path):
-    files = {"sb3_gauss.json": ""}
-    if path.suffix == ".onnx":
-        files = {entry.key: entry.value for entry in onnx.load(path).metadata_props}
-    elif path.suffix == ".pt":
-        th.jit.load(path, _extra_files=files)
-    else:
-        th.export.load(path, extra_files=files)
-    return json.loads(files["sb3_gauss.json"], parse_constant=pytest.fail)
 
 
 def has_doubles(path):

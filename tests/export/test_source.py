@@ -1,4 +1,4 @@
-"""What lies between environment and policy: statistics, wrappers and the layout of images."""
+"""What lies between environment and policy: VecNormalize's statistics, and the layout of images."""
 
 import shutil
 from pathlib import Path
@@ -7,15 +7,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from rl_zoo3.wrappers import ActionSmoothingWrapper, HistoryWrapper
 from stable_baselines3 import PPO
-from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_gauss import STD3, export_policy, from_stock
 from sb3_gauss.cli import main
 from sb3_gauss.export.api import export_archive
 from sb3_gauss.export.source import from_archive, from_model
-from sb3_gauss.wrappers import GuidedAction, ShrinkToBounds
+from sb3_gauss.storage.training_wrappers import TrainingWrappers
 from tests.algorithms.support import make
 from tests.envs import SpacesEnv, box
 from tests.export.support import assert_exports, assert_file_predicts, trained
@@ -80,38 +79,24 @@ def test_a_converted_model_is_not_normalised_twice(tmp_path):
     assert not from_model(model, None).moments  # its own VecNormalize is for the rewards
 
 
-@pytest.mark.parametrize(
-    ("wrap", "caveat"),
-    [
-        (lambda env: gym.wrappers.FrameStackObservation(env, 2), "Frame stacking"),
-        (lambda env: VecFrameStack(DummyVecEnv([lambda: env]), 2), "Frame stacking"),
-        (lambda env: gym.wrappers.RescaleAction(env, np.float32(-1), np.float32(1)), "action wrapper"),
-        (lambda env: ShrinkToBounds(env, 0.5), "action wrapper"),
-        (lambda env: GuidedAction(env, np.zeros_like, 0.5), "action wrapper"),
-    ],
-)
-def test_wrappers_cause_a_caveat(wrap, caveat):
-    assert from_model(make_model(), None).caveats == []
-    (only,) = from_model(make_model(env=wrap(SpacesEnv())), None).caveats
-    assert caveat in only
-
-
-@pytest.mark.parametrize("shape", [(36, 40, 3), (3, 36, 40)])
-def test_the_layout_of_an_image(shape, tmp_path):
-    env = SpacesEnv(spaces.Box(0, 255, shape, np.uint8))
-    model = make_model(env=env, features_extractor_kwargs=dict(features_dim=4))
+@pytest.mark.parametrize(("shape", "layout"), [((36, 40, 3), "channels_last"), ((3, 36, 40), "channels_first")])
+def test_the_layout_of_an_image_is_recorded_or_asked_for(shape, layout, tmp_path):
+    env, path = SpacesEnv(spaces.Box(0, 255, shape, np.uint8)), tmp_path / "model.zip"
+    model = make_model(env=env, features_extractor_kwargs=dict(features_dim=4)).learn(8)
     assert from_model(model, None).raw_spaces()[None].shape == shape
 
-    model.save(tmp_path / "new.zip")  # it has seen no observation that could tell
-    guess = from_archive(tmp_path / "new.zip", None)
-    assert guess.raw_spaces()[None].shape == (36, 40, 3) and "does not record the layout" in guess.caveats[0]
+    model.save(path)
+    with pytest.raises(ValueError, match="Pass image_layout, or --image-layout"):
+        from_archive(path, None)
+    with pytest.raises(ValueError, match="image_layout='HWC'"):
+        from_archive(path, None, "HWC")
+    assert from_archive(path, None, layout).raw_spaces()[None].shape == shape
+    assert from_model(PPO.load(path), None, layout).raw_spaces()[None].shape == shape
 
-    model.learn(8).save(tmp_path / "trained.zip")
-    source = from_archive(tmp_path / "trained.zip", None)
-    if np.lib.NumpyVersion(np.__version__) >= "2.4.0":
-        assert source.raw_spaces()[None].shape == shape and not source.caveats
-    else:
-        assert source.raw_spaces()[None].shape == shape or source.caveats
+    model._training_wrappers = TrainingWrappers(model.env)  # as our algorithms do
+    model.save(path)
+    source = from_archive(path, None)
+    assert source.raw_spaces()[None].shape == shape and not source.caveats
 
 
 def zoo_run(folder, extra):
@@ -170,12 +155,6 @@ def test_our_off_policy_archives_tell_whether_they_need_statistics(norm_obs, tmp
         assert not from_archive(tmp_path / "model.zip", None).moments
         with pytest.raises(ValueError, match="takes raw observations"):
             from_model(model, other)
-
-
-@pytest.mark.parametrize("wrapper", [gym.wrappers.NormalizeObservation, HistoryWrapper, ActionSmoothingWrapper])
-def test_wrappers_with_a_state_are_named(wrapper):
-    (caveat,) = from_model(make_model(env=wrapper(SpacesEnv())), None).caveats
-    assert wrapper.__name__ in caveat
 
 
 def test_a_checkpoint_is_told_from_an_archive():
