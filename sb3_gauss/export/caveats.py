@@ -7,8 +7,8 @@ PADDING = "Training padded an episode's first stacks after normalising, so pad w
 _STACKING = "Frame stacking ({}) is not part of the export: stack the raw frames as in training, and pass the stack."
 _STACKERS = ("VecFrameStack", "FrameStackObservation")
 _UNKNOWN = (
-    "The wrappers that the model was trained under are not known, so none is part of the export. If any changed "
-    "observations or actions, call export_policy on the model with its open environment, or apply them around the file."
+    "The wrappers that the model was trained under are not known. If any changed observations or actions, call "
+    "export_policy on the model with its open environment, or apply them around the file."
 )
 _NEGLIGIBLE = 1e-6  # standard deviations
 
