@@ -19,6 +19,9 @@ from sb3_gauss.networks.scaling import centre_and_half_width, unscale
 from sb3_gauss.policies.off_policy import ActorCritic
 from sb3_gauss.storage.wrappers import Normalization, Rescaling
 
+Observation = th.Tensor | dict[str, th.Tensor]
+Outputs = th.Tensor | tuple[th.Tensor, th.Tensor, th.Tensor]
+
 
 class PolicyGraph(nn.Module):
     """``(observation) -> action``, or for a recurrent policy ``(observation, hidden, cell) -> (action, hidden, cell)``.
@@ -41,11 +44,13 @@ class PolicyGraph(nn.Module):
         self.input_names = inputs + [_unique_name(name, inputs) for name in state]
         self.output_names = [_unique_name(name, inputs) for name in ["action", *(f"next_{name}" for name in state)]]
 
-    def forward(self, observation: Any, hidden: th.Tensor | None = None, cell: th.Tensor | None = None) -> Any:
+    def forward(
+        self, observation: Observation, hidden: th.Tensor | None = None, cell: th.Tensor | None = None
+    ) -> Outputs:
         with Float32Mode() if self.float32 else nullcontext():
             return self._act(observation, hidden, cell)
 
-    def _act(self, observation: Any, hidden: th.Tensor | None, cell: th.Tensor | None) -> Any:
+    def _act(self, observation: Observation, hidden: th.Tensor | None, cell: th.Tensor | None) -> Outputs:
         policy: Any = self.source.policy
         observation = join_keys({key: self._prepare(key, x) for key, x in split_keys(observation).items()})
         if hidden is None or cell is None:
@@ -83,9 +88,9 @@ class PolicyGraph(nn.Module):
     def _as_predicted(self, action: th.Tensor) -> th.Tensor:
         """Give the action the shape, dtype and bounds of the policy's space."""
         policy = self.source.policy
-        space: Any = policy.action_space
-        action = action.reshape(-1, *space.shape)
-        dtype = getattr(th, space.dtype.name)  # by name, because torch 2.9 cannot trace an unused tensor
+        space = policy.action_space
+        action = action.reshape(-1, *(space.shape or ()))
+        dtype = getattr(th, str(space.dtype))  # by name, because torch 2.9 cannot trace an unused tensor
         if not isinstance(space, spaces.Box):
             return action.to(dtype)
         if policy.squash_output:

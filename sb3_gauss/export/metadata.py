@@ -1,7 +1,8 @@
 """The metadata in an exported file: its tensors, the environment's spaces, and the versions that wrote it."""
 
 import json
-from typing import Any
+from collections.abc import Iterable
+from typing import TypedDict
 
 import numpy as np
 from gymnasium import spaces
@@ -12,6 +13,14 @@ from sb3_gauss.storage.records import installed_versions
 
 METADATA_NAME = "sb3_gauss.json"  # the key in ONNX, and the extra file in torch's formats
 _PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy")
+
+
+class TensorSpec(TypedDict):
+    """An input or an output of the file. Its batch axis has the size "batch"."""
+
+    name: str
+    dtype: str
+    shape: list[int | str]
 
 
 def metadata(graph: PolicyGraph) -> str:
@@ -32,35 +41,34 @@ def metadata(graph: PolicyGraph) -> str:
     return json.dumps(record, allow_nan=False)
 
 
-def signature(graph: PolicyGraph) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
-    """Return the name, dtype and shape of each input, and of each output."""
+def signature(graph: PolicyGraph) -> tuple[list[TensorSpec], list[TensorSpec]]:
+    """Describe each input, and each output."""
 
-    def batch_of(space: Any) -> dict[str, Any]:
-        dtype = "float32" if graph.float32 and space.dtype == np.float64 else space.dtype.name
-        return {"dtype": dtype, "shape": ["batch", *map(int, space.shape)]}
+    def tensors(names: list[str], parts: Iterable[spaces.Space]) -> list[TensorSpec]:
+        specs = []
+        for name, space in zip(names, parts, strict=False):
+            dtype = "float32" if graph.float32 and space.dtype == np.float64 else str(space.dtype)
+            specs.append(TensorSpec(name=name, dtype=dtype, shape=["batch", *map(int, space.shape or ())]))
+        if graph.state_shape is not None:  # the last two names are those of the LSTM's state
+            layers, width = graph.state_shape
+            specs += [TensorSpec(name=name, dtype="float32", shape=[layers, "batch", width]) for name in names[-2:]]
+        return specs
 
-    state = []
-    if graph.state_shape is not None:
-        layers, width = graph.state_shape
-        state = 2 * [{"dtype": "float32", "shape": [layers, "batch", width]}]
-    inputs = [*map(batch_of, graph.source.raw_spaces().values()), *state]
-    outputs = [batch_of(graph.source.action_space), *state]
-    return (
-        [{"name": name, **tensor} for name, tensor in zip(graph.input_names, inputs, strict=True)],
-        [{"name": name, **tensor} for name, tensor in zip(graph.output_names, outputs, strict=True)],
-    )
+    inputs = tensors(graph.input_names, graph.source.raw_spaces().values())
+    return inputs, tensors(graph.output_names, [graph.source.action_space])
 
 
-def _describe(space: Any) -> dict[str, Any]:
+def _describe(space: spaces.Space | dict[str, spaces.Space]) -> dict[str, object]:
     if isinstance(space, dict):
         return {"type": "Dict", "spaces": {key: _describe(part) for key, part in space.items()}}
-    record = {"type": type(space).__name__, "dtype": space.dtype.name, "shape": list(map(int, space.shape))}
+    shape = list(map(int, space.shape or ()))
+    record: dict[str, object] = {"type": type(space).__name__, "dtype": str(space.dtype), "shape": shape}
     if isinstance(space, spaces.Box):
         return record | {"low": _bound(space.low), "high": _bound(space.high)}
     return record | {name: np.asarray(getattr(space, name)).tolist() for name in ("n", "nvec") if hasattr(space, name)}
 
 
-def _bound(bound: np.ndarray) -> Any:
+def _bound(bound: np.ndarray) -> object:
     """Return a bound as JSON data: one number if all elements share it, as in an image, and null for infinity."""
     values = bound.astype(object)
     values[np.isinf(bound)] = None

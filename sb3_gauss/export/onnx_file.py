@@ -2,14 +2,17 @@
 
 import io
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch as th
 
 from sb3_gauss.export.graph import PolicyGraph
-from sb3_gauss.export.metadata import METADATA_NAME, metadata, signature
+from sb3_gauss.export.metadata import METADATA_NAME, TensorSpec, metadata, signature
 from sb3_gauss.export.tracing import Arrays, Runner, examples, export_program, tracing
+
+if TYPE_CHECKING:
+    import onnx
 
 OPSETS = range(11, 24)
 DEFAULT_OPSET = 18  # the oldest that torch writes from a torch.export program
@@ -24,13 +27,14 @@ def serialize_onnx(graph: PolicyGraph, inputs: Arrays, opset: int) -> bytes:
     with tracing(graph):
         program = export_program(graph, inputs)
         if opset >= DEFAULT_OPSET:
-            exported: Any = th.onnx.export(program, dynamo=True, verbose=False, **options)
+            exported = th.onnx.export(program, dynamo=True, verbose=False, **options)
+            assert exported is not None
             model = exported.model_proto
         else:  # ONNX's version converter cannot lower LayerNormalization or Split, so torch's older exporter writes it
             file: Any = io.BytesIO()
             axes = {tensor["name"]: {tensor["shape"].index("batch"): "batch"} for tensor in tensors_in}
             # Without this, torch would take a Dict observation in the last position for keyword arguments.
-            no_keywords: dict[str, Any] = {}
+            no_keywords: dict[str, th.Tensor] = {}
             example = (*examples(graph, inputs), no_keywords)
             th.onnx.export(graph, example, file, dynamo=False, dynamic_axes=axes, **options)
             model = onnx.load_from_string(file.getvalue())
@@ -58,7 +62,7 @@ def run_onnx(path: Path, graph: PolicyGraph) -> Runner:
     return lambda inputs: session.run(graph.output_names, dict(zip(graph.input_names, inputs, strict=True)))
 
 
-def _declare(onnx_graph: Any, inputs: list[dict[str, Any]], outputs: list[dict[str, Any]]) -> None:
+def _declare(onnx_graph: "onnx.GraphProto", inputs: list[TensorSpec], outputs: list[TensorSpec]) -> None:
     """Declare the documented inputs and outputs. torch names the batch axis itself, and may drop unused inputs."""
     from onnx.helper import make_tensor_value_info, np_dtype_to_tensor_dtype
 

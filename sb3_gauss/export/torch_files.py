@@ -9,7 +9,7 @@ from typing import Any
 
 import torch as th
 
-from sb3_gauss.export.graph import PolicyGraph
+from sb3_gauss.export.graph import Outputs, PolicyGraph
 from sb3_gauss.export.metadata import METADATA_NAME, metadata
 from sb3_gauss.export.tracing import Arrays, Runner, arguments, examples, export_program, tracing
 
@@ -64,7 +64,7 @@ def _numbers_to_float32(module: Any) -> None:
             node.output().inferTypeFrom(node.t("value"))
 
 
-def _on_arrays(module: Callable[..., Any], graph: PolicyGraph) -> Runner:
+def _on_arrays(module: Callable[..., Outputs], graph: PolicyGraph) -> Runner:
     def run(inputs: Arrays) -> Arrays:
         outputs = module(*arguments(graph, [th.tensor(array) for array in inputs]))
         return [output.numpy(force=True) for output in (outputs if isinstance(outputs, tuple) else [outputs])]

@@ -1,8 +1,6 @@
 """Models whose actions depend on their observations, and runners that know only the documented interface."""
 
 import json
-import subprocess
-import sys
 import warnings
 
 import numpy as np
@@ -94,17 +92,3 @@ def assert_file_predicts(path, model, space=None, normalize=lambda raw: raw):
 def assert_exports(model, path, **kwargs):
     export_policy(model, path)
     assert_file_predicts(path, model, **kwargs)
-
-
-def assert_runs_without_sb3(path, model):
-    """Run a file in one of torch's formats in a new process that cannot import SB3, Gymnasium or this package."""
-    load = "torch.jit.load(sys.argv[1]).eval()" if path.suffix == ".pt" else "torch.export.load(sys.argv[1]).module()"
-    script = (
-        "import sys, torch\n"
-        "sys.modules.update(dict.fromkeys(['sb3_gauss', 'stable_baselines3', 'gymnasium']))\n"
-        f"print(*{load}(torch.tensor([[0.5, 1, 95]]))[0].tolist())"
-    )
-    command = [sys.executable, "-c", script, path.name]
-    output = subprocess.run(command, cwd=path.parent, capture_output=True, text=True, check=True)
-    expected = model.predict(np.float32([0.5, 1, 95]), deterministic=True)[0]
-    np.testing.assert_allclose(np.float32(output.stdout.split()), expected, rtol=1e-5)

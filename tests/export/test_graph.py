@@ -16,7 +16,6 @@ from tests.export.support import (
     OFF_POLICY,
     assert_exports,
     assert_file_predicts,
-    assert_runs_without_sb3,
     assert_same,
     open_file,
     raw_batch,
@@ -38,14 +37,17 @@ def test_full_covariance_and_tanh_mean(tmp_path):
     assert_exports(model, tmp_path / "policy.onnx")
 
 
-@pytest.mark.parametrize("algorithm", [MPO, VIREL, D2TD3, STD3, NASTD3])
-def test_off_policy_archives(algorithm, tmp_path):
+# ONNX is slow to write. STD3's actor stands for D2TD3's there, and MPO's in test_runtimes.py for VIREL's.
+@pytest.mark.parametrize(
+    ("algorithm", "suffix"), [(MPO, "pt"), (VIREL, "pt"), (D2TD3, "pt"), (STD3, "onnx"), (NASTD3, "onnx")]
+)
+def test_off_policy_archives(algorithm, suffix, tmp_path):
     env = SpacesEnv(action_space=box([-2000, 3, 0.001], [2000, 3, 0.1]))
     model = trained(algorithm("MlpPolicy", env, policy_kwargs=dict(net_arch=[8]), **OFF_POLICY))
     assert model.actor.normalizer.by_key[None].mean.any()  # the statistics are in use
     model.save(tmp_path / "model.zip")
-    export_archive(tmp_path / "model.zip", tmp_path / "policy.onnx")
-    assert_file_predicts(tmp_path / "policy.onnx", model)
+    export_archive(tmp_path / "model.zip", tmp_path / f"policy.{suffix}")
+    assert_file_predicts(tmp_path / f"policy.{suffix}", model)
 
 
 def test_off_policy_with_a_camera_and_discrete_actions(tmp_path):
@@ -148,10 +150,3 @@ def test_a_recurrent_policy_carries_its_state(policy, suffix, tmp_path):
             assert_same(actions, expected, env.action_space)
         np.testing.assert_allclose(state, expected_state, atol=1e-5)
         assert np.abs(expected - model.predict(raw, deterministic=True)[0]).max() > 1e-3  # the state matters
-
-
-def test_the_file_holds_no_critic_and_runs_without_sb3(tmp_path):
-    model = trained(make_model(net_arch=dict(pi=[8], vf=[400, 400])))
-    export_policy(model, tmp_path / "policy.pt2")
-    assert (tmp_path / "policy.pt2").stat().st_size < 4 * 400 * 400 / 4
-    assert_runs_without_sb3(tmp_path / "policy.pt2", model)

@@ -1,6 +1,8 @@
 """What other runtimes need of a file: TorchScript, an opset, float32, metadata, and no local path."""
 
 import re
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -22,7 +24,6 @@ from tests.envs import SpacesEnv, box
 from tests.export.support import (
     OFF_POLICY,
     assert_file_predicts,
-    assert_runs_without_sb3,
     assert_same,
     open_file,
     raw_batch,
@@ -167,9 +168,20 @@ def test_an_old_opset_keeps_an_input_that_the_policy_ignores(tmp_path):
     assert_file_predicts(tmp_path / "policy.onnx", model)
 
 
-def test_torchscript_holds_no_critic_and_runs_without_sb3(tmp_path):
+WITHOUT_SB3 = """
+import sys, torch
+sys.modules.update(dict.fromkeys(["sb3_gauss", "stable_baselines3", "gymnasium"]))
+for module in (torch.jit.load("policy.pt").eval(), torch.export.load("policy.pt2").module()):
+    print(*module(torch.tensor([[0.5, 1, 95]]))[0].tolist())
+"""
+
+
+def test_the_torch_formats_hold_no_critic_and_run_without_sb3(tmp_path):
     model = trained(make_model(net_arch=dict(pi=[8], vf=[400, 400])))
-    export_policy(model, tmp_path / "policy.pt")
-    assert (tmp_path / "policy.pt").stat().st_size < 4 * 400 * 400 / 4
+    for name in ("policy.pt", "policy.pt2"):
+        export_policy(model, tmp_path / name)
+        assert (tmp_path / name).stat().st_size < 4 * 400 * 400 / 4
     assert "cpu" not in th.jit.load(tmp_path / "policy.pt").code  # or map_location could not move it
-    assert_runs_without_sb3(tmp_path / "policy.pt", model)
+    output = subprocess.check_output([sys.executable, "-c", WITHOUT_SB3], cwd=tmp_path, text=True)
+    expected = model.predict(np.float32([0.5, 1, 95]), deterministic=True)[0]
+    np.testing.assert_allclose(np.float32(output.split()).reshape(2, 3), [expected] * 2, rtol=1e-5)

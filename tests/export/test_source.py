@@ -30,7 +30,7 @@ def normalized(space=FAR, **kwargs):
 def test_vec_normalize_is_inside_the_graph(tmp_path):
     env = normalized(clip_obs=1.2, epsilon=1e-4)
     env.obs_rms.mean[0] = 1000.05  # or the prior at 0 widens the std
-    assert_exports(trained(make_model(env=env)), tmp_path / "policy.onnx", normalize=env.normalize_obs)
+    assert_exports(trained(make_model(env=env)), tmp_path / "policy.pt", normalize=env.normalize_obs)
 
 
 @pytest.mark.parametrize("keys", [["state"], None])
