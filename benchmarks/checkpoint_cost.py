@@ -15,8 +15,8 @@ from rl_zoo3 import ALGOS
 
 from sb3_gauss.compare.machine import machine
 from sb3_gauss.zoo import register
-from sb3_gauss.zoo.checkpoint import write_checkpoint
-from sb3_gauss.zoo.checkpointer import Checkpointer
+from sb3_gauss.zoo.jobs.checkpoint import write_checkpoint
+from sb3_gauss.zoo.jobs.checkpointer import Checkpointer
 
 
 class Enough(Exception):

@@ -18,8 +18,8 @@ import numpy as np
 import yaml
 from scipy.linalg import hadamard
 
-from sb3_gauss.compare.results import Results
-from sb3_gauss.zoo.config import merge
+from sb3_gauss.compare.report.results import Results
+from sb3_gauss.zoo.config.values import merge
 
 
 def policy(**options):

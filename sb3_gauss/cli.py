@@ -39,12 +39,12 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _compare(args: argparse.Namespace) -> int:
-    from sb3_gauss.compare.execute import dry_run, execute
-    from sb3_gauss.compare.report import report
+    from sb3_gauss.compare.report.write import report
+    from sb3_gauss.compare.run.execute import dry_run, execute
     from sb3_gauss.compare.study import STUDY_KEYS, load_study
 
     arms = {algo: {"algo": algo} for algo in args.algos} if args.algos else None
-    flags = {key: vars(args).get(key) for key in STUDY_KEYS} | {"arms": arms}
+    flags = {key: getattr(args, key, None) for key in STUDY_KEYS} | {"arms": arms}
     study = load_study(args.study, flags, args.only_arms)
     if args.dry_run:
         dry_run(study, args.out, scheduler=args.scheduler)
@@ -59,7 +59,7 @@ def _compare(args: argparse.Namespace) -> int:
 
 
 def _report(args: argparse.Namespace) -> int:
-    from sb3_gauss.compare.report import report
+    from sb3_gauss.compare.report.write import report
 
     report(args.folder, args.baseline)
     return 0

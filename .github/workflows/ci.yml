@@ -50,7 +50,7 @@ jobs:
           python -m pytest
           tests/test_cli.py
           tests/test_stored_archives.py
-          tests/zoo/test_config.py
+          tests/zoo/config
           tests/zoo/test_stored.py
           tests/zoo/test_video.py
           tests/compare/test_stored.py

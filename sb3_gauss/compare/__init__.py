@@ -1,1 +1,1 @@
-"""Compare arms over environments and seeds: ``study`` -> ``plan`` -> ``execute`` -> ``folder`` -> ``report``."""
+"""Compare arms over environments and seeds: ``run`` does a ``study`` into a ``folder``, which ``report`` reads."""

@@ -2,21 +2,21 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
 
 from rl_zoo3 import ALGOS
 
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.policies.base import ConfiguredPolicy
-from sb3_gauss.zoo.fingerprint import differences, fingerprint, without
-from sb3_gauss.zoo.hyperparams import FLAGS, policy_class
+from sb3_gauss.zoo.config.fingerprint import differences, fingerprint
+from sb3_gauss.zoo.config.hyperparams import FLAGS, policy_class
+from sb3_gauss.zoo.config.values import Config, without
 
 #: Plain data by owner: ``mpo`` has the constructor's defaults, and ``MPOPolicy`` the policy's.
-Defaults = dict[str, dict[str, Any]]
+Defaults = dict[str, Config]
 _NOT_SETTINGS = {*FLAGS, "compile", "stats_window_size", "policy_kwargs"}
 
 
-def constructor_defaults(algorithm: type) -> dict[str, Any]:
+def constructor_defaults(algorithm: type) -> Config:
     """Return the default of each argument that affects learning, following ``**kwargs`` to the base classes."""
     defaults = {}
     for base in reversed(algorithm.__mro__):
@@ -41,7 +41,7 @@ def package_defaults(algo: str, policy: str | type) -> Defaults:
     return defaults
 
 
-def in_effect(defaults: Defaults, hyperparams: Mapping[str, Any]) -> Defaults:
+def in_effect(defaults: Defaults, hyperparams: Config) -> Defaults:
     """Return the defaults that ``hyperparams`` do not override."""
     options = hyperparams.get("policy_kwargs", {})
     # An option that is given as a dict may set only some of its keys, so its default still counts.

@@ -3,13 +3,13 @@
 import argparse
 import tempfile
 from dataclasses import dataclass, field
-from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_gauss.compare.defaults import Defaults
-from sb3_gauss.zoo.adapter import Manager
-from sb3_gauss.zoo.fingerprint import fingerprint, without
+from sb3_gauss.zoo.config.fingerprint import fingerprint
+from sb3_gauss.zoo.config.values import Config, without
+from sb3_gauss.zoo.manager import Manager
 
 EVALUATION_KEYS = ("eval_episodes", "eval_hyperparams")  # the part of a config that training does not depend on
 
@@ -21,7 +21,7 @@ class Setup:
     arm: str
     env: str
     algo: str
-    hyperparams: dict[str, Any]
+    hyperparams: Config
     source: str
     steps: int
     eval_episodes: int
@@ -30,10 +30,10 @@ class Setup:
     defaults: Defaults = field(default_factory=dict)  # of the algorithm and the policy, if they are ours
     metrics: list[str] = field(default_factory=list)
     eval_every: int | None = None
-    eval_hyperparams: dict[str, Any] = field(default_factory=dict)
+    eval_hyperparams: Config = field(default_factory=dict)
 
     @property
-    def config(self) -> dict[str, Any]:
+    def config(self) -> Config:
         """The settings that must be equal for two runs to count as seeds of the same experiment."""
         config = {"algo": self.algo, "steps": self.steps, "eval_episodes": self.eval_episodes}
         config["hyperparams"] = fingerprint(without(self.hyperparams, ["compile"]))
@@ -41,7 +41,7 @@ class Setup:
 
 
 class _PlannedManager(Manager):
-    def entry(self) -> dict[str, Any]:
+    def entry(self) -> Config:
         return {}  # the entry is already merged into ``hyperparams``, which the Zoo takes as command-line overrides
 
 

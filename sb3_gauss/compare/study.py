@@ -4,14 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import torch
-import yaml
+from ruamel.yaml.nodes import MappingNode, Node
 
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number, suggest
-from sb3_gauss.zoo.config import as_mapping, as_number, merge
-from sb3_gauss.zoo.yaml_file import TEXT_TAG, read_yaml
+from sb3_gauss.zoo.config.values import Config, as_mapping, as_number, merge
+from sb3_gauss.zoo.config.yaml_file import read_yaml
 
 MAX_RUNS = 100_000
 MAX_BASES = 100  # in one chain
@@ -33,7 +32,7 @@ class Arm:
     algo: str
     tuned: bool
     conf: str | None
-    hyperparams: dict[str, Any]
+    hyperparams: Config
 
 
 @dataclass(frozen=True)
@@ -50,13 +49,13 @@ class Study:
     device: str
     metrics: list[str] | None  # None keeps the folder's
     eval_every: int | None
-    eval_hyperparams: dict[str, Any]
+    eval_hyperparams: Config
     stall_timeout: float
 
 
-def load_study(path: Path | None, flags: Mapping[str, Any], only_arms: Sequence[str] | None = None) -> Study:
+def load_study(path: Path | None, flags: Mapping[str, object], only_arms: Sequence[str] | None = None) -> Study:
     """Read a study file, if one is given. ``flags`` have the same keys, and override the file unless they are None."""
-    given = read_yaml(path, _keep_names_as_text) if path else {}
+    given = read_yaml(path, _arm_names) if path else {}
     check_keys("The study", given, STUDY_KEYS)
     given = {key: value for layer in (given, flags) for key, value in layer.items() if value is not None}
     for key, flag in (("arms", "--algos"), ("envs", "--envs"), ("steps", "--steps")):
@@ -91,22 +90,20 @@ def load_study(path: Path | None, flags: Mapping[str, Any], only_arms: Sequence[
     return study
 
 
-def _keep_names_as_text(root: yaml.Node) -> None:
-    """Keep arms named ``0.10``, ``1e-3`` or ``off`` from becoming numbers and booleans."""
+def _arm_names(root: Node) -> list[Node]:
+    """Return the nodes that name an arm. A name such as ``0.10``, ``1e-3`` or ``off`` must stay text."""
 
-    def pairs(node: yaml.Node) -> list[tuple[yaml.Node, yaml.Node]]:
-        return node.value if isinstance(node, yaml.MappingNode) else []
+    def pairs(node: Node) -> list[tuple[Node, Node]]:
+        return node.value if isinstance(node, MappingNode) else []
 
     arms = [pair for key, value in pairs(root) if key.value == "arms" for pair in pairs(value)]
     names = [name for name, _ in arms if name.value != "<<"]
     names += [value for key, value in pairs(root) if key.value == "baseline"]
     names += [value for _, arm in arms for key, value in pairs(arm) if key.value == "base"]
-    for node in names:
-        if isinstance(node, yaml.ScalarNode) and node.value:
-            node.tag = TEXT_TAG
+    return names
 
 
-def _arms(given: Mapping[str, Any], folder: Path) -> dict[str, Arm]:
+def _arms(given: Mapping[str, Config], folder: Path) -> dict[str, Arm]:
     """Return the arms, each with the settings of its bases."""
     for name, settings in given.items():
         _check_arm(name, settings, given)
@@ -132,7 +129,7 @@ def _check_arm(name: str, given: object, arms: Mapping[str, object]) -> None:
         raise ValueError(f"Arm {name!r}: base={given['base']!r} is not known. {suggest(given['base'], arms)}")
 
 
-def _chain_of_bases(name: str, arms: Mapping[str, Any]) -> list[str]:
+def _chain_of_bases(name: str, arms: Mapping[str, Config]) -> list[str]:
     """Return ``name``, its base, the base of that, and so on."""
     chain = [name]
     while "base" in arms[chain[-1]]:
@@ -147,7 +144,7 @@ def _chain_of_bases(name: str, arms: Mapping[str, Any]) -> list[str]:
     return chain
 
 
-def _arm(name: str, given: Mapping[str, Any], base: Arm | None, folder: Path) -> Arm:
+def _arm(name: str, given: Config, base: Arm | None, folder: Path) -> Arm:
     arm = base or Arm(given["algo"], tuned=True, conf=None, hyperparams={})
     if "tuned" in given:
         arm = replace(arm, tuned=check_bool(f"Arm {name!r}: tuned", given["tuned"]))
@@ -163,25 +160,25 @@ def _arm(name: str, given: Mapping[str, Any], base: Arm | None, folder: Path) ->
     return replace(arm, algo=given.get("algo", arm.algo), hyperparams=merge(arm.hyperparams, changes))
 
 
-def _names(key: str, value: Any) -> list[str]:
+def _names(key: str, value: object) -> list[str]:
     names = [value] if isinstance(value, str) else value
     if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
         raise ValueError(f"{key}={value!r} is not valid. Use a list of names.")
     return list(dict.fromkeys(names))
 
 
-def _whole(key: str, value: Any, low: int = 1) -> int:
+def _whole(key: str, value: object, low: int = 1) -> int:
     return check_int(key, as_number(value), low)
 
 
-def _eval_episodes(value: Any) -> int:
+def _eval_episodes(value: object) -> int:
     episodes = _whole("eval_episodes", value)
     if episodes > MAX_EPISODES:
         raise ValueError(f"eval_episodes={episodes} is above the limit of {MAX_EPISODES:,}. Use fewer.")
     return episodes
 
 
-def _eval_every(value: Any, steps: int) -> int:
+def _eval_every(value: object, steps: int) -> int:
     every, fewest = _whole("eval_every", value), math.ceil(steps / MAX_EVALUATIONS)
     if not fewest <= every < steps:
         raise ValueError(
@@ -191,17 +188,19 @@ def _eval_every(value: Any, steps: int) -> int:
     return every
 
 
-def _eval_hyperparams(value: Any) -> dict[str, Any]:
+def _eval_hyperparams(value: object) -> Config:
     changes = as_mapping("eval_hyperparams", value)
     check_keys("eval_hyperparams", changes, ("env_kwargs", "env_wrapper"))
-    if env_kwargs := as_mapping("eval_hyperparams: env_kwargs", changes.pop("env_kwargs", None)):
+    env_kwargs = as_mapping("eval_hyperparams: env_kwargs", changes.pop("env_kwargs", None))
+    if env_kwargs:
         changes["env_kwargs"] = env_kwargs
     return changes
 
 
-def _seeds(value: Any) -> list[int]:
+def _seeds(value: object) -> list[int]:
     if not isinstance(value, list):
-        _check_size(count := _whole("seeds", value))
+        count = _whole("seeds", value)
+        _check_size(count)
         return list(range(count))
     seeds = [_whole("seed", seed, low=0) for seed in value]
     if not seeds or len(set(seeds)) < len(seeds) or max(seeds) > MAX_SEED:
@@ -209,7 +208,7 @@ def _seeds(value: Any) -> list[int]:
     return seeds
 
 
-def _device(name: Any) -> str:
+def _device(name: str) -> str:
     try:
         return name if name == "auto" else str(torch.device(name))
     except (RuntimeError, TypeError):

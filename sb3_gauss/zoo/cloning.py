@@ -7,7 +7,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_gauss.checks import check_int
 from sb3_gauss.imitation import Demonstrations, clone
-from sb3_gauss.zoo.adapter import Manager
+from sb3_gauss.zoo.manager import Manager
 
 
 class CloningManager(Manager):

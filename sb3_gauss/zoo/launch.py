@@ -7,11 +7,15 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
+from rl_zoo3 import ALGOS
+
 from sb3_gauss.checks import check_device, check_int
-from sb3_gauss.zoo.adapter import Manager, find_algorithm, register, run_enjoy, run_train
 from sb3_gauss.zoo.cloning import CloningManager
-from sb3_gauss.zoo.config import check_env, import_packages
-from sb3_gauss.zoo.resume import ResumingManager
+from sb3_gauss.zoo.enjoy import Viewing
+from sb3_gauss.zoo.environments import check_env, import_packages
+from sb3_gauss.zoo.jobs.manager import ResumingManager
+from sb3_gauss.zoo.patches import run_enjoy, run_train
+from sb3_gauss.zoo.registry import find_algorithm, our_manager, register
 from sb3_gauss.zoo.video import recording
 
 
@@ -32,7 +36,7 @@ def train(argv: Sequence[str]) -> None:
 
     flags = _prepare("train", rest)
     if not ours.resume:
-        return run_train(rest, Manager)
+        return run_train(rest, our_manager)
     every = None if ours.checkpoint_freq is None else check_int("--checkpoint-freq", ours.checkpoint_freq)
     seed = flags.seed if flags.seed >= 0 else None
     with ExitStack() as cleanup:
@@ -49,17 +53,19 @@ def clone(argv: Sequence[str]) -> None:
     parser.add_argument("--epochs", type=float, metavar="N", help="passes over the demonstrations (default: 100)")
     if {"-h", "--help"} & set(argv):
         print(parser.format_help())
-        return run_train(["--help"], Manager)
+        return run_train(["--help"], our_manager)
     ours, rest = parser.parse_known_args(argv)
     _prepare("clone", rest)
+    manager = functools.partial(CloningManager, demonstrations=ours.demonstrations, out=ours.out, epochs=ours.epochs)
     with tempfile.TemporaryDirectory() as logs:  # the Zoo always makes a folder for its run
-        run_train([*rest, "-f", logs, "--eval-freq", "-1"], functools.partial(CloningManager, **vars(ours)))
+        run_train([*rest, "-f", logs, "--eval-freq", "-1"], manager)
 
 
 def enjoy(argv: Sequence[str]) -> None:
     """Watch an agent as ``python -m rl_zoo3.enjoy`` does. The folder is ``train``'s unless ``-f`` names another."""
+    algo = _prepare("enjoy", argv).algo
     # With the Zoo's default folder, enjoy would try to download the agent.
-    run_enjoy(["-f", "logs", *argv], _prepare("enjoy", argv).algo)
+    run_enjoy(["-f", "logs", *argv], algo, Viewing(ALGOS[algo]))
 
 
 def video(argv: Sequence[str]) -> None:
@@ -75,7 +81,8 @@ def video(argv: Sequence[str]) -> None:
     ours, rest = parser.parse_known_args(argv)
     steps = check_int("-n", ours.n_timesteps)
     with recording(ours.out) as record:
-        run_enjoy(["-f", "logs", *rest, "-n", str(steps), "--no-render"], _prepare("video", rest).algo, record)
+        algo = _prepare("video", rest).algo
+        run_enjoy(["-f", "logs", *rest, "-n", str(steps), "--no-render"], algo, Viewing(ALGOS[algo], record))
     print(f"Wrote {ours.out}")
 
 

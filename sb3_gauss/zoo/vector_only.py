@@ -67,7 +67,14 @@ class MonitoredBatch(VectorEnvAdapter):
     """The Zoo's environments as one ``VectorEnv`` with one Monitor file. It takes the arguments of ``make_vec_env``."""
 
     def __init__(
-        self, spec: EnvSpec, n_envs: int, seed: int, env_kwargs: Any, monitor_dir: Any, monitor_kwargs: Any, **_: Any
+        self,
+        spec: EnvSpec,
+        n_envs: int,
+        seed: int,
+        env_kwargs: dict | None,
+        monitor_dir: str | None,
+        monitor_kwargs: dict,
+        **_: object,
     ) -> None:
         super().__init__(_make_batch(spec, n_envs, env_kwargs or {}))
         self.seed(seed)

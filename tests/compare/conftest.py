@@ -1,15 +1,15 @@
 import pytest
 
-from sb3_gauss.compare.executors import LocalPool
 from sb3_gauss.compare.folder import read_files
-from sb3_gauss.compare.run import train_and_score
-from sb3_gauss.compare.worker import Outcome
+from sb3_gauss.compare.run.executors import LocalPool
+from sb3_gauss.compare.run.training import train_and_score
+from sb3_gauss.compare.run.worker import Outcome
 
 
 @pytest.fixture
 def no_plots(monkeypatch):
     """Plots take longer than these tests' runs, and have tests of their own."""
-    monkeypatch.setattr("sb3_gauss.compare.report.write_figures", lambda *args: {})
+    monkeypatch.setattr("sb3_gauss.compare.report.write.write_figures", lambda *args: {})
 
 
 @pytest.fixture

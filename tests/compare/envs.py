@@ -11,7 +11,8 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Image
 from tqdm import tqdm
 
-from sb3_gauss.compare.evaluation import EVAL_SEED_OFFSET
+from sb3_gauss.compare.run.evaluation import EVAL_SEED_OFFSET
+from sb3_gauss.compare.run.training import REPORT_INTERVAL
 
 
 class Goal(gym.Env):
@@ -69,6 +70,14 @@ class MakesAProgressBar(BaseCallback):
 
     def _on_step(self):
         tqdm(disable=True).close()
+        return True
+
+
+class Pause(BaseCallback):
+    """Lets the interval between two reports of progress pass, at the fourth step."""
+
+    def _on_step(self):
+        time.sleep(REPORT_INTERVAL * (self.num_timesteps == 4))
         return True
 
 

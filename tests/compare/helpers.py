@@ -5,6 +5,8 @@ import json
 import psutil
 import yaml
 
+from sb3_gauss.compare.folder import Folder
+from sb3_gauss.compare.report.results import Results
 from tests.zoo.helpers import tiny
 
 
@@ -42,3 +44,23 @@ def have_ended(processes):
             return True
 
     return all(map(ended, processes))
+
+
+def write(path, scores, source="constructor defaults", extra=lambda arm, env, seed: {}):
+    """Make a folder from ``{(arm, env): scores}``. None is a failed run, and ... a pending one."""
+    folder = Folder(path)
+    folder.add([(*cell, seed) for cell, values in scores.items() for seed in range(len(values))], None)
+    folder.save_plan()
+    for cell, values in scores.items():
+        for seed, score in enumerate(values):
+            if score is ...:
+                continue
+            result = dict(config=dict(steps=100, eval_episodes=2), source=source, cpu="Z80", versions={"torch": "2"})
+            if score is None:
+                result |= dict(status="failed", error="it <broke>")
+            else:
+                curve = dict(steps=[10, 100], seconds=[1, 2 + seed], returns=[0, score])
+                result |= dict(status="done", score=score, random_score=-10, device="cpu", curve=curve)
+                result |= dict(steps=100, wall_time=9, cpu_time=3) | extra(*cell, seed)
+            folder.save_run((*cell, seed), result, {})
+    return Results(path)

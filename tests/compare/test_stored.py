@@ -9,9 +9,9 @@ from rl_zoo3 import ALGOS
 
 from sb3_gauss.cli import main
 from sb3_gauss.compare.folder import Folder
-from sb3_gauss.compare.plots import figures
-from sb3_gauss.compare.results import Results
-from sb3_gauss.compare.tables import sections
+from sb3_gauss.compare.report.plots import figures
+from sb3_gauss.compare.report.results import Results
+from sb3_gauss.compare.report.tables import sections
 from tests.zoo.helpers import ROOT
 from tests.zoo.later_release import change_arguments, change_policy
 
@@ -27,7 +27,7 @@ def test_its_models_predict_the_same(arm, actions):
     np.testing.assert_allclose(model.predict(OBSERVATIONS, deterministic=True)[0].ravel(), actions, atol=1e-5)
 
 
-def test_it_reports_and_takes_another_seed(tmp_path, capsys, no_plots):
+def test_it_reports_and_takes_another_seed(tmp_path, capsys, no_plots, in_this_process):
     out = shutil.copytree(STORED, tmp_path / "out")
     assert main(["report", str(out)]) == 0
     report = capsys.readouterr().out

@@ -2,7 +2,7 @@ import pytest
 import torch as th
 
 from sb3_gauss.cli import main
-from sb3_gauss.compare.plan import plan
+from sb3_gauss.compare.run.plan import plan
 from sb3_gauss.compare.study import load_study
 from tests.compare.helpers import arm, compare_args
 

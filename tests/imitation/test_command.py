@@ -4,7 +4,7 @@ import pytest
 import sb3_gauss
 from sb3_gauss.cli import main
 from sb3_gauss.imitation import Demonstrations
-from sb3_gauss.zoo import checkpointer
+from sb3_gauss.zoo.jobs import checkpointer
 from tests.imitation.support import act
 
 PARAMS = {

@@ -3,10 +3,11 @@
 import os
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from sb3_gauss.cli import main
-from sb3_gauss.compare.worker import _context
+from sb3_gauss.compare.run.worker import process_context
 from tests.zoo import envs
 
 ROOT = Path(__file__).parents[2]
@@ -42,19 +43,28 @@ def run_folder(folder, algo, number=1, env="Toy-v0"):
     return folder / algo / f"{env}_{number}"
 
 
-def in_process(argv, hook=None):
-    """Run a command in a real process, forked from one that has done its imports, and return its exit code."""
-    process = _context().Process(target=_main, args=(argv, hook))
+@contextmanager
+def started(argv, hook=None, errors=None):
+    """Yield a real process that runs a command. It is forked from one that has done its imports."""
+    process = process_context().Process(target=_main, args=(argv, hook, errors))
     process.start()
     try:
-        process.join(PATIENCE)
-        return process.exitcode
+        yield process
     finally:
         process.kill()
 
 
-def _main(argv, hook):
+def in_process(argv, hook=None):
+    """Run a command in a process of its own, and return its exit code."""
+    with started(argv, hook) as process:
+        process.join(PATIENCE)
+        return process.exitcode
+
+
+def _main(argv, hook, errors):
     envs.step_hooks[:] = [hook] if hook else []
+    if errors:
+        os.dup2(os.open(errors, os.O_WRONLY | os.O_CREAT), 2)
     sys.exit(main(argv))
 
 

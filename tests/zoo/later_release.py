@@ -7,7 +7,8 @@ import shutil
 import yaml
 from rl_zoo3 import ALGOS
 
-from sb3_gauss.zoo import config, register
+from sb3_gauss.zoo import register
+from sb3_gauss.zoo.config import entries
 
 
 def change_arguments(monkeypatch, algo, **defaults):
@@ -35,7 +36,7 @@ def change_policy(monkeypatch, algo, **defaults):
 def change_entries(monkeypatch, folder, algo, **changes):
     """Lay ``changes`` over every shipped entry of an algorithm, in a copy under ``folder``."""
     if not (folder / "shipped").exists():
-        shutil.copytree(config.OUR_FOLDER, folder / "shipped")
-    monkeypatch.setattr(config, "OUR_FOLDER", folder / "shipped")
+        shutil.copytree(entries.OUR_FOLDER, folder / "shipped")
+    monkeypatch.setattr(entries, "OUR_FOLDER", folder / "shipped")
     file = folder / "shipped" / f"{algo}.yml"
     file.write_text(yaml.safe_dump({env: entry | changes for env, entry in yaml.safe_load(file.read_text()).items()}))

@@ -10,7 +10,7 @@ from stable_baselines3.common.monitor import load_results
 
 from sb3_gauss.cli import main
 from sb3_gauss.zoo import register
-from sb3_gauss.zoo.checkpoint import Checkpoint
+from sb3_gauss.zoo.jobs.checkpoint import Checkpoint
 from tests.zoo.helpers import ROOT
 from tests.zoo.later_release import change_entries
 

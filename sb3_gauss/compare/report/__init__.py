@@ -1,0 +1,1 @@
+"""The report of a folder: ``results`` -> ``statistics`` -> ``tables`` and ``plots`` -> ``write``."""

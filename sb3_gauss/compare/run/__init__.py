@@ -1,0 +1,1 @@
+"""Do the runs of a study: ``plan`` -> ``preflight`` -> ``execute`` -> ``executors`` -> ``worker`` -> ``training``."""

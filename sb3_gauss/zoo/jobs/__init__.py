@@ -1,0 +1,1 @@
+"""``train --resume``: checkpoints, and jobs that survive being stopped."""
