@@ -48,6 +48,8 @@ def _changed_code(run: Record, setup: Setup) -> str:
     changes = changed_defaults(run["defaults"], in_effect(setup.defaults, run["config"].get("hyperparams", {})))
     if changes:
         return f"its defaults may have changed ({changes})"
+    if run["version"] < 3 and setup.defaults:
+        return "an earlier release recorded only some of its defaults"
     if run["env"] == setup.env and run["config"] != setup.config:  # check_config has compared all that was recorded
         return "a function in its config was recorded without a hash of its text"
     if fell_below_zero(run):

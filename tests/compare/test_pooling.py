@@ -97,6 +97,14 @@ def test_an_arm_whose_defaults_have_changed_takes_no_environment_but_may_stay_in
     assert [records(tmp_path)[name, 0]["defaults"]["mpo"]["tau"] for name in ("old", "new")] == [0.3, 0.4]
 
 
+def test_an_arm_of_ours_from_format_2_takes_no_seed_though_what_it_recorded_is_unchanged(begun, tmp_path, capsys):
+    record = records(tmp_path)["old", 0]
+    del record["version"]
+    Folder(tmp_path / "out").record_file(("old", "Toy-v0", 0)).write_text(json.dumps(record))
+    assert main(compare_args(tmp_path, {"old": TUNED}, seeds=2)) == 2
+    assert "recorded only some of its defaults" in capsys.readouterr().err
+
+
 def test_a_default_that_the_arm_overrides_may_change(begun, tmp_path, monkeypatch):
     change_arguments(monkeypatch, "mpo", batch_size=5, compile=False)
     assert main(compare_args(tmp_path, {"old": TUNED}, seeds=2)) == 0
