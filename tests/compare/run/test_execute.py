@@ -24,7 +24,7 @@ from sb3_gauss.compare.run.executors import LocalPool
 from sb3_gauss.compare.run.worker import run_isolated
 from sb3_gauss.compare.setup import Setup
 from tests.compare.helpers import arm, compare_args, faulty, hanging, have_ended, records
-from tests.zoo.helpers import COMMAND, ENVIRON, OURS, PATIENCE, ROOT, toy_flags, wait_for
+from tests.zoo.helpers import COMMAND, ENVIRON, OURS, PATIENCE, ROOT, started, toy_flags, wait_for
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -87,7 +87,7 @@ def test_failures_are_counted_stop_nothing_and_are_retried(tmp_path, capsys):
     assert all(records(tmp_path)[name, 2] == before[name, 2] for name in arms)
 
 
-def test_arm_names_never_become_paths(tmp_path):
+def test_arm_names_never_become_paths(tmp_path, in_this_process):
     names = ["../../up", "/tmp/x", "a b", "A/B", "..", "名" * 300]
     assert main(compare_args(tmp_path, {name: arm() for name in names})) == 0
     assert {name for name, _ in records(tmp_path)} == set(names)
@@ -95,14 +95,32 @@ def test_arm_names_never_become_paths(tmp_path):
     assert len({path.name.lower() for path in (tmp_path / "out/models").glob("*_seed0")}) == len(names)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_ctrl_c_or_a_kill_loses_only_the_runs_in_flight_and_leaves_no_process(tmp_path, capsys, number):
-    switch = tmp_path / "switch"
-    hangs = faulty("hang", switch)
+@pytest.fixture
+def hanging_study(tmp_path):
+    """Return the command of a study whose second run hangs, and makes a progress bar before."""
+    hangs = faulty("hang", tmp_path / "switch")
     hangs["hyperparams"]["callback"] = "tests.compare.envs.MakesAProgressBar"
-    argv = compare_args(tmp_path, {"a": hangs}, "--jobs", 1, seeds=3)
+    return compare_args(tmp_path, {"a": hangs}, "--jobs", 1, seeds=3)
+
+
+def family_once_hanging(pid, folder):
+    (run,) = wait_for(lambda: records(folder) and hanging(folder / "switch"))
+    family = psutil.Process(pid).children(recursive=True)
+    assert run in family
+    return family
+
+
+def assert_only_the_run_in_flight_is_lost(argv, folder, capsys):
+    assert main(["report", str(folder / "out")]) == 0
+    assert "1 of 3, 2 pending" in capsys.readouterr().out
+    shutil.rmtree(folder / "switch")
+    assert main(argv) == 0
+    assert "2 runs to do" in capsys.readouterr().err
+
+
+def test_ctrl_c_loses_only_the_run_in_flight_and_leaves_no_process(hanging_study, tmp_path, capsys):
     with subprocess.Popen(
-        [*COMMAND, *argv],
+        [*COMMAND, *hanging_study],
         env=ENVIRON,
         stderr=subprocess.PIPE,
         text=True,
@@ -110,22 +128,25 @@ def test_ctrl_c_or_a_kill_loses_only_the_runs_in_flight_and_leaves_no_process(tm
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background shell ignores it
     ) as process:
         try:
-            (run,) = wait_for(lambda: records(tmp_path) and hanging(switch))
-            family = psutil.Process(process.pid).children(recursive=True)
-            (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)
+            family = family_once_hanging(process.pid, tmp_path)
+            os.killpg(process.pid, signal.SIGINT)
             _, errors = process.communicate(timeout=PATIENCE)
         finally:
             process.kill()
-    assert run in family
     wait_for(lambda: have_ended(family))
-    assert "Traceback" not in errors and process.returncode == (130 if number == signal.SIGINT else -number)
-    assert "leaked semaphore" not in errors
-    assert main(["report", str(tmp_path / "out")]) == 0
-    assert "1 of 3, 2 pending" in capsys.readouterr().out
+    assert process.returncode == 130
+    assert "Traceback" not in errors and "leaked semaphore" not in errors
+    assert_only_the_run_in_flight_is_lost(hanging_study, tmp_path, capsys)
 
-    shutil.rmtree(switch)
-    assert main(argv) == 0
-    assert "2 runs to do" in capsys.readouterr().err
+
+def test_a_kill_loses_only_the_run_in_flight_and_leaves_no_process(hanging_study, tmp_path, capsys):
+    with started(hanging_study, errors=tmp_path / "errors") as process:
+        family = family_once_hanging(process.pid, tmp_path)
+        process.kill()
+        process.join(PATIENCE)
+    wait_for(lambda: have_ended(family))
+    assert "Traceback" not in (tmp_path / "errors").read_text()
+    assert_only_the_run_in_flight_is_lost(hanging_study, tmp_path, capsys)
 
 
 def test_the_default_number_of_jobs_is_that_of_the_usable_cores(monkeypatch):

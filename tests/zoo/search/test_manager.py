@@ -14,6 +14,12 @@ from sb3_gauss.zoo.config.entries import load_entry
 from tests.zoo.helpers import OURS, run_folder, tiny, toy_flags, train_args
 
 
+@pytest.fixture(autouse=True)
+def no_collection(monkeypatch):
+    """The Zoo collects all garbage after each trial, which takes longer than these trials do."""
+    monkeypatch.setattr("gc.collect", lambda: 0)
+
+
 @pytest.mark.parametrize("algo", OURS)
 def test_optimize_keeps_the_configs_policy_kwargs_and_a_trial_can_be_trained(tmp_path, monkeypatch, algo):
     register()
