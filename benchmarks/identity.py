@@ -26,7 +26,6 @@ TASKS = {
 POLICIES = {
     "MlpPolicy": ("MlpPolicy", {}),
     "GaussPolicy": (GaussPolicy, {}),
-    "GaussPolicy with tanh": (GaussPolicy, dict(layer_norm=False, activation_fn="tanh")),
 }
 
 

@@ -3,13 +3,16 @@
 import difflib
 import math
 import pkgutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+
+MAX_ROWS = 10**10
 
 
 def suggest(name: object, known: Iterable[object]) -> str:
@@ -26,7 +29,7 @@ def check_choice(name: str, value: object, choices: Iterable[object]) -> None:
         raise ValueError(f"{name}={value!r} is not known. {suggest(value, choices)}")
 
 
-def check_keys(name: str, keys: Iterable[object], known: Collection[str]) -> None:
+def check_keys(name: str, keys: Iterable[object], known: Collection[object]) -> None:
     """Refuse the first of ``keys`` that is not ``known``."""
     for key in keys:
         if key not in known:
@@ -68,6 +71,22 @@ def check_int(name: str, value: Any, low: int = 1) -> int:
     return int(value)
 
 
+def check_rows(name: str, value: Any) -> int:
+    """Return ``value`` as the number of rows of a buffer or a batch."""
+    if check_int(name, value) > MAX_ROWS:
+        raise ValueError(f"{name}={value!r} is too large. Use at most {MAX_ROWS:,}.")
+    return int(value)
+
+
+@contextmanager
+def within_memory(name: str, value: int) -> Iterator[None]:
+    """Blame the argument ``name`` if the block cannot allocate its arrays."""
+    try:
+        yield
+    except MemoryError as error:
+        raise ValueError(f"{name}={value:,} needs more memory than this machine has ({error}). Lower it.") from None
+
+
 def resolve(name: str, path: str) -> Any:
     """Return what a dotted path such as ``my_package.MyClass`` names."""
     try:
@@ -76,10 +95,12 @@ def resolve(name: str, path: str) -> Any:
         raise ValueError(f"{name}={path!r} cannot be imported ({error}). Check the dotted path.") from error
 
 
-def per_dimension(name: str, value: Any, shape: tuple[int, ...], *, positive: bool = True) -> np.ndarray:
-    """Return a number, or one number per action dimension, as a flat float64 array."""
+def per_dimension(
+    name: str, value: Any, shape: tuple[int, ...], *, positive: bool = True, of: str = "action"
+) -> np.ndarray:
+    """Return a number, or one number per dimension ``of`` a space, as a flat float64 array."""
     size = math.prod(shape)
-    cure = f"Give one {'positive ' * positive}finite number, or {size}: one per action dimension."
+    cure = f"Give one {'positive ' * positive}finite number, or {size}: one per {of} dimension."
     try:
         array = np.asarray(value)
     except ValueError:  # ragged

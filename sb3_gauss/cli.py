@@ -70,7 +70,9 @@ def _export(args: argparse.Namespace) -> int:
 
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # an archive may name a module there, which train would find too
-    export_archive(args.model, args.out, args.vec_normalize, opset=args.opset, float32=args.float32)
+    export_archive(
+        args.model, args.out, args.vec_normalize, image_layout=args.image_layout, opset=args.opset, float32=args.float32
+    )
     print(f"Wrote {args.out}")
     return 0
 
@@ -131,6 +133,9 @@ def _parser() -> argparse.ArgumentParser:
     export.add_argument("model", type=Path, metavar="MODEL.zip", help="an archive that you trust")
     export.add_argument("--out", type=Path, required=True, metavar="FILE", help="ends in .onnx, .pt2 or .pt")
     export.add_argument("--vec-normalize", type=Path, metavar="FILE", help="statistics (default: the Zoo run's own)")
+    export.add_argument(
+        "--image-layout", choices=["channels_last", "channels_first"], help="if the archive does not record it"
+    )
     export.add_argument("--opset", type=int, metavar="N", help="the ONNX opset, from 11 to 23 (default: 18)")
     export.add_argument("--float32", action="store_true", help="use no float64, for runtimes that lack it")
     return parser

@@ -142,7 +142,7 @@ def test_vec_normalize_moves_into_the_policy(given_as, path):
     assert not env.norm_obs and env.gamma == 0.8 and env.observation_space == space
     np.testing.assert_array_equal(env.normalize_reward(rewards), normalizer.normalize_reward(rewards))
     model.learn(16)
-    assert model.policy.statistics.count == pytest.approx(count + 16)
+    assert model.policy.statistics.count == round(count) + 16
     assert normalizer.norm_obs and normalizer.obs_rms["state"].count == count
 
 

@@ -9,12 +9,14 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch as th
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.save_util import recursive_getattr
 
 import sb3_gauss
 from sb3_gauss.keys import join_keys, split_keys
+from tests.envs import SpacesEnv
 
 FOLDER = Path(__file__).parent / "stored" / "archive_v1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
@@ -105,3 +107,45 @@ def test_an_option_that_an_archive_lacks_takes_the_value_of_its_release_and_not_
     model, observations = load_released("nastd3")
     assert (model.size, model.policy._defaults["colour"]) == ("old", "old")
     np.testing.assert_allclose(model.predict(observations)[0], RELEASED_EXPECTED["nastd3"]["actions"], atol=1e-6)
+
+
+RELEASE_0_2 = FOLDER.parent / "release_0_2" / "archives"
+EXPECTED_0_2 = json.loads((RELEASE_0_2 / "expected.json").read_text())
+
+
+@pytest.mark.filterwarnings("ignore:The bounds of")
+@pytest.mark.parametrize("name", EXPECTED_0_2)
+def test_an_archive_of_release_0_2_acts_the_same_also_far_from_its_data_and_learns_on(name, tmp_path):
+    """Those named "odd" have a user's extractor, inputs that hardly varied, or bounds of 100."""
+    expected = EXPECTED_0_2[name]
+    load = {"policy": PPO.load, "recurrent": RecurrentPPO.load}.get(name, sb3_gauss.load)
+    observations = np.array(expected["observations"], np.float32)
+    first = load(RELEASE_0_2 / name, device="cpu")
+    env = SpacesEnv(first.observation_space, first.action_space) if "odd" in name else gym.make(expected["env"])
+    first.save(tmp_path / "again")
+    for model in (first, load(tmp_path / "again", env, device="cpu")):
+        actions = model.predict(observations, deterministic=True)[0]
+        np.testing.assert_allclose(actions, expected["actions"], atol=1e-5, rtol=1e-5)
+        if "std" in expected:
+            np.testing.assert_allclose(model.policy.std(observations), expected["std"], rtol=1e-4)
+        if "values" in expected:
+            obs, actions = th.tensor(observations), th.full((len(observations), 1), 0.3)
+            values = model.critic(obs, actions)[0] if hasattr(model, "critic") else model.policy.predict_values(obs)
+            np.testing.assert_allclose(values.detach().ravel(), expected["values"], atol=1e-4, rtol=1e-4)
+
+    # The migrated statistics are the old ones, so that further training does not start with a jolt.
+    network = model.policy._normalized_networks()[0]
+    before, renewed = network.normalizer.by_key[None].present(), model.policy.statistics.standardizations()[None]
+    varied = before.varies & (before.scale > 1e-3)
+    np.testing.assert_allclose(renewed.scale[varied], before.scale[varied], rtol=0.2)
+    if hasattr(model, "n_epochs"):
+        model.n_epochs = 1
+    assert model.learn(40, reset_num_timesteps=False)._n_updates > expected["updates"]
+
+
+def test_a_cloned_archive_of_release_0_2_keeps_its_buffer_its_hand_over_and_its_entropy_coefficient():
+    model = sb3_gauss.load(RELEASE_0_2 / "sac_cloned", "Pendulum-v1")
+    model.load_replay_buffer(RELEASE_0_2 / "sac_cloned_buffer")
+    assert model.replay_buffer.rewards.sum() == pytest.approx(EXPECTED_0_2["sac_cloned"]["reward_sum"])
+    assert model.policy.hand_over.critic_steps == 68 and len(model.demonstrations) == 400
+    assert model.log_ent_coef.exp().item() == pytest.approx(0.01 * model.critic.scale.item())  # its actor was frozen

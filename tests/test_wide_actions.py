@@ -35,7 +35,7 @@ def test_placeholder_bounds_get_one_warning(algorithm):
 @pytest.mark.parametrize("algorithm", [PPO, SAC, MPO, STD3])
 def test_infinite_bounds_need_only_a_scale(algorithm, tmp_path):
     space = box([-np.inf, 0, 10, 3], [np.inf, np.inf, 30, 3])
-    with pytest.raises(ValueError, match="action_scale"):
+    with pytest.warns(match="action_scale") if algorithm is PPO else pytest.raises(ValueError, match="action_scale"):
         make(algorithm, space)
     model, env = make(algorithm, space, action_scale=[2, 0.5, 4, 1])
     model.learn(32).save(tmp_path / "model")

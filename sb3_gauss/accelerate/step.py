@@ -3,9 +3,11 @@
 import importlib
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch as th
 
 from sb3_gauss.accelerate.optimizer import adam_groups, adam_step, is_plain_adam, keep_in_place
@@ -109,6 +111,28 @@ class Trainer:
         was_on, self._compiles = self._compiles, self._required or automatic
         if self._compiles and not was_on and (obstacle := _compiler().obstacle(self.device)):
             self._give_up(obstacle)
+
+    @property
+    def will_compile(self) -> bool:
+        """Whether the next step would have to wait for the compiler."""
+        return self._compiles and not self._functions
+
+    @contextmanager
+    def rehearsal(self, network: th.nn.Module) -> Iterator[None]:
+        """Let the steps in the block only compile. They leave ``network``, its optimizers and the run's seed alone."""
+        tensors = [tensor.detach() for tensor in (*network.parameters(), *network.buffers())]
+        values, gradients = [tensor.clone() for tensor in tensors], [p.grad for p in network.parameters()]
+        numpy_state, compiled = np.random.get_state(), self.compiled
+        self.finite.fill_(False)  # so no optimizer takes a step
+        try:
+            with th.random.fork_rng([] if self.device.type == "cpu" else [self.device], device_type=self.device.type):
+                yield
+        finally:
+            for tensor, value in zip(tensors, values, strict=True):
+                tensor.copy_(value)
+            _set_gradients(list(network.parameters()), gradients)
+            np.random.set_state(numpy_state)
+            self.compiled = compiled
 
     def step(self, loss: Loss, inputs: Any, optimizers: Sequence[th.optim.Optimizer], after: After) -> Stats:
         """Minimise ``loss(inputs)`` by one step of ``optimizers``, then call ``after``. Return the statistics."""

@@ -16,7 +16,6 @@ from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.environments import any_action_bounds, wrap_env
@@ -28,6 +27,7 @@ from sb3_gauss.checks import (
     check_int,
     check_number,
     check_observation_space,
+    check_rows,
 )
 from sb3_gauss.networks.values import MAX_VALUE
 from sb3_gauss.policies.deterministic import STD3Policy
@@ -36,7 +36,6 @@ from sb3_gauss.storage.transitions import Transitions
 #: SB3's three names for a policy differ in the default features extractor.
 EXTRACTORS = {"MlpPolicy": FlattenExtractor, "CnnPolicy": NatureCNN, "MultiInputPolicy": CombinedExtractor}
 _STOCK_POLICIES = {getattr(package, name): name for package in (td3, sac) for name in EXTRACTORS}
-_FALLING_RATE = LinearSchedule(1e-3, 5e-4, 1.0)
 
 
 @fields_as_arguments
@@ -55,9 +54,9 @@ class OffPolicyArguments(OffPolicyAlgorithm):
 
     policy: Any
     env: GymEnv | VectorEnv | str | None  # type: ignore[assignment]
-    learning_rate: float | Schedule = _FALLING_RATE
+    learning_rate: float | Schedule = 1e-3
     buffer_size: int = 1_000_000
-    learning_starts: int = 2000
+    learning_starts: int = 100
     batch_size: int = 128
     tau: float = 0.01
     gamma: float = 0.99
@@ -119,8 +118,10 @@ class OffPolicyArguments(OffPolicyAlgorithm):
             rate = getattr(self, name)
             if rate is not None or name == "learning_rate":
                 check_number(name, rate(1.0) if callable(rate) else rate, 0)  # the Zoo's enjoy passes 0
-        for name, lowest in (("buffer_size", 1), ("learning_starts", 0), ("batch_size", 1), ("gradient_steps", -1)):
-            setattr(self, name, check_int(name, getattr(self, name), lowest))
+        self.buffer_size = check_rows("buffer_size", self.buffer_size)
+        self.batch_size = check_rows("batch_size", self.batch_size)
+        self.learning_starts = check_int("learning_starts", self.learning_starts, 0)
+        self.gradient_steps = check_int("gradient_steps", self.gradient_steps, -1)
         self.tau = check_number("tau", self.tau, 0, 1)
         self.gamma = check_number("gamma", self.gamma, 0, 1)
         self.reward_scale = check_number("reward_scale", self.reward_scale, 0, above=True)
@@ -152,6 +153,17 @@ class OffPolicyArguments(OffPolicyAlgorithm):
                 f"With normalize_rewards=False, the categorical critic cuts off values beyond +-{MAX_VALUE:g}. "
                 "Choose a reward_scale that makes them fit, or set n_atoms=None in policy_kwargs.",
                 stacklevel=2,
+            )
+
+    def _uses_reward_units(self) -> bool:
+        """Tell whether some setting is in the reward's units. In an algorithm of the user's, any might be."""
+        return not type(self).__module__.startswith("sb3_gauss.")
+
+    def _check_reward_scale(self) -> None:
+        if self.reward_scale != 1 and self._normalizes_rewards and not self._uses_reward_units():
+            raise ValueError(
+                f"reward_scale={self.reward_scale:g} has no effect, because {self.name} normalises the rewards and "
+                "none of its settings is in their units. Remove it, or pass normalize_rewards=False."
             )
 
     def _check_collection(self) -> None:
@@ -207,7 +219,7 @@ class OffPolicyArguments(OffPolicyAlgorithm):
             if self.n_steps is None:  # None keeps the meaning that it had in release 0.1
                 wanted = 1 if has_keys else 3
             self.n_steps = kwargs.get("n_steps", 1 if obstacle else wanted)
-        self.n_steps = check_int("n_steps", self.n_steps)
+        self.n_steps = check_rows("n_steps", self.n_steps)
         if obstacle and self.n_steps > 1:
             raise ValueError(f"n_steps={self.n_steps} does not work with {obstacle}. Use n_steps=1.")
         for name in ("n_steps", "gamma"):

@@ -21,24 +21,24 @@ from sb3_gauss.accelerate.hardware import resolve_precision
 from sb3_gauss.accelerate.step import Stats, Trainer
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.arguments import EXTRACTORS, OffPolicyArguments
-from sb3_gauss.algorithms.demonstrations import count_demonstrations, read_demonstrations, sample_mixed
+from sb3_gauss.algorithms.demonstrations import read_demonstrations, sample_mixed
 from sb3_gauss.algorithms.diagnostics import ON_BOUND, log_replay
 from sb3_gauss.algorithms.environments import needs_reset, reset_steps
-from sb3_gauss.algorithms.returns import ReturnTracker, update_scale, widen_scale
+from sb3_gauss.algorithms.returns import ReturnTracker
 from sb3_gauss.arguments import load_arguments
 from sb3_gauss.checks import check_int
 from sb3_gauss.finite import NonFiniteError, check_transition, gradient_norm
 from sb3_gauss.networks.averaging import AddUpdate, WeightAverage
 from sb3_gauss.networks.batch_norm import batch_norms, track_statistics, use_batch_statistics
 from sb3_gauss.networks.critic import Batch, NextActions
-from sb3_gauss.networks.normalizer import Moments, compensate
+from sb3_gauss.networks.normalizer import Standardizations, compensate
 from sb3_gauss.networks.targets import polyak_update
-from sb3_gauss.networks.values import MAX_VALUE
 from sb3_gauss.policies.base import as_numpy
 from sb3_gauss.policies.hand_over import actor_rate, at_actor_rate, check_raw_observations
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
 from sb3_gauss.storage.files import writing
+from sb3_gauss.storage.training_wrappers import TrainingWrappers
 
 _GRADIENT_LOG_INTERVAL = 10  # gradient norms are measured once in this many updates of the actor
 
@@ -52,10 +52,11 @@ class OffPolicyActorCritic(OffPolicyArguments):
 
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param learning_rate: the rate of the actor and the critic, as a number or a function of the remaining progress
+    :param learning_starts: the random steps before the first update. They are taken once in a model's life
     :param n_steps: the number of rewards in each return. "auto" is 3, but 1 in SAC or if the buffer supports no more
     :param critic_learning_rate: a separate rate for the critic, in the same forms as ``learning_rate``
-    :param reward_scale: a factor on the rewards in the critic's target
-    :param normalize_rewards: whether the critic learns in units of a running scale of the return. Its estimates stay
+    :param reward_scale: a factor on the rewards in the critic's target. It is refused where it would have no effect
+    :param normalize_rewards: whether the critic learns in units of a scale that follows its targets. Its estimates stay
         in the reward's units. "auto" is True for a categorical critic
     :param actor_averaging: ``predict`` uses a moving average of the actor's trained weights, which spans this share of
         the updates so far, and at most 10,000. With 0, it uses the trained weights, as in SB3
@@ -81,7 +82,8 @@ class OffPolicyActorCritic(OffPolicyArguments):
     policy_delay = 1  # critic updates for each update of the actor and the targets
     _earlier_timesteps = 0  # the steps of earlier calls of learn(), which num_timesteps no longer counts
     _under_vec_normalize: bool | None = None  # whether VecNormalize normalised observations in the last learn()
-    _counted_until = 0  # the first row of the buffer that the observation statistics do not include yet
+    _collected = 0  # the transitions that this object has stored
+    _least_rows = 1
     _learning = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -152,7 +154,10 @@ class OffPolicyActorCritic(OffPolicyArguments):
         self.policy.to(self.device)
         if replaced is None:  # a loaded policy gets its saved options only with its weights
             self._check_networks()
+            self._training_wrappers = TrainingWrappers(self.env)
             read_demonstrations(self)  # a loaded model needs them only once it learns
+        if replaced is None or "reward_scale" in replaced:
+            self._check_reward_scale()
         self._returns = ReturnTracker(self.n_envs)
         self._trainer = Trainer(type(self).__name__, self.device)
         self._average = WeightAverage(self.device)
@@ -169,8 +174,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
         if isinstance(buffer, HerReplayBuffer):
             buffer.env = self.env
         buffer.device = self.device
-        self.replay_buffer, self._counted_until = buffer, buffer.pos
-        self._returns = ReturnTracker(self.n_envs, buffer.pos)
+        self.replay_buffer = buffer
 
     def _setup_learn(
         self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any
@@ -181,8 +185,6 @@ class OffPolicyActorCritic(OffPolicyArguments):
             check_raw_observations(self)
         self._check_action_noise()  # it may have been set as an attribute since the model was built
         read_demonstrations(self)
-        warm_up = max(self.learning_starts - (0 if reset_num_timesteps else self.num_timesteps), 0)
-        self._plan_updates(self._updates_in(max(total_timesteps - warm_up, 0)), self.batch_size)
         if self.replay_buffer is None:
             self.replay_buffer = replay.make_buffer(self)
         replay.set_horizon(self.replay_buffer, self.n_steps, self.gamma)
@@ -194,15 +196,38 @@ class OffPolicyActorCritic(OffPolicyArguments):
             self._last_obs = None
         if reset_num_timesteps or self._last_obs is None:
             replay.end_episodes(self.replay_buffer, self.n_steps)
-        if self._earlier_timesteps + self.num_timesteps == 0:
+            self._returns = ReturnTracker(self.n_envs)
+        if self._lifetime_steps == 0:
             self.policy.note_first_step()
+        warm_up = max(self.learning_starts - self._lifetime_steps, 0)
+        self._plan_updates(self._updates_in(max(total_timesteps - warm_up, 0)), self.batch_size)
+        if self._trainer.will_compile and total_timesteps > warm_up:
+            self._rehearse()
+        # A model that was loaded without its buffer waits for one batch, but for no more than half of a short call.
+        self._least_rows = min(self.batch_size, total_timesteps // 2)
         if reset_num_timesteps:
             self._earlier_timesteps += self.num_timesteps
-            self._average.restart()
+        self._training_wrappers = TrainingWrappers(self.env)
         self._under_vec_normalize = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
         self._check_transition(self._last_obs, np.zeros(0), [])
         return result
+
+    @property
+    def _lifetime_steps(self) -> int:
+        """The environment steps of all calls of ``learn``."""
+        return self._earlier_timesteps + self.num_timesteps
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        """Stop at 0. The last steps may overshoot the total, and a linear schedule would then turn negative."""
+        super()._update_current_progress_remaining(min(num_timesteps, total_timesteps), total_timesteps)
+
+    def _rehearse(self) -> None:
+        """Compile the update now, on a blank batch, so that it does not stall an episode."""
+        batch = self._prepare(replay.blank_batch(self))
+        with self._trainer.rehearsal(self.policy), self.policy.as_in_update():
+            self._critic_step(batch)
+            self._actor_step(batch)
 
     def _updates_in(self, steps: int) -> float:
         """Estimate the number of updates in ``steps`` environment steps, assuming episodes of 1,000 steps."""
@@ -224,19 +249,33 @@ class OffPolicyActorCritic(OffPolicyArguments):
         progress_bar: bool = False,
     ) -> Self:
         """Train for ``total_timesteps`` environment steps, and return self. The arguments are SB3's."""
-        name, self._learning = tb_log_name or self.name, True
+        tb_log_name = tb_log_name or self.name
+        total_timesteps, callback = self._setup_learn(
+            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
+        )
+        callback.on_training_start(locals(), globals())
+        self._learning = True
         try:
-            super().learn(total_timesteps, callback, log_interval, name, reset_num_timesteps, progress_bar)
+            while self.num_timesteps < total_timesteps:
+                rollout = self.collect_rollouts(
+                    self.env,
+                    callback=callback,
+                    train_freq=self.train_freq,
+                    replay_buffer=self.replay_buffer,
+                    action_noise=self.action_noise,
+                    learning_starts=self.learning_starts,
+                    log_interval=log_interval,
+                )
+                if not rollout.continue_training:
+                    break
+                gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
+                # Unlike SB3, count the warm-up from the model's first step, so that a later call does not repeat it.
+                if gradient_steps > 0 and self._lifetime_steps > self.learning_starts:
+                    self.train(batch_size=self.batch_size, gradient_steps=gradient_steps)
         finally:
             self._learning = False
-        only_warm_up = reset_num_timesteps and 0 < total_timesteps <= self.num_timesteps <= self.learning_starts
-        if only_warm_up and self.learning_starts == OffPolicyArguments.learning_starts:  # a user who set it knows
-            warnings.warn(
-                f"learn({total_timesteps}) made no update, because it ended within the warm-up of learning_starts="
-                f"{self.learning_starts} steps. Lower learning_starts, or pass reset_num_timesteps=False to further "
-                "calls of learn, so that they do not repeat the warm-up.",
-                stacklevel=2,
-            )
+        self._training_wrappers.update()
+        callback.on_training_end()
         return self
 
     # Collecting experience. Only finite values are stored, and no stored episode continues across a reset.
@@ -254,16 +293,19 @@ class OffPolicyActorCritic(OffPolicyArguments):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
-        learning_starts = learning_starts if self.policy.hand_over is None else 0  # a clone takes no random warm-up
-        if self.num_timesteps >= learning_starts and not self.policy.statistics.count:
-            self._count_new_observations()  # the policy's first action comes before its first update
-        if self.num_timesteps < learning_starts and self.actor.action_space is not self.action_space:
+        is_trained = self._n_updates > 0 or self.policy.hand_over is not None or self.policy.value_range.started
+        at_random = self._lifetime_steps < learning_starts and not is_trained
+        if at_random and self.actor.action_space is not self.action_space:
             scaled = self.action_space.np_random.uniform(-1, 1, (n_envs, *self.action_space.shape))
             scaled = scaled if action_noise is None else np.clip(scaled + action_noise(), -1, 1)
             return self.policy.unscale_action(scaled), scaled  # the warm-up stays within action_scale
-        if self.num_timesteps < learning_starts or not self.policy.squash_output:
+        if at_random:
+            return super()._sample_action(self.num_timesteps + 1, action_noise, n_envs)
+        if not self.actor.normalizer.active:
+            self._commit_statistics()  # the policy's first action may come before its first update
+        if not self.policy.squash_output:
             with self._trained_actor():
-                return super()._sample_action(learning_starts, action_noise, n_envs)
+                return super()._sample_action(0, action_noise, n_envs)
         # This skips predict, because the observation is already batched and checked, and because the noise is added
         # in normalised units.
         if self.actor.training:
@@ -288,15 +330,35 @@ class OffPolicyActorCritic(OffPolicyArguments):
             raise
 
     def _store_transition(
-        self, replay_buffer: ReplayBuffer, buffer_action: np.ndarray, new_obs: Any, reward: np.ndarray, *rest: Any
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
     ) -> None:
-        self._check_transition(new_obs, reward, infos=rest[1])
-        row = replay_buffer.pos
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, *rest)
-        if (resets := reset_steps(self.env)) is not None and resets.any():
+        self._check_transition(new_obs, reward, infos)
+        self.policy.observe(self._last_obs)
+        if isinstance(replay_buffer, HerReplayBuffer):
+            # HER trains on achieved goals in the place of desired ones, which may vary far less, or not at all.
+            self.policy.observe({**self._last_obs, "desired_goal": self._last_obs["achieved_goal"]})
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        self._collected += len(dones)
+        resets = reset_steps(self.env)
+        if resets is not None and resets.any():
             replay.replace_reset_steps(replay_buffer, resets)
-            self._returns.copies.update((row, env) for env in resets.nonzero()[0].tolist())
-            rest[0][resets] = False  # SB3 goes on to count these dones as episodes
+        self._log_returns(reward, dones, infos, resets)
+        if resets is not None:
+            dones[resets] = False  # SB3 goes on to count these dones as episodes
+
+    def _log_returns(self, rewards: np.ndarray, dones: np.ndarray, infos: Any, resets: np.ndarray | None) -> None:
+        time_limits = np.zeros_like(dones)
+        for env in dones.nonzero()[0]:
+            time_limits[env] = infos[env].get("TimeLimit.truncated", False)
+        obtained = self._returns.add(rewards, dones, time_limits, self.gamma)
+        for value in obtained if resets is None else obtained[~resets[dones]]:
+            self.logger.record_mean("train/discounted_return", self.reward_scale * value)
 
     def dump_logs(self) -> None:
         """Write the log as SB3 does, with the diagnostics of the newest transitions."""
@@ -305,54 +367,20 @@ class OffPolicyActorCritic(OffPolicyArguments):
                 log_replay(self)
         super().dump_logs()
 
-    def _count_new_observations(self) -> None:
-        """Add the buffer's new rows to the observation statistics, once there are enough of them to matter."""
-        buffer, statistics = self.replay_buffer, self.policy.statistics
-        new = (buffer.pos - self._counted_until) % buffer.buffer_size if statistics.count else buffer.size()
-        if statistics.frozen or new <= min(statistics.count / buffer.n_envs // 100, buffer.buffer_size // 4, 256):
-            return
-        self._count_observations(buffer, min(new, buffer.size()))
-        self._counted_until = buffer.pos
+    def _commit_statistics(self) -> None:
+        """Normalise by the observations that have been counted, if enough of them are new."""
 
-    def _count_observations(self, buffer: ReplayBuffer, n_rows: int) -> None:
-        """Add the newest rows of ``buffer`` to the observation statistics, and normalise by the result."""
-
-        def adjust(network: Any, moments: Moments) -> None:
-            change = partial(compensate, network, moments)
+        def adjust(network: Any, new: Standardizations) -> None:
+            change = partial(compensate, network, new)
             if network is self.actor:
                 self._average.change_both(network, change)
             else:
                 change()
 
-        outer = self._vec_normalize_env
-        for obs in replay.newest_observations(buffer, n_rows):
-            self.policy.observe(obs if outer is None else outer.normalize_obs(obs))
         self.policy.commit_statistics(adjust)
 
-    def _largest_bonus_return(self) -> float:
-        """Return the most that the bonuses of ``next_actions`` add to a value, if the scale has to cover that."""
-        return 0.0
-
-    def _count_new_rewards(self) -> None:
-        """Log the returns of the episodes that have ended, and update the critic's scale."""
-        moments, normalizes = self.policy.return_moments, self._normalizes_rewards
-        first = normalizes and not moments[0]
-        running, obtained = self._returns.read(self.replay_buffer, self.gamma, self._vec_normalize_env, first)
-        count_demonstrations(self)
-        for value in obtained:
-            self.logger.record_mean("train/discounted_return", self.reward_scale * value)
-        if self.gamma == 1 and self.policy.n_atoms and obtained and self.replay_buffer.timeouts.any():
-            warnings.warn(
-                "With gamma=1, bootstrapping at a time limit can make the values grow until the categorical critic "
-                "cuts them all off. If train/edge_mass nears 1, lower gamma, or set n_atoms=None in policy_kwargs.",
-                stacklevel=2,
-            )
-        if normalizes:
-            scale = self.reward_scale * update_scale(moments, running, obtained)
-            scale += self._largest_bonus_return() / MAX_VALUE
-            for critic in (self.critic, self.critic_target):
-                critic.scale.fill_(scale)
-            self.logger.record("train/return_scale", scale)
+    def _start_value_range(self, batch: Batch) -> None:
+        self.policy.value_range.start(batch.returns, self.critic.scale, self.critic_target.scale)
 
     # Training. The two objectives and the hooks after their steps may be compiled, so they use only tensor operations.
 
@@ -389,6 +417,9 @@ class OffPolicyActorCritic(OffPolicyArguments):
         if self.critic.weight_norm:
             self.critic.project_weights()
         self._after_critic_step(stats)
+        if self._normalizes_rewards:
+            self.policy.value_range.follow(self.critic.scale, stats, self.tau, self._trainer.finite)
+            stats["return_scale"] = self.critic.scale.clone()
 
     def _finish_actor_step(self, stats: Stats) -> None:
         if self.actor.weight_norm:
@@ -407,29 +438,38 @@ class OffPolicyActorCritic(OffPolicyArguments):
             stats |= {f"{name}_gradient_norm": gradient_norm(gradients)} if gradients else {}
         return stats
 
-    def _update(self, batch: Batch) -> Stats:
-        actor, critics = [], []
-        if self.policy.actor_has_batch_norm or self.critic.stacks_batches:
-            actor = batch_norms(self.actor)
-            critics = batch_norms(self.critic.q_networks) + batch_norms(self.critic_target.q_networks)
-            use_batch_statistics(actor, False)
+    def _critic_step(self, batch: Batch) -> Stats:
+        norms = []
+        if self.policy.actor_has_batch_norm:
+            use_batch_statistics(batch_norms(self.actor), False)
+        if self.critic.stacks_batches:
+            norms = batch_norms(self.critic.q_networks) + batch_norms(self.critic_target.q_networks)
         optimizers = [self.critic.optimizer]
-        stats = self._step("critic", critics, self._critic_objective, batch, optimizers, self._finish_critic_step)
+        return self._step("critic", norms, self._critic_objective, batch, optimizers, self._finish_critic_step)
+
+    def _actor_step(self, batch: Batch) -> Stats:
+        norms = batch_norms(self.actor) if self.policy.actor_has_batch_norm else []
+        with at_actor_rate(self.policy):
+            optimizers = self._actor_optimizers()
+            return self._step("actor", norms, self._actor_objective, batch.obs, optimizers, self._finish_actor_step)
+
+    def _update(self, batch: Batch) -> Stats:
+        stats = self._critic_step(batch)
         if self._n_updates % self.policy_delay == 0 and actor_rate(self.policy) == 0:
             # A cloned actor is frozen while its critic catches up. Its batch norms already track the buffer, because
             # otherwise their statistics would change its actions at its first steps, however low its learning rate.
-            if actor:
-                track_statistics(actor, lambda: self.actor(batch.obs, deterministic=True))
+            if self.policy.actor_has_batch_norm:
+                track_statistics(batch_norms(self.actor), lambda: self.actor(batch.obs, deterministic=True))
             with th.no_grad():
                 self._after_actor_step(stats)  # the target networks are still updated
         elif self._n_updates % self.policy_delay == 0:
-            step = self._actor_objective, batch.obs, self._actor_optimizers(), self._finish_actor_step
-            with at_actor_rate(self.policy):
-                stats |= self._step("actor", actor, *step)
+            stats |= self._actor_step(batch)
         return stats
 
     def _sample(self, batch_size: int) -> Batch:
-        batch = sample_mixed(self, batch_size)
+        return self._prepare(sample_mixed(self, batch_size))
+
+    def _prepare(self, batch: Batch) -> Batch:
         if self.policy.squash_output and self.policy.scaling.has_constants:
             batch = batch._replace(actions=self.policy.scaling.select(batch.actions))
         return batch if self.reward_scale == 1 else batch._replace(returns=self.reward_scale * batch.returns)
@@ -440,19 +480,19 @@ class OffPolicyActorCritic(OffPolicyArguments):
 
     def _before_updates(self) -> None:
         """Advance the learning rates and other schedules, once per call of ``train``."""
-        self.policy.advance_std(self._earlier_timesteps + self.num_timesteps)
+        self.policy.advance_std(self._lifetime_steps)
         self._update_learning_rate(self._scheduled_optimizers())
         if (rate := self.critic_learning_rate) is not None:
             rate = rate(self._current_progress_remaining) if callable(rate) else rate
             update_learning_rate(self.critic.optimizer, rate)
+        self.policy.value_range.prepare(self.critic.optimizer, self.gamma)
 
     def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
         """Make ``gradient_steps`` updates, and log the mean of their statistics."""
-        # After `load` without a buffer, num_timesteps is past learning_starts while the buffer is empty.
-        wanted = min(max(self.learning_starts, self.batch_size), self.num_timesteps)
         if gradient_steps < 1:
             return
-        if self.replay_buffer is None or not replay.can_sample(self.replay_buffer, wanted):
+        stored = 0 if self.replay_buffer is None else replay.n_transitions(self.replay_buffer, self._collected)
+        if stored < max(min(self._least_rows, self.learning_starts, self.buffer_size // 2), 1):
             if not self._learning:
                 warnings.warn(
                     "train made no update, because the replay buffer has too few transitions. Call learn or "
@@ -466,16 +506,18 @@ class OffPolicyActorCritic(OffPolicyArguments):
             self._logger = getattr(self, "_logger", None) or configure_logger(self.verbose)
         self.policy.set_training_mode(True)
         self._trainer.finite.fill_(True)
-        history = defaultdict(list)
+        history, shown = defaultdict(list), read_demonstrations(self)
+        n_shown = 0 if shown is None else shown.buffer.size()
         with self._trained_actor() as add_to_average:
-            self._count_new_observations()
-            self._count_new_rewards()
             self._before_updates()
             for _ in range(gradient_steps):
                 self._n_updates += 1
                 batch = self._sample(batch_size)
-                if not self._learning:  # count offline batches, so the first online steps move the statistics little
+                if self.policy.statistics.count < stored + n_shown:  # rows that were loaded or added by hand
                     self.policy.observe(as_numpy(batch.obs))
+                self._commit_statistics()
+                if self._normalizes_rewards and not self.policy.value_range.started:
+                    self._start_value_range(batch)
                 for name, value in self._update(batch).items():
                     history[name].append(value)
                 add_to_average(self._trainer.finite)
@@ -496,7 +538,15 @@ class OffPolicyActorCritic(OffPolicyArguments):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_trainer", "_learning", "_counted_until", "_returns", "_demo_replay"]
+        return [
+            *super()._excluded_save_params(),
+            "_trainer",
+            "_learning",
+            "_collected",
+            "_least_rows",
+            "_returns",
+            "_demo_replay",
+        ]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
         tensors = ["_average.count", "_average.average", "_average.trained"]
@@ -541,9 +591,5 @@ class OffPolicyActorCritic(OffPolicyArguments):
         if isinstance(buffer, HerReplayBuffer) and self.env is None:
             raise ValueError("A HerReplayBuffer needs the environment. Pass env to load, or call set_env first.")
         self._use_replay_buffer(buffer)
-        if self._normalizes_rewards and self.policy.return_moments[0]:  # otherwise the first update reads all rows
-            widen_scale(self.policy.return_moments, buffer, self.gamma, self._vec_normalize_env)
         if truncate_last_traj:
             replay.end_episodes(buffer, self.n_steps)
-        if self.num_timesteps == 0:  # statistics from the model's first steps alone would clip most of the buffer
-            self._count_new_observations()

@@ -1,6 +1,5 @@
-"""Mix demonstrations into an off-policy model's batches and statistics."""
+"""Mix demonstrations into an off-policy model's batches."""
 
-import zlib
 from typing import Any
 
 import torch as th
@@ -9,7 +8,6 @@ from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 
 from sb3_gauss.algorithms import replay
 from sb3_gauss.algorithms.conforming import conform
-from sb3_gauss.algorithms.returns import ReturnTracker, update_scale
 from sb3_gauss.keys import combine_keys, split_keys
 from sb3_gauss.networks.critic import Batch
 
@@ -42,7 +40,6 @@ class DemonstrationReplay:
             for key, stored in split_keys(getattr(self.buffer, name)).items():
                 stored[:] = split_keys(column)[key].reshape(stored.shape)
         self.buffer.full = True
-        self.checksum = zlib.crc32(self.buffer.rewards.tobytes() + self.buffer.actions.tobytes())
 
 
 def read_demonstrations(model: Any) -> DemonstrationReplay | None:
@@ -52,18 +49,6 @@ def read_demonstrations(model: Any) -> DemonstrationReplay | None:
     elif getattr(model, "_demo_replay", None) is None or model._demo_replay.source is not model.demonstrations:
         model._demo_replay = DemonstrationReplay(model)
     return model._demo_replay
-
-
-def count_demonstrations(model: Any) -> None:
-    """Add the demonstrations once to the statistics of observations and returns, which would otherwise clip them."""
-    shown, normalize = read_demonstrations(model), model.get_vec_normalize_env()
-    if shown is None or shown.checksum == getattr(model, "_counted_demonstrations", None):
-        return
-    model._counted_demonstrations = shown.checksum
-    model._count_observations(shown.buffer, shown.buffer.size())
-    if model._normalizes_rewards:
-        returns = ReturnTracker(1).read(shown.buffer, model.gamma, normalize, everything=True)
-        update_scale(model.policy.return_moments, *returns)
 
 
 def sample_mixed(model: Any, batch_size: int) -> Batch:

@@ -36,11 +36,11 @@ def record_action_change(logger: Logger, actions: np.ndarray, continues: np.ndar
 
 
 def record_clipping(logger: Logger, normalizer: Any, observations: Any, device: th.device) -> None:
-    """Log the share of the normalised elements of ``observations`` that lie on the normaliser's clip."""
+    """Log the share of the normalised elements of ``observations`` that the normaliser squashes or clips."""
     if normalizer.by_key and normalizer.active:
         parts = split_keys(observations)
         clipped = [
-            part(th.as_tensor(parts[key], dtype=th.float32, device=device)).abs().ravel() >= part.clip
+            part(th.as_tensor(parts[key], dtype=th.float32, device=device)).abs().ravel() >= part.limit
             for key, part in normalizer.by_key.items()
         ]
         logger.record("train/observations_clipped", th.cat(clipped).float().mean().item())

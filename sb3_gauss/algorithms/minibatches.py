@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
+from gymnasium import spaces
+from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
 from sb3_gauss.algorithms.rollout import as_scored, is_stock
 from sb3_gauss.algorithms.symmetry import mirror_dtype
@@ -87,6 +89,15 @@ def draw(
         columns = data.observations, actions, values, data.old_log_prob, data.advantages / std, returns, *following
         for rows in zip(*(_split(x, batch_size) for x in columns), strict=True) if is_small else [columns]:
             yield Minibatch(*rows)
+
+
+def blank_rollout(like: Any, batch_size: int) -> Any:
+    """Return a rollout of zeros that gives one minibatch of each size that the buffer ``like`` gives."""
+    rows = like.buffer_size * like.n_envs
+    kind = DictRolloutBuffer if isinstance(like.observation_space, spaces.Dict) else RolloutBuffer
+    buffer = kind(min(rows, batch_size + rows % batch_size), like.observation_space, like.action_space, like.device)
+    buffer.full = True
+    return buffer
 
 
 def with_mirror_image(batch: Minibatch, actions: th.Tensor) -> Minibatch:

@@ -14,6 +14,8 @@ from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_number
 from sb3_gauss.policies.deterministic import NASTD3Policy
 
+_ANNEALING_UPDATES = 100_000
+
 
 @fields_as_arguments
 class NASTD3(TD3Family):
@@ -23,7 +25,7 @@ class NASTD3(TD3Family):
 
     It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3Family` besides these.
 
-    :param gumbel_temperature: the initial and the final temperature. It falls geometrically during ``learn``
+    :param gumbel_temperature: the initial and the final temperature. It falls geometrically over 100,000 updates
     """
 
     name: ClassVar[str] = "NASTD3"
@@ -43,7 +45,7 @@ class NASTD3(TD3Family):
     def _before_updates(self) -> None:
         super()._before_updates()
         first, last = self.gumbel_temperature
-        self.actor.temperature.fill_(last * (first / last) ** max(self._current_progress_remaining, 0))
+        self.actor.temperature.fill_(first * (last / first) ** min(self._n_updates / _ANNEALING_UPDATES, 1))
 
     def _training_actions(self, obs: PyTorchObs) -> th.Tensor:
         return self.actor(obs, draw_architecture=True)

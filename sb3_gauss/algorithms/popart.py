@@ -10,6 +10,8 @@ import torch as th
 from torch import nn
 
 _RATE = 0.25  # the weight of each new rollout in the running statistics
+_REACH = 10.0  # standard deviations
+_QUARTILE = 0.6745  # of the standard normal distribution
 # If all returns are equal, the std decays towards 0. These floors keep the standardised critic within float32.
 _RELATIVE_FLOOR, _FLOOR = 1e-3, 1e-30
 
@@ -21,7 +23,14 @@ class ReturnScale(NamedTuple):
     std: float = 0.0
 
     def updated(self, returns: np.ndarray, values: np.ndarray) -> "ReturnScale":
-        """Return the scale after one more rollout, in which the critic predicted ``values``."""
+        """Return the scale after one more rollout, in which the critic predicted ``values``.
+
+        A return counts only up to a reach around the median, which depends on the bulk of the rollout and on the std so
+        far. So one huge reward moves the scale little, while large rewards that keep coming make it grow.
+        """
+        median = np.median(returns)
+        reach = _REACH * max(self.std or 1.0, float(np.median(abs(returns - median))) / _QUARTILE)
+        returns = returns.clip(median - reach, median + reach)
         rate, shift = _RATE if self.std else 1.0, float(returns.mean(dtype=np.float64)) - self.mean
         variance = (1 - rate) * (self.std**2 + rate * shift**2) + rate * float(returns.var(dtype=np.float64))
         mean = self.mean + rate * shift

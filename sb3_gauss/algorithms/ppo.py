@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,15 +21,17 @@ from sb3_gauss.algorithms.diagnostics import log_rollout
 from sb3_gauss.algorithms.environments import needs_reset, reset_steps
 from sb3_gauss.algorithms.minibatches import Minibatch
 from sb3_gauss.algorithms.popart import ReturnScale, standardized
-from sb3_gauss.algorithms.ppo_arguments import PPOArguments, check_arguments, is_default_rate
+from sb3_gauss.algorithms.ppo_arguments import PPOArguments, check_arguments
 from sb3_gauss.algorithms.ppo_losses import smoothness_loss, symmetry_loss
 from sb3_gauss.algorithms.symmetry import Symmetry, parse_symmetry
 from sb3_gauss.algorithms.vector_env import Infos
 from sb3_gauss.arguments import load_arguments
+from sb3_gauss.checks import within_memory
 from sb3_gauss.finite import NonFiniteError, gradient_norm
 from sb3_gauss.policies.hand_over import actor_rate, check_raw_observations, kl_limit, mark_actor
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.files import writing
+from sb3_gauss.storage.training_wrappers import TrainingWrappers
 
 # The largest factor by which adaptive_kl changes the actor's learning rate in one update, and in total.
 _RATE_STEP, _RATE_RANGE = 1.5, 100.0
@@ -56,6 +58,7 @@ class PPO(PPOArguments):
 
     name: ClassVar[str] = "PPO"
     # The types that these arguments have once the model is set up.
+    env: Any
     device: th.device
     clip_range: Any
     clip_range_vf: Any
@@ -64,7 +67,6 @@ class PPO(PPOArguments):
 
     _return_scale = (0.0, 0.0)  # the fields of a ReturnScale, which are saved as plain data
     _rate_factor = 1.0  # the factor that adaptive_kl applies to the actor's learning rate
-    _has_learned = False  # whether learn has been called on this object
     _resets: Any = None  # [n_steps, n_envs]: True for the steps of the rollout that a VectorEnv spent on a reset
 
     @property
@@ -79,7 +81,8 @@ class PPO(PPOArguments):
             raise ValueError("policy_kwargs has precision. Pass it to the algorithm: PPO(..., precision=...).")
         self._precision = resolve_precision(self.precision, self.device)
         self.policy_kwargs = dict(options, precision=self._precision)
-        super()._setup_model()
+        with within_memory("n_steps", self.n_steps):
+            super()._setup_model()
         self.policy_kwargs = options
         is_box = isinstance(self.action_space, spaces.Box)
         if self.bounds_coef and (not is_box or self.policy.action_net.bounds_mean):
@@ -95,6 +98,12 @@ class PPO(PPOArguments):
         self._trainer = Trainer(type(self).__name__, self.device)
         setattr(self, STAMP, stamp(self.name, type(self)))
 
+    def learn(self, *args: Any, **kwargs: Any) -> Self:
+        """Train as SB3's PPO does, with the same arguments, and return self."""
+        super().learn(*args, **kwargs)
+        self._training_wrappers.update()
+        return self
+
     def _setup_learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> Any:
         if self.env is None:
             raise ValueError("PPO has no environment to learn in. Pass env to load, or call set_env.")
@@ -105,20 +114,25 @@ class PPO(PPOArguments):
             )
         if self.policy.hand_over is not None:
             check_raw_observations(self)
+        self._training_wrappers = TrainingWrappers(self.env)
         if needs_reset(self.env):
             self._last_obs = None
         weights = sum(parameter.numel() for parameter in self.policy.parameters())
         self._trainer.plan(self.compile, total_timesteps * self.n_epochs / self.batch_size, self.batch_size * weights)
-        total_timesteps, callback = super()._setup_learn(total_timesteps, *args, **kwargs)
-        first_update = self.num_timesteps + self.n_steps * self.n_envs
-        if self._has_learned and is_default_rate(self.learning_rate) and first_update > 0.75 * total_timesteps:
-            warnings.warn(
-                "This call of learn trains only at the low end of the default learning rate, which falls as a run "
-                "nears its total steps. If you call learn in a loop, pass a constant such as learning_rate=3e-4.",
-                stacklevel=4,
-            )
-        self._has_learned = True
-        return total_timesteps, callback
+        if self._trainer.will_compile:
+            self._rehearse()
+        return super()._setup_learn(total_timesteps, *args, **kwargs)
+
+    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
+        """Stop at 0. The last rollout may overshoot the total, and a linear schedule would then turn negative."""
+        super()._update_current_progress_remaining(min(num_timesteps, total_timesteps), total_timesteps)
+
+    def _rehearse(self) -> None:
+        """Compile the step now, for each size of minibatch in a blank rollout, so that it does not stall an episode."""
+        with self._trainer.rehearsal(self.policy), self.policy.as_in_update(), self._groups(0.0, 0.0):
+            blank = minibatches.blank_rollout(self.rollout_buffer, self.batch_size)
+            for batch in self._minibatches(blank, 1, None, 0.0, 1.0, th.zeros(2, device=self.device)):
+                self._trainer.steps(self._objective, [batch], [self.policy.optimizer], clip=self._clip)
 
     def _init_callback(self, *args: Any, **kwargs: Any) -> BaseCallback:
         callback = rollout.DeferringCallback([super()._init_callback(*args, **kwargs)])
@@ -212,19 +226,24 @@ class PPO(PPOArguments):
 
     # The methods below make up one update, which is several epochs of gradient steps on a rollout.
 
-    @contextmanager
-    def _rates(self) -> Iterator[None]:
-        """Split the optimizer's parameter groups, so that the actor and the critic have their own learning rates.
-
-        The original groups are restored after the block, so that SB3's PPO can load the saved optimizer.
-        """
+    def _rates(self) -> AbstractContextManager[None]:
+        """Return a context in which the actor and the critic have their learning rates for this update."""
         optimizer, critic_rate = self.policy.optimizer, self.critic_learning_rate
         self._update_learning_rate(optimizer)  # a subclass may override this to give each group its own rate
-        groups, critic = optimizer.param_groups, set(self.policy.critic_parameters())
         factor = (self._rate_factor if self.adaptive_kl else 1.0) * actor_rate(self.policy)
         if callable(critic_rate):
             critic_rate = critic_rate(self._current_progress_remaining)
-        self.logger.record("train/learning_rate", factor * groups[0]["lr"])
+        self.logger.record("train/learning_rate", factor * optimizer.param_groups[0]["lr"])
+        return self._groups(factor, critic_rate)
+
+    @contextmanager
+    def _groups(self, factor: float, critic_rate: float | None) -> Iterator[None]:
+        """Split the optimizer's parameter groups into the actor's, whose rate gets a ``factor``, and the critic's.
+
+        The original groups are restored after the block, so that SB3's PPO can load the saved optimizer.
+        """
+        optimizer = self.policy.optimizer
+        groups, critic = optimizer.param_groups, set(self.policy.critic_parameters())
 
         def rate(group: dict[str, Any], is_critic: bool) -> float:
             if is_critic:
@@ -247,7 +266,9 @@ class PPO(PPOArguments):
                 group.update(stepped, params=group["params"], lr=group["lr"])
             optimizer.param_groups = groups
 
-    def _minibatches(self, mean: float, std: float, clip_ranges: th.Tensor) -> Iterator[Minibatch]:
+    def _minibatches(
+        self, buffer: Any, n_epochs: int, resets: Any, mean: float, std: float, clip_ranges: th.Tensor
+    ) -> Iterator[Minibatch]:
         symmetry, pairs = self._symmetry, bool(self.smoothness_coef)
         optional = dict(
             entropy_loss=self.ent_coef,
@@ -257,9 +278,7 @@ class PPO(PPOArguments):
         )
         used = {name: x for name, x in optional.items() if x} | dict(value_loss=self.vf_coef)
         weights = {name: th.tensor(float(x), device=self.device) for name, x in used.items()}
-        for batch in minibatches.draw(
-            self.rollout_buffer, self.n_epochs, self.batch_size, mean, std, self._resets, pairs
-        ):
+        for batch in minibatches.draw(buffer, n_epochs, self.batch_size, mean, std, resets, pairs):
             image = symmetry and minibatches.mirrored(symmetry.observation, batch.obs, self.observation_space)
             yield batch._replace(mirrored_obs=image, clip_ranges=clip_ranges, weights=weights)
 
@@ -295,7 +314,9 @@ class PPO(PPOArguments):
         scale = ReturnScale(*self._return_scale).updated(returns, values) if self.normalize_returns else ReturnScale()
         mean, std = (scale.mean, scale.std) if 0 < scale.std < math.inf else (0.0, 1.0)
         clip, value_clip = self.clip_range(progress), self.clip_range_vf(progress) if self.clip_range_vf else 0.0
-        batches = self._minibatches(mean, std, th.tensor([clip, value_clip / std], device=self.device))
+        batches = self._minibatches(
+            buffer, self.n_epochs, self._resets, mean, std, th.tensor([clip, value_clip / std], device=self.device)
+        )
         per_epoch = math.ceil(buffer.returns.size / self.batch_size)
         alike = rollout.is_stock(buffer) and buffer.returns.size % self.batch_size == 0  # all minibatches have one size
 
@@ -341,7 +362,7 @@ class PPO(PPOArguments):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        derived = "_trainer", "_n_actor_parameters", "_symmetry", "_action_shape", "_resets", "_has_learned"
+        derived = "_trainer", "_n_actor_parameters", "_symmetry", "_action_shape", "_resets"
         return [*super()._excluded_save_params(), *derived]
 
     def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
@@ -372,4 +393,6 @@ class PPO(PPOArguments):
             )
         arguments = check_arguments(load_arguments(cls, saved, kwargs))
         custom_objects = custom_objects and check_arguments(custom_objects)
-        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **arguments)
+        with warnings.catch_warnings():  # the policy takes its saved action_scale only with its weights
+            warnings.filterwarnings("ignore", "The bounds of .* may be a placeholder")
+            return super().load(path, env, device, custom_objects, print_system_info, force_reset, **arguments)

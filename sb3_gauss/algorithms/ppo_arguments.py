@@ -11,21 +11,13 @@ from stable_baselines3.common.buffers import RolloutBuffer
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
-from stable_baselines3.common.utils import LinearSchedule
 
 from sb3_gauss.algorithms.environments import any_action_bounds, wrap_env
 from sb3_gauss.arguments import accepted_arguments, fields_as_arguments
-from sb3_gauss.checks import check_bool, check_bool_or_auto, check_choice, check_int, check_number
+from sb3_gauss.checks import check_bool, check_bool_or_auto, check_choice, check_int, check_number, check_rows
 from sb3_gauss.policies.on_policy import GaussPolicy
 
 _STOCK_POLICIES = {policy: name for name, policy in sb3.PPO.policy_aliases.items()}
-# The default schedule ends above 0, because a script that calls learn() many times is near its end in every call.
-_FALLING_RATE = LinearSchedule(4e-4, 5e-5, 1.0)
-
-
-def is_default_rate(rate: Any) -> bool:
-    """Tell whether ``rate`` is the default schedule, or a loaded copy of it."""
-    return type(rate) is LinearSchedule and vars(rate) == vars(_FALLING_RATE)
 
 
 def check_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
@@ -37,7 +29,9 @@ def _check_argument(name: str, value: Any) -> Any:
     if value is None and name in ("critic_learning_rate", "clip_range_vf", "target_kl", "adaptive_kl"):
         return None
     match name:
-        case "n_steps" | "batch_size" | "n_epochs":
+        case "n_steps":
+            return check_rows(name, value)
+        case "batch_size" | "n_epochs":
             return check_int(name, value)
         case "gamma" | "gae_lambda":
             return check_number(name, value, 0, 1)
@@ -84,7 +78,7 @@ class PPOArguments(sb3.PPO):
 
     policy: Any
     env: GymEnv | VectorEnv | str | None  # type: ignore[assignment]
-    learning_rate: float | Schedule = _FALLING_RATE
+    learning_rate: float | Schedule = 3e-4
     n_steps: int = 2048
     batch_size: int = 64
     n_epochs: int = 10

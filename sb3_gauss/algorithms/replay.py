@@ -1,21 +1,21 @@
 """Choose, sample and repair replay buffers. Their files hold SB3's own classes, so they work with SB3's algorithms."""
 
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_gauss.keys import join_keys, split_keys
+from sb3_gauss.checks import within_memory
+from sb3_gauss.keys import map_keys, split_keys
 from sb3_gauss.networks.critic import Batch
 
 _STOCK = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
-_CHUNK = 512  # rows
 
 
 class _Positions:
@@ -49,10 +49,15 @@ def sample(buffer: Any, batch_size: int, n_steps: int, gamma: float, normalize: 
     set_horizon(buffer, n_steps, gamma)  # a callback may have changed them
     if n_steps > 1 and type(buffer) is DictReplayBuffer:
         buffer = _NStepDictView(buffer, n_steps, gamma)
-    data = buffer.sample(batch_size, env=normalize)
+    return _as_batch(buffer.sample(batch_size, env=normalize), gamma)
+
+
+def _as_batch(data: Any, gamma: float) -> Batch:
+    """Return SB3's samples with all floats as float32, so that one compiled graph serves every buffer."""
     discounts = getattr(data, "discounts", None)
     discounts = (1 - data.dones) * (gamma if discounts is None else discounts)
-    return Batch(data.observations, data.actions, data.rewards, discounts, data.next_observations)
+    columns = data.observations, data.actions, data.rewards, discounts, data.next_observations
+    return Batch(*(map_keys(lambda x: x.float() if x.dtype == th.float64 else x, column) for column in columns))
 
 
 def one_step_only(buffer_class: type | None, optimize_memory_usage: bool) -> str | None:
@@ -76,7 +81,8 @@ def make_buffer(model: Any) -> ReplayBuffer | None:
         kwargs["env"] = model.env
     kwargs.update(device=model.device, n_envs=model.n_envs, optimize_memory_usage=model.optimize_memory_usage)
     try:
-        buffer = kind(model.buffer_size, space, model.actor.action_space, **kwargs)
+        with within_memory("buffer_size", model.buffer_size):
+            buffer = kind(model.buffer_size, space, model.actor.action_space, **kwargs)
     except TypeError as error:
         raise ValueError(f"replay_buffer_kwargs={model.replay_buffer_kwargs!r} does not fit: {error}.") from error
     set_horizon(buffer, model.n_steps, model.gamma)
@@ -113,18 +119,6 @@ def check_fits(buffer: ReplayBuffer, observation_space: spaces.Space, action_spa
                 f"The replay buffer has {name} {saved}, and the model {own}. Use the environment that filled it"
                 f"{', and the same action_scale' * ('actions' in name)}."
             )
-
-
-def newest_observations(buffer: Any, n_rows: int) -> Iterator[Any]:
-    """Yield the observations of the last ``n_rows`` rows that were stored, in batches."""
-    parts = split_keys(buffer.observations)
-    for start in range(buffer.pos - n_rows, buffer.pos, _CHUNK):
-        rows = np.arange(start, min(start + _CHUNK, buffer.pos))  # a negative index wraps as the buffer does
-        obs = join_keys({key: array[rows].reshape(-1, *array.shape[2:]) for key, array in parts.items()})
-        yield obs
-        if isinstance(buffer, HerReplayBuffer):
-            # HER trains on achieved goals in the place of desired ones, which may vary far less, or not at all.
-            yield {**obs, "desired_goal": obs["achieved_goal"]}
 
 
 def end_episodes(buffer: ReplayBuffer, n_steps: int) -> None:
@@ -164,8 +158,15 @@ def replace_reset_steps(buffer: Any, resets: np.ndarray) -> None:
     buffer.dones[row, envs] = 1
 
 
-def can_sample(buffer: ReplayBuffer, wanted: int) -> bool:
-    """Tell whether the buffer holds ``wanted`` transitions or is full."""
+def n_transitions(buffer: ReplayBuffer, collected: int) -> int:
+    """Return how many transitions can be sampled. A buffer that wraps another may not know, hence ``collected``."""
     if isinstance(buffer, HerReplayBuffer) and buffer.ep_length[0, 0] == 0 and not buffer.ep_length.any():
-        return False  # HER samples from finished episodes only
-    return buffer.full or buffer.pos * buffer.n_envs >= max(wanted, 1)
+        return 0  # HER samples from finished episodes only
+    return buffer.size() * buffer.n_envs or (0 if type(buffer) in _STOCK else collected)
+
+
+def blank_batch(model: Any) -> Batch:
+    """Return a batch of zeros with the shapes and types of a sampled one."""
+    kind = DictReplayBuffer if isinstance(model.observation_space, spaces.Dict) else ReplayBuffer
+    buffer = kind(1, model.observation_space, model.actor.action_space, model.device)
+    return _as_batch(buffer._get_samples(np.zeros(model.batch_size, int)), model.gamma)

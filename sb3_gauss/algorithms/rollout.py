@@ -1,6 +1,7 @@
 """Collect an on-policy rollout.
 
-Each step computes only the action. Values and log-probabilities are computed in batches when the rollout ends.
+Each step computes only the action. Values and log-probabilities are computed in batches when the rollout ends, the
+latter from the parameters that each action was drawn with.
 """
 
 import functools
@@ -61,14 +62,14 @@ class DeferringCallback(CallbackList):
         super().on_training_start(_Locals(locals_), globals_)
 
 
-def in_chunks(function: Callable[..., Any], obs: Any, *more: np.ndarray, device: th.device) -> Iterator[Any]:
-    """Yield ``function(obs, *more)`` for consecutive rows of the arrays, as tensors and without gradients."""
+def in_chunks(function: Callable[..., Any], obs: Any, device: th.device) -> Iterator[Any]:
+    """Yield ``function(obs)`` for consecutive rows of ``obs``, as tensors and without gradients."""
     size = _IMAGE_CHUNK if any(part.ndim > 2 for part in split_keys(obs).values()) else _CHUNK
     for start in range(0, n_rows(obs), size):
         rows = slice(start, start + size)
         tensors = obs_as_tensor(map_keys(itemgetter(rows), obs), device)
         with th.no_grad():
-            result = function(tensors, *(th.as_tensor(array[rows], device=device) for array in more))
+            result = function(tensors)
         yield result
 
 
@@ -81,7 +82,7 @@ def can_collect(policy: Any, buffer: Any) -> bool:
     """Tell whether :func:`collect` may replace SB3's loop. It would bypass a user's override of these methods."""
     return is_stock(buffer) and all(
         getattr(getattr(policy, name), "__func__", None) is getattr(GaussPolicy, name)
-        for name in ("forward", "extract_features")
+        for name in ("forward", "extract_features", "_get_action_dist_from_latent")
     )
 
 
@@ -97,12 +98,13 @@ def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any
     policy.start_rollout(self._last_obs)
     callback.on_rollout_start()
     log_probs: Any
-    time_limits, score = [], functools.partial(_score_step, policy)
+    time_limits = []
+    acted: list[Any] = []  # for each step, the parameters of its actions' distribution
 
     while n_steps < n_rollout_steps:
         obs_tensor = obs_as_tensor(self._last_obs, self.device)
         with th.no_grad():
-            drawn = policy(obs_tensor, actions_only=True)
+            drawn = policy(obs_tensor, record=acted)
         clipped_actions = actions = drawn.cpu().numpy()
         if isinstance(space, spaces.Box):
             clipped_actions = np.minimum(np.maximum(actions, space.low), space.high)
@@ -120,7 +122,7 @@ def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any
         listed = infos if len(ended) and not _is_batch(infos) else []
         check_transition(new_obs, rewards, listed, self.num_timesteps, self._vec_normalize_env)
 
-        values, log_probs = _Deferred(score, obs_tensor, drawn, 0), _Deferred(score, obs_tensor, drawn, 1)
+        values, log_probs = _Deferred(_values, policy, obs_tensor), _Deferred(_log_probs, policy, acted[-1:], drawn)
         callback.update_locals(_Locals(locals()))
         if not callback.on_step():
             return False
@@ -130,7 +132,7 @@ def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any
         _store(rollout_buffer, self._last_obs, actions, rewards, self._last_episode_starts)
         self._last_obs, self._last_episode_starts, n_steps = new_obs, dones, n_steps + 1
 
-    _score(model, rollout_buffer, time_limits)
+    _score(model, rollout_buffer, acted, time_limits)
     with th.no_grad():
         values = policy.predict_values(obs_as_tensor(self._last_obs, self.device))
     rollout_buffer.compute_returns_and_advantage(last_values=values, dones=self._last_episode_starts)
@@ -178,21 +180,24 @@ def as_scored(actions: th.Tensor, space: spaces.Space) -> th.Tensor:
 
 
 @th.no_grad()
-def _score_step(policy: Any, obs: Any, actions: th.Tensor, index: int) -> th.Tensor:
-    return policy.evaluate_actions(obs, as_scored(actions, policy.action_space))[index]
+def _values(policy: GaussPolicy, obs: Any) -> th.Tensor:
+    return policy.predict_values(obs)
 
 
-def _score(model: Any, buffer: Any, time_limits: list[tuple[np.ndarray, np.ndarray, Any]]) -> None:
+@th.no_grad()
+def _log_probs(policy: GaussPolicy, acted: list[Any], actions: th.Tensor) -> th.Tensor:
+    outputs = [None if steps[0] is None else th.cat(steps) for steps in zip(*acted, strict=True)]
+    return policy.distribution_of(*outputs).log_prob(as_scored(actions, policy.action_space))
+
+
+def _score(model: Any, buffer: Any, acted: list[Any], time_limits: list[tuple[np.ndarray, np.ndarray, Any]]) -> None:
     """Compute the buffer's values and log-probabilities, and bootstrap the episodes that hit a time limit."""
     policy, device = model.policy, model.device
     policy.end_rollout(obs := flat_observations(buffer))
-
-    def score(obs: Any, actions: th.Tensor) -> th.Tensor:
-        values, log_probs, _ = policy.evaluate_actions(obs, as_scored(actions, model.action_space))
-        return th.stack([values.flatten().float(), log_probs])
-
-    scores = th.cat(list(in_chunks(score, obs, buffer.actions.reshape(-1, buffer.action_dim), device=device)), dim=1)
-    buffer.values[:], buffer.log_probs[:] = scores.cpu().numpy().reshape(2, *buffer.values.shape)
+    actions = th.as_tensor(buffer.actions.reshape(-1, buffer.action_dim), device=device)
+    buffer.log_probs[:] = _log_probs(policy, acted, actions).cpu().numpy().reshape(buffer.log_probs.shape)
+    values = th.cat(list(in_chunks(policy.predict_values, obs, device=device)))
+    buffer.values[:] = values.cpu().numpy().reshape(buffer.values.shape)
     check_finite("value", buffer.values.T)
     if time_limits:
         steps, envs, last = zip(*time_limits, strict=True)

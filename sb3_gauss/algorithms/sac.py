@@ -16,8 +16,6 @@ from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.networks.critic import Batch, NextActions
 from sb3_gauss.policies.stochastic import SACPolicy
 
-_UNDISCOUNTED_HORIZON = 1000  # the length that episodes are assumed to have if gamma is 1
-
 
 def _first_ent_coef(ent_coef: str) -> float:
     """Return the number in "auto_0.1"."""
@@ -35,8 +33,8 @@ class SAC(OffPolicyActorCritic):
     It takes the arguments of SB3's SAC, with other defaults, and those of :class:`OffPolicyActorCritic`. Pass those
     after ``use_sde_at_warmup`` by name.
 
-    :param ent_coef: the entropy coefficient, in the reward's units. "auto" learns it, starting at 0.01 times the
-        critic's scale, and "auto_0.1" starts at 0.1
+    :param ent_coef: the entropy coefficient, in the reward's units. "auto" learns it, starting at the typical
+        spread of the first rewards, and "auto_0.1" starts at 0.1
     :param target_update_interval: the number of critic updates for each update of the target critic
     :param target_entropy: the target for the entropy of the normalised action. "auto" is -1/2 for each dimension
     :param use_sde: must be False. As in SB3, ``sde_sample_freq`` and ``use_sde_at_warmup`` then have no effect
@@ -85,9 +83,14 @@ class SAC(OffPolicyActorCritic):
         self.target_entropy = check_number("target_entropy", self.target_entropy)
         self.target_update_interval = check_int("target_update_interval", self.target_update_interval)
 
+    def _setup_model(self) -> None:
+        super()._setup_model()
+        if isinstance(self.ent_coef, str) and self.ent_coef != "auto":
+            th.nn.init.constant_(self.log_ent_coef, math.log(_first_ent_coef(self.ent_coef)))
+
     @property
     def log_ent_coef(self) -> Any:
-        """The log of the learned entropy coefficient in units of ``critic.scale``, or None if it is fixed."""
+        """The log of the learned entropy coefficient, or None if it is fixed."""
         return self.policy.log_ent_coef if isinstance(self.ent_coef, str) else None
 
     @property
@@ -102,13 +105,7 @@ class SAC(OffPolicyActorCritic):
     ent_coef_tensor = property(_refuse_ent_coef_tensor, _refuse_ent_coef_tensor)
 
     def _ent_coef(self) -> Any:
-        return self.ent_coef if self.log_ent_coef is None else self.log_ent_coef.detach().exp() * self.critic.scale
-
-    def _largest_bonus_return(self) -> float:
-        if isinstance(self.ent_coef, str):  # a learned coefficient falls for as long as the bonus outweighs the rewards
-            return 0.0
-        largest_entropy = self.actor.head.family.action_dim * math.log(2)  # that of uniform actions
-        return self.ent_coef * largest_entropy * (1 / (1 - self.gamma) if self.gamma < 1 else _UNDISCOUNTED_HORIZON)
+        return self.ent_coef if self.log_ent_coef is None else self.log_ent_coef.detach().exp()
 
     def next_actions(self, next_obs: PyTorchObs) -> NextActions:
         actions, log_prob = self.actor.action_log_prob(next_obs)
@@ -131,11 +128,18 @@ class SAC(OffPolicyActorCritic):
     def _scheduled_optimizers(self) -> list[th.optim.Optimizer]:
         return list(filter(None, [*super()._scheduled_optimizers(), self.ent_coef_optimizer]))
 
-    def _before_updates(self) -> None:
-        super()._before_updates()
-        # The initial coefficient is in the reward's units, and the scale of those is known only at the first update.
-        if isinstance(self.ent_coef, str) and self.ent_coef != "auto" and not self.ent_coef_optimizer.state:
-            th.nn.init.constant_(self.log_ent_coef, math.log(_first_ent_coef(self.ent_coef) / self.critic.scale))
+    def _uses_reward_units(self) -> bool:
+        return self.ent_coef != "auto" or super()._uses_reward_units()
+
+    def _start_value_range(self, batch: Batch) -> None:
+        if self.ent_coef != "auto":  # the range must hold the entropy bonus too
+            batch = batch._replace(returns=batch.returns + self._ent_coef() * batch.returns.sign())
+        super()._start_value_range(batch)
+        if self.ent_coef == "auto" and self.policy.value_range.started:
+            # Start at the typical spread of the rewards. From lower down, the policy stops exploring too early.
+            scale = self.critic.scale
+            spread = (batch.returns - batch.returns.median()).abs().clamp(max=2 * scale).mean()
+            self.log_ent_coef.data.copy_(spread.clamp(min=0.01 * scale).log())
 
     # The target critic is normally updated within the critic's compiled step. With an interval, or with an extractor
     # that the actor's step changes, it is updated after both steps instead.

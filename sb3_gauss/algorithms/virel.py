@@ -53,6 +53,9 @@ class VIREL(OffPolicyActorCritic):
         if self.residual_scale is not None:
             self.residual_scale = check_number("residual_scale", self.residual_scale, 0, above=True)
 
+    def _uses_reward_units(self) -> bool:
+        return self.temperature != "residual" or self.residual_scale is not None or super()._uses_reward_units()
+
     def next_actions(self, next_obs: PyTorchObs) -> th.Tensor:
         return self.actor(next_obs)  # a sample, and no entropy bonus
 

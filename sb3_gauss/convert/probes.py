@@ -8,9 +8,19 @@ from gymnasium import spaces
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 
 from sb3_gauss.networks.scaling import has_bounds
+from sb3_gauss.networks.statistics import ObservationStatistics
 
 TOLERANCE = 1e-5  # of an action's range
 N_PROBES = 64
+
+
+def policy_moments(statistics: ObservationStatistics) -> dict[str | None, RunningMeanStd]:
+    """Return the centre and the scale of each key that a policy has statistics of, as ``VecNormalize`` keeps them."""
+    moments = {}
+    for key, part in statistics.standardizations().items() if statistics.count else ():
+        moments[key] = RunningMeanStd()
+        moments[key].mean, moments[key].var = part.centre, np.square(part.scale)
+    return moments
 
 
 def probe_observations(

@@ -1,5 +1,6 @@
 """The options under which ``GaussPolicy`` is the same function as a given stock policy."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -63,6 +64,7 @@ def _normalizer_option(normalizer: VecNormalize | None, given: Mapping[str, Any]
     stock: dict[str, Any] = {}
     if normalizer is not None and keys:
         stock = dict(keys=None if keys == [None] else keys, clip=min(float(normalizer.clip_obs), 1e30))  # not inf
+        stock["min_std"] = math.sqrt(normalizer.epsilon)
     wanted = given.get("normalize_observations", bool(stock))
     if isinstance(wanted, Mapping) and stock and all(stock.get(k, value) == value for k, value in wanted.items()):
         return {**stock, **wanted}

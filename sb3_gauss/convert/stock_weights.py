@@ -14,6 +14,7 @@ from torch import nn
 from sb3_gauss.convert.probes import TOLERANCE, action_range, probe_observations
 from sb3_gauss.keys import join_keys, split_keys
 from sb3_gauss.networks.head import ActionHead
+from sb3_gauss.networks.normalizer import Standardization
 from sb3_gauss.storage.vec_normalize import observation_moments
 
 
@@ -61,11 +62,13 @@ def copy_weights(stock: Any, policy: Any) -> None:
 
 def copy_statistics(normalizer: VecNormalize | None, policy: Any) -> None:
     """Move the observation statistics of a ``VecNormalize`` into the policy."""
-    moments = {key: value.copy() for key, value in observation_moments(normalizer).items()}
-    for key, value in moments.items():
-        value.var += normalizer.epsilon  # type: ignore[union-attr]
-        policy.statistics.by_key[key].reset(value)
-    policy.normalizer.use(moments)
+    moments = observation_moments(normalizer)
+    if normalizer is None or not moments:
+        return
+    mean = {key: part.mean for key, part in moments.items()}
+    std = {key: np.sqrt(part.var + normalizer.epsilon) for key, part in moments.items()}
+    policy.statistics.assume_normal(mean, std, count=min(part.count for part in moments.values()))
+    policy.normalizer.use({key: Standardization(mean[key], std[key], std[key] > 0) for key in moments})
 
 
 @th.no_grad()

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers.utils import rescale_box
 
-from sb3_gauss.convert.probes import N_PROBES, TOLERANCE, action_range, probe_observations
+from sb3_gauss.convert.probes import N_PROBES, TOLERANCE, action_range, policy_moments, probe_observations
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.export.source import Source
 from sb3_gauss.export.tracing import Arrays, Runner
@@ -16,8 +16,7 @@ from sb3_gauss.policies.base import ConfiguredPolicy
 
 def probe_inputs(source: Source, graph: PolicyGraph) -> Arrays:
     """Return a batch for each input of the graph."""
-    statistics = source.policy.statistics.by_key if isinstance(source.policy, ConfiguredPolicy) else {}
-    moments = {key: part.moments() for key, part in statistics.items() if part.count > 0}
+    moments = policy_moments(source.policy.statistics) if isinstance(source.policy, ConfiguredPolicy) else {}
     moments |= {key: value for key, value in source.moments.items() if key not in source.channels_last}
     inputs = list(probe_observations(source.raw_spaces(), moments).values())
     if graph.state_shape is not None:

@@ -75,7 +75,7 @@ class Student:
     def observe(self, observations: Any) -> None:
         """Add to the normaliser's statistics."""
         policy = self.policy
-        if policy.statistics.by_key and not policy.statistics.count:
+        if policy.statistics.width and not policy.statistics.count:
             policy.fit_normalizer(observations)
         else:
             policy.observe(observations)

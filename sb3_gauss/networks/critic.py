@@ -138,8 +138,20 @@ class Critic(Network):
         with th.no_grad():
             weights = 1 / actions.shape[0] if following.weights is None else following.weights
             rewards = batch.returns if following.bonus is None else batch.returns + batch.discounts * following.bonus
-            targets = self.values.target(next_outputs, weights, rewards / self.scale, batch.discounts)
-        loss, target_values, stats = self.values.loss(outputs, targets)
+            discounts = batch.discounts * (target.scale / self.scale)  # the target's scale lags, as its weights do
+            targets = self.values.target(next_outputs, weights, rewards / self.scale, discounts)
+        loss, fitted, stats = self.values.loss(outputs, targets)
         values = self.values(outputs.detach())
-        td_error = (target_values - values).square().mean().sqrt()
-        return loss, {"q_mean": self.scale * values.mean(), "td_error": self.scale * td_error, **stats}
+        stats["q_mean"] = self.scale * values.mean()
+        stats["td_error"] = self.scale * (fitted - values).square().mean().sqrt()
+        stats["largest_target"] = self.scale * _largest(targets.value)
+        stats["largest_reward"] = batch.returns.abs().max()
+        if following.bonus is not None:
+            stats["largest_bonus"] = following.bonus.abs().max()
+        return loss, stats
+
+
+def _largest(values: th.Tensor) -> th.Tensor:
+    """Return the largest magnitude in a batch of 128. A batch that is k times as large gives its k-th largest."""
+    rank = values.shape[0] // 128
+    return values.abs().max() if rank < 2 else values.abs().ravel().topk(rank).values[-1]

@@ -1,55 +1,84 @@
 """Standardise observations, and change the statistics under a trained network without changing what it computes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
-from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor
 from torch import nn
 
 from sb3_gauss.networks.batch_norm import BatchNorm
-from sb3_gauss.networks.statistics import is_constant
 
-Moments = Mapping[str | None, RunningMeanStd]
+_LINEAR = 10.0  # standardised values beyond this are squashed
+_LARGEST = 1e30  # without a clip, this limit keeps a product with a huge observation finite
 
 
 @dataclass(frozen=True)
 class NormalizerOptions:
     """The parsed ``normalize_observations``. The key None stands for an observation that is not a Dict."""
 
-    shapes: dict[str | None, tuple[int, ...]]  # of each normalised key
-    clip: float = 10.0
+    widths: dict[str | None, np.ndarray]  # of each normalised key, the distance between its bounds
+    min_std: dict[str | None, np.ndarray] = field(default_factory=dict)  # of the keys for which it was given
+    clip: float | None = None
     frozen: bool = False
 
+    @property
+    def shapes(self) -> dict[str | None, tuple[int, ...]]:
+        """The shape of each normalised key."""
+        return {key: width.shape for key, width in self.widths.items()}
 
-def _inverse_std(moments: RunningMeanStd) -> np.ndarray:
-    """Return 1 / std, or 0 for a dimension that has never varied, since the network has learned nothing about it."""
-    constant = is_constant(moments)
-    return np.where(constant, 0, np.where(constant, 1, moments.var) ** -0.5)
+
+class Standardization(NamedTuple):
+    """Maps an observation x to ``(x - centre) / scale``."""
+
+    centre: np.ndarray
+    scale: np.ndarray
+    varies: np.ndarray  # where the data has shown a scale
+
+
+Standardizations = Mapping[str | None, Standardization]
 
 
 class Standardizer(nn.Module):
-    """Standardises and clips one Box. Until it has statistics, it does nothing."""
+    """Standardises one Box, and tames extreme values. Until it has statistics, it does nothing.
 
-    def __init__(self, shape: tuple[int, ...], clip: float) -> None:
+    :param clip: where to cut values off. With None they are squashed instead, so that distinct ones stay distinct
+    """
+
+    squashes = False  # for the standardisers in files of ``actor.save`` that have only a clip
+
+    def __init__(self, shape: tuple[int, ...], clip: float | None) -> None:
         super().__init__()
-        self.clip, self.active = clip, False
+        self.active = False
+        self.squashes = clip is None
+        self.clip = _LARGEST if clip is None else clip
         self.mean = nn.Buffer(th.zeros(shape))
         self.inverse_std = nn.Buffer(th.ones(shape))
         self.offset = nn.Buffer(th.zeros(shape))  # makes up for rounding the mean to float32
 
-    def use(self, moments: RunningMeanStd) -> None:
-        """Standardise by these moments from now on."""
-        mean, inverse_std = moments.mean, _inverse_std(moments)
-        self.mean.copy_(th.as_tensor(mean))
-        self.inverse_std.copy_(th.as_tensor(inverse_std))
-        self.offset.copy_(th.as_tensor((mean.astype(np.float32) - mean) * inverse_std))
+    @property
+    def limit(self) -> float:
+        """The size up to which standardised values are left as they are."""
+        return _LINEAR if self.squashes else self.clip
+
+    def use(self, new: Standardization) -> None:
+        """Standardise in this way from now on."""
+        self.mean.copy_(th.as_tensor(new.centre))
+        self.inverse_std.copy_(th.as_tensor(1 / new.scale))
+        self.offset.copy_(th.as_tensor((new.centre.astype(np.float32) - new.centre) / new.scale))
         self.active = True
+
+    def present(self) -> Standardization:
+        """Return the standardisation in use. An input that it ignores has an infinite scale."""
+        mean, gain, offset = (
+            x.numpy(force=True).astype(np.float64) for x in (self.mean, self.inverse_std, self.offset)
+        )
+        scale = np.divide(1, gain, out=np.full_like(gain, np.inf), where=gain != 0)
+        return Standardization(mean - offset * np.where(gain != 0, scale, 0), scale, varies=gain != 0)
 
     def get_extra_state(self) -> th.Tensor:
         return th.tensor(float(self.active))
@@ -60,7 +89,12 @@ class Standardizer(nn.Module):
     def forward(self, x: th.Tensor) -> th.Tensor:
         if not self.active:
             return x
-        return th.addcmul(self.offset, x - self.mean, self.inverse_std).clamp_(-self.clip, self.clip)
+        z = th.addcmul(self.offset, x - self.mean, self.inverse_std).clamp_(-self.clip, self.clip)
+        if not self.squashes:
+            return z
+        linear = z.clamp(-_LINEAR, _LINEAR)
+        excess = z - linear
+        return th.addcmul(linear, excess.sign(), excess.abs().log1p())
 
 
 class ObservationNormalizer(nn.Module):
@@ -76,10 +110,18 @@ class ObservationNormalizer(nn.Module):
         """Whether it has statistics."""
         return all(part.active for part in self.by_key.values())
 
-    def use(self, moments: Moments) -> None:
-        """Standardise by these moments from now on."""
+    def use(self, new: Standardizations) -> None:
+        """Standardise in this way from now on."""
         for key, part in self.by_key.items():
-            part.use(moments[key])
+            part.use(new[key])
+
+    def keeping_scales(self, new: Standardizations) -> Standardizations:
+        """Return ``new`` with the present scale for each constant input, since a trained network may rely on that."""
+        kept = {}
+        for key, part in self.by_key.items():
+            old = part.present()
+            kept[key] = new[key]._replace(scale=np.where(old.varies & ~new[key].varies, old.scale, new[key].scale))
+        return kept
 
     def before_extractor(self, extractor: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
         """Serve as the forward pre-hook of a features extractor."""
@@ -135,21 +177,17 @@ def _change_inputs(layer: nn.Module, norm: BatchNorm | None, columns: slice, rat
 
 
 @th.no_grad()
-def compensate(network: Any, moments: Moments) -> None:
-    """Change the first layers of ``network`` so that it computes under ``moments`` what it computes now."""
+def compensate(network: Any, new: Standardizations) -> None:
+    """Change the first layers of ``network`` so that it computes under ``new`` what it computes now."""
     start, space = 0, network.observation_space
     for key, extractor in getattr(network.features_extractor, "extractors", {None: None}).items():
         size = getattr(extractor, "features_dim", None) or get_flattened_obs_dim(space if key is None else space[key])
         columns, start = slice(start, start + size), start + size
-        if (old := network.normalizer.by_key.get(key)) is None:
+        if key not in network.normalizer.by_key:
             continue
-        old_mean, old_scale = (tensor.double().numpy(force=True) for tensor in (old.mean, old.inverse_std))
-        new = moments[key]
-        # The network may rely on a dimension that is constant in the new data, so such a dimension keeps its old scale.
-        kept = is_constant(new) & (old_scale > 0)
-        new.var = np.where(kept, np.where(kept, old_scale, 1) ** -2, new.var)
         # old input = new input * ratio + shift
-        ratio = np.where(is_constant(new), 1, old_scale * np.sqrt(new.var))
-        shift = (new.mean - old_mean) * old_scale + old.offset.numpy(force=True)
+        old = network.normalizer.by_key[key].present()
+        ratio = np.where(old.varies | new[key].varies, new[key].scale / old.scale, 1)
+        shift = (new[key].centre - old.centre) / old.scale
         for layer in network.input_layers():
             _change_inputs(layer, _batch_norm_after(layer, network), columns, ratio, shift)

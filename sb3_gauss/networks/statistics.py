@@ -1,18 +1,22 @@
-"""The running mean and variance of observations. They live in the policy, so they are saved and loaded with it."""
+"""The statistics of the observations. They live in the policy, so they are saved and loaded with it."""
 
 import math
-import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch as th
-from stable_baselines3.common.running_mean_std import RunningMeanStd
+from scipy.special import ndtri
 from torch import nn
 
-_BATCH = 256  # rows are merged in batches of this size, because outliers cannot be recognised in fewer
-_MAX_PENDING = 2**23  # the most numbers to hold back for a batch: 256 float images could take gigabytes
-_OUTLIER = 30.0  # standard deviations
-_RARE = 0.05  # the share of a batch that may be outliers, on each side
+from sb3_gauss.keys import n_rows, split_keys
+from sb3_gauss.networks.normalizer import NormalizerOptions, Standardization, Standardizations
+from sb3_gauss.networks.robust import mean_and_std
+
+_MAX_ROWS, _MIN_ROWS, _MAX_NUMBERS = 2048, 32, 2**19  # the size of the sample
+_NEWS = 0.01  # the statistics are worth computing again once their count has grown by this share
+_NOISE = 1e-4  # an input that varies by less may be only noise. VecNormalize divides by no less either
+_TINY = 0.01  # bounds or a whole observation below this size show that the units are tiny
 
 
 def as_float32_terms(values: Any) -> th.Tensor:
@@ -29,116 +33,116 @@ def from_float32_terms(terms: th.Tensor) -> np.ndarray:
     return terms.numpy(force=True).sum(0, dtype=np.float64)
 
 
-def is_constant(moments: RunningMeanStd) -> np.ndarray:
-    """Return which dimensions have not varied by more than rounding, whatever their units."""
-    return np.sqrt(moments.var) <= 1e-12 * np.abs(moments.mean) + 1e-30
+def _default_scale(std: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Return what to divide an input by: its std, unless that is as small as noise.
 
+    The scale is smallest for a std of ``_NOISE``. Below that it rises again, up to 1 for a constant: the network has
+    seen next to nothing of such an input, so a later offset in it must not be amplified.
 
-def _limit_outliers(rows: np.ndarray, earlier: RunningMeanStd) -> np.ndarray:
-    """Clip values that are far from all others. One spike would otherwise inflate the variance for the whole run."""
-    usual, trim = earlier.copy(), math.ceil(_RARE * len(rows))
-    if len(rows) > 2 * trim:
-        usual.update(np.sort(rows, axis=0)[trim:-trim])
-    if usual.count < 10:
-        return rows
-    reach = np.where(is_constant(usual), np.inf, _OUTLIER * np.sqrt(usual.var))
-    return rows.clip(usual.mean - reach, usual.mean + reach)
-
-
-class RunningMoments(nn.Module):
-    """The mean and variance of one Box, in float64. ``name`` is what a warning calls the Box."""
-
-    def __init__(self, shape: tuple[int, ...], name: str = "the observation") -> None:
-        super().__init__()
-        self.name = name
-        self.reset(RunningMeanStd(epsilon=0, shape=shape))  # no prior, which would swamp a small variance
-
-    def reset(self, moments: RunningMeanStd) -> None:
-        """Forget all observations, and start from ``moments``."""
-        self._merged = moments
-        self._pending: list[np.ndarray] = []  # single rows
-        # The value of each dimension that has been constant apart from rare spikes, and NaN for the others.
-        self._constants: np.ndarray | None = None
-
-    @property
-    def count(self) -> float:
-        """How many observations have been counted."""
-        return self._merged.count + len(self._pending)
-
-    def observe(self, batch: np.ndarray) -> None:
-        """Count a batch of observations."""
-        rows = len(self._pending) + len(batch)
-        if rows < _BATCH and rows * self._merged.mean.size <= _MAX_PENDING:
-            self._pending.extend(batch.copy())
-        else:
-            self._warn_of_spikes(batch)
-            self._merged, self._pending = self.moments(batch), []
-
-    def _warn_of_spikes(self, batch: np.ndarray) -> None:
-        """Name each dimension that starts to vary, but on a far smaller scale than an earlier spike.
-
-        A spike in a constant dimension cannot be clipped: there is no scale to measure it by, and it may be a rare
-        signal, such as a contact. Only the dimension's later values show that it has inflated the variance.
-        """
-        if self._constants is not None and np.isnan(self._constants).all():
-            return
-        rows = np.array([*self._pending, *batch], dtype=np.float64)
-        constants = np.median(rows, axis=0) if self._constants is None else self._constants
-        varies = (rows != constants).mean(axis=0) > _RARE
-        scale = np.sqrt(np.square(rows - constants).mean(axis=0))
-        hidden = varies & (_OUTLIER * scale < np.sqrt(self._merged.var))
-        if self._constants is not None and hidden.any():
-            warnings.warn(
-                f"The elements {np.flatnonzero(hidden)[:20].tolist()} of {self.name} were constant apart from a spike. "
-                "They now vary, but the spike has inflated their std so much that the policy hardly sees it. Clip the "
-                "spike in the environment, or call policy.fit_normalizer with typical observations.",
-                stacklevel=2,
-            )
-        self._constants = np.where(varies, np.nan, constants)
-
-    def moments(self, *more: np.ndarray) -> RunningMeanStd:
-        """Return the moments of all that has been observed, and of ``more`` batches."""
-        moments = self._merged.copy()
-        if batches := [np.array(self._pending), *more] if self._pending else more:
-            moments.update(_limit_outliers(np.concatenate(batches, dtype=np.float64), self._merged))
-        return moments
-
-    def get_extra_state(self) -> th.Tensor:
-        moments = self.moments()
-        return as_float32_terms([moments.mean, np.sqrt(moments.var), np.full_like(moments.mean, moments.count)])
-
-    def set_extra_state(self, state: th.Tensor) -> None:
-        mean, std, count = from_float32_terms(state)  # an evolution strategy may have made any of them negative
-        moments = RunningMeanStd(epsilon=abs(float(count.flat[0])), shape=mean.shape)
-        moments.mean, moments.var = mean, np.square(std)
-        self.reset(moments)
+    :param size: the most that the input could vary by, judging by its bounds and by the whole observation
+    """
+    unit = np.where(size > 0, np.minimum(size / _TINY, 1), 1)
+    return std + np.square(_NOISE * unit) / np.maximum(std, _NOISE**2 * unit)
 
 
 class ObservationStatistics(nn.Module):
-    """The moments of each normalised key. The key None stands for an observation that is not a Dict."""
+    """Keeps a uniform sample of all observations so far, and derives a centre and a scale for each input from it.
 
-    def __init__(self, shapes: dict[str | None, tuple[int, ...]], frozen: bool) -> None:
+    A row of the sample holds all normalised keys, flattened. Unlike running sums, a sample shows its outliers.
+    """
+
+    def __init__(self, options: NormalizerOptions) -> None:
         super().__init__()
-        self.frozen = frozen or not shapes
-        self.by_key = {
-            key: RunningMoments(shape, "the observation" if key is None else f"the observation's key {key!r}")
-            for key, shape in shapes.items()
-        }
-        self.parts = nn.ModuleList(self.by_key.values())  # a key need not be a valid module name
-
-    @property
-    def count(self) -> float:
-        """How many observations have been counted."""
-        return next((part.count for part in self.by_key.values()), 0)
-
-    def observe(self, observations: Any) -> None:
-        """Count a batch of raw observations: an array, or a dict of them."""
-        if isinstance(observations, dict) and (missing := [key for key in self.by_key if key not in observations]):
-            raise ValueError(f"The observations lack {missing}. The normaliser needs the critic's keys too: add them.")
-        for key, part in self.by_key.items():
-            part.observe(observations if key is None else observations[key])
+        self.options = options
+        self.frozen = options.frozen or not options.shapes
+        self.width = sum(math.prod(shape) for shape in options.shapes.values())
+        self.capacity = min(max(_MAX_NUMBERS // max(self.width, 1), _MIN_ROWS), _MAX_ROWS)
+        self.clear()
 
     def clear(self) -> None:
         """Forget all observations."""
-        for part in self.by_key.values():
-            part.reset(RunningMeanStd(epsilon=0, shape=part.moments().mean.shape))
+        self._start_from(np.zeros((0, self.width), np.float32), count=0, used=0)
+
+    def _start_from(self, sample: np.ndarray, count: int, used: int) -> None:
+        self._sample, self._sampled = sample, count  # and the number of observations that it was drawn from
+        self._pending: list[np.ndarray] = []  # later observations, as single rows
+        self._used = used  # the count when the statistics were last put to use
+
+    @property
+    def count(self) -> int:
+        """How many observations have been counted."""
+        return self._sampled + len(self._pending)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether enough has been counted since :meth:`mark_used` to change the statistics."""
+        return not self.frozen and self.count > (1 + _NEWS) * self._used
+
+    def mark_used(self) -> None:
+        """Record that the present statistics have been put to use."""
+        self._used = self.count
+
+    def observe(self, observations: Any) -> None:
+        """Count a batch of raw observations: an array, or a dict of them."""
+        parts = split_keys(observations)
+        missing = [key for key in self.options.shapes if key not in parts]
+        if missing:
+            raise ValueError(f"The observations lack {missing}. The normaliser needs the critic's keys too: add them.")
+        size = n_rows(observations)
+        rows = np.concatenate(
+            [parts[key].reshape(size, math.prod(shape)) for key, shape in self.options.shapes.items()],
+            axis=1,
+            dtype=np.float32,
+        )
+        if len(self._pending) + size < self.capacity:
+            self._pending.extend(rows)
+        else:
+            self._start_from(self._merged(rows), self.count + size, self._used)
+
+    def _merged(self, *batches: np.ndarray) -> np.ndarray:
+        """Return a uniform sample of all that has been counted, and of further ``batches``."""
+        new = np.concatenate([np.reshape(self._pending, (len(self._pending), self.width)), *batches], dtype=np.float32)
+        total = self._sampled + len(new)
+        if total <= self.capacity or not len(new):
+            return np.concatenate([self._sample, new])
+        random = np.random.default_rng(self._sampled)  # it needs no state, and leaves the run's generators alone
+        n_new = int(self.capacity * len(new) / total + random.random())
+        kept = random.permutation(len(self._sample))[: self.capacity - n_new]
+        return np.concatenate([self._sample[kept], new[random.permutation(len(new))[:n_new]]])
+
+    def assume_normal(self, mean: Mapping[str | None, Any], std: Mapping[str | None, Any], count: float) -> None:
+        """Start from running moments, by making up a sample of a normal distribution that has them."""
+        size = min(round(count), self.capacity)
+        scores = ndtri((np.arange(size) + 0.5) / max(size, 1))
+        scores /= scores.std() if size > 1 else 1
+        columns = [np.ravel(mean[key]) + np.outer(scores, std[key]) for key in self.options.shapes]
+        self._start_from(np.concatenate(columns, axis=1, dtype=np.float32), round(count), round(count))
+
+    def standardizations(self) -> Standardizations:
+        """Return the centre and the scale of each key."""
+        options, found, start = self.options, {}, 0
+        means, stds = mean_and_std(self._merged())
+        whole_size = np.hypot(means, stds).max()
+        for key, shape in options.shapes.items():
+            columns = slice(start, start + math.prod(shape))
+            mean, std, start = means[columns].reshape(shape), stds[columns].reshape(shape), columns.stop
+            if key in options.min_std:
+                scale = np.maximum(std, options.min_std[key])
+            else:
+                width = options.widths[key]
+                scale = _default_scale(std, np.where(width > 0, np.minimum(width, whole_size), whole_size))
+            found[key] = Standardization(mean, np.where(scale > 1e-30, scale, 1), varies=std > 0)
+        return found
+
+    def get_extra_state(self) -> th.Tensor:
+        return th.cat([as_float32_terms([self.count, self._used]).ravel(), th.from_numpy(self._merged()).ravel()])
+
+    def set_extra_state(self, state: th.Tensor) -> None:
+        counts, sample = state[:6].reshape(3, 2), state[6:].float().numpy(force=True).copy()
+        count, used = abs(from_float32_terms(counts)).round().tolist()  # an evolution strategy may have added noise
+        if len(sample) % max(self.width, 1):
+            raise ValueError(
+                "The saved observation statistics are of other keys. Use the saved normalize_observations."
+            )
+        rows = len(sample) // max(self.width, 1)
+        self._start_from(sample.reshape(rows, self.width), int(count) if rows == self.capacity else rows, int(used))

@@ -24,5 +24,7 @@ def polyak_update(online: nn.Module, target: nn.Module, tau: th.Tensor, own_stat
         if name.rpartition(".")[0] in norms:
             if not own_statistics:
                 copy.lerp_(buffer, tau)
+        elif name == "scale":  # the unit of a critic's outputs
+            copy.lerp_(buffer, tau)
         elif not name.startswith(("normalizer.", "scaling.", "values.")):  # these are equal in all networks already
             copy.copy_(buffer)

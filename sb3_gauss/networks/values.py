@@ -3,10 +3,20 @@
 Shapes: C critics, N next actions, B states, K outputs for one action.
 """
 
+from typing import NamedTuple
+
 import torch as th
 from torch import nn
 
 MAX_VALUE = 5.0  # the value of the outermost atoms, in units of the critic's scale
+_MAX_WEIGHT = 100.0  # of a row whose target lies beyond the atoms
+
+
+class Target(NamedTuple):
+    """What a critic is trained towards."""
+
+    outputs: th.Tensor  # [B, K]: the value itself, or the probability of each atom
+    value: th.Tensor  # [B, 1]: its mean, before anything is cut off
 
 
 class ScalarValues(nn.Module):
@@ -18,16 +28,17 @@ class ScalarValues(nn.Module):
         """Return the values, ``[..., 1]``, that outputs of ``[..., K]`` stand for."""
         return outputs
 
-    def target(self, outputs: th.Tensor, weights: th.Tensor, rewards: th.Tensor, discounts: th.Tensor) -> th.Tensor:
-        """Return the target, ``[B, K]``, from the target critics' outputs, ``[C, N, B, K]``, and ``[N, B, 1]`` weights.
+    def target(self, outputs: th.Tensor, weights: th.Tensor, rewards: th.Tensor, discounts: th.Tensor) -> Target:
+        """Return the target from the target critics' outputs, ``[C, N, B, K]``, and ``[N, B, 1]`` weights.
 
         For each next action, the critic with the lowest value is used.
         """
-        return rewards + discounts * (weights * outputs.amin(0)).sum(0)
+        value = rewards + discounts * (weights * outputs.amin(0)).sum(0)
+        return Target(value, value)
 
-    def loss(self, outputs: th.Tensor, target: th.Tensor) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
-        """Return the sum of the critics' losses for outputs of ``[C, B, K]``, the target's value, and statistics."""
-        return outputs.shape[0] * (target - outputs).square().mean(), target, {}
+    def loss(self, outputs: th.Tensor, target: Target) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
+        """Return the sum of the critics' losses for outputs of ``[C, B, K]``, the value fitted, and statistics."""
+        return outputs.shape[0] * (target.value - outputs).square().mean(), target.value, {}
 
 
 class CategoricalValues(nn.Module):
@@ -55,12 +66,15 @@ class CategoricalValues(nn.Module):
         shares = (1 - (position.unsqueeze(-1) - index).abs()).clamp(min=0)
         return (probs.unsqueeze(-1) * shares).sum(-2)
 
-    def target(self, outputs: th.Tensor, weights: th.Tensor, rewards: th.Tensor, discounts: th.Tensor) -> th.Tensor:
+    def target(self, outputs: th.Tensor, weights: th.Tensor, rewards: th.Tensor, discounts: th.Tensor) -> Target:
         lowest, *others = outputs.softmax(-1).unbind()
         for probs in others:
             lowest = th.where(self._mean(lowest) <= self._mean(probs), lowest, probs)
-        return self.project((weights * lowest).sum(0), rewards + discounts * self.atoms)
+        probs = (weights * lowest).sum(0)
+        return Target(self.project(probs, rewards + discounts * self.atoms), rewards + discounts * self._mean(probs))
 
-    def loss(self, outputs: th.Tensor, target: th.Tensor) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
-        cross_entropy = -(target * outputs.log_softmax(-1)).sum() / target.shape[0]
-        return cross_entropy, self._mean(target), {"edge_mass": (target[:, 0] + target[:, -1]).mean()}
+    def loss(self, outputs: th.Tensor, target: Target) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
+        # A rare target that lies k times beyond the outermost atom counts k times, so that the mean still includes it.
+        probs, weights = target.outputs, (target.value.abs() / MAX_VALUE).clamp(1, _MAX_WEIGHT)
+        cross_entropy = -(weights * probs * outputs.log_softmax(-1)).sum() / probs.shape[0]
+        return cross_entropy, self._mean(probs), {"edge_mass": (probs[:, 0] + probs[:, -1]).mean()}

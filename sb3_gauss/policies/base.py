@@ -3,7 +3,8 @@
 import copy
 import inspect
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,17 +18,17 @@ from sb3_gauss.checks import check_keys, per_dimension
 from sb3_gauss.finite import check_finite
 from sb3_gauss.keys import map_keys, n_rows
 from sb3_gauss.networks.head import ActionHead
-from sb3_gauss.networks.normalizer import Moments, can_compensate, compensate
+from sb3_gauss.networks.normalizer import Standardizations, Standardizer, can_compensate, compensate
 from sb3_gauss.networks.scaling import ActionScaling
 from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.policies.hand_over import HandOver
 from sb3_gauss.policies.head_options import check_std
 from sb3_gauss.policies.observation_keys import select
 from sb3_gauss.policies.presets import with_preset
-from sb3_gauss.storage.migrations import FORMAT_VERSION, migrate_format_1
+from sb3_gauss.storage.migrations import FORMAT_VERSION, migrate_state
 from sb3_gauss.storage.records import check_version
 
-Adjust = Callable[[Any, Moments], None]
+Adjust = Callable[[Any, Standardizations], None]
 
 _REFUSED = {
     "use_sde": "For a state-dependent std, use std_source='head'; in a Zoo config, set use_sde: False.",
@@ -56,7 +57,7 @@ class ConfiguredPolicy(BasePolicy):
 
     defaults: ClassVar[dict[str, Any]]
     #: Each option that release 0.1 lacks, with the value that reproduces the releases before it.
-    added_options: ClassVar[dict[str, Any]] = {}
+    added_options: ClassVar[dict[str, Any]] = dict(normalizer=dict(clip=10.0, min_std=0.0))
     option_keys: ClassVar[Collection[str]]
     #: The algorithms that this policy is for, in words.
     serves: ClassVar[str]
@@ -76,7 +77,7 @@ class ConfiguredPolicy(BasePolicy):
             if options.pop(name, False):
                 cure = cure if "distribution" in self.option_keys else "Remove it."
                 raise ValueError(f"{name}=True is not supported by {type(self).__name__}. {cure}")
-        defaults = options.pop("_defaults", self.defaults)  # a job that began under another release passes its own
+        defaults = options.pop("_defaults", self.defaults)  # a file of policy.save has its own
         check_keys("policy_kwargs", options, self.option_keys)
         self._options, lr_schedule = options, lr_schedule or self._dummy_schedule
         self._set_up(observation_space, action_space, lr_schedule, self._resolve(defaults))
@@ -164,13 +165,14 @@ class ConfiguredPolicy(BasePolicy):
 
     def _use_statistics(self, preserved: list[Any], adjust: Adjust = compensate) -> None:
         """Give all networks the present statistics, and adjust the first layers of those in ``preserved``."""
-        moments = {key: part.moments() for key, part in self.statistics.by_key.items()}
+        new = self.statistics.standardizations()
+        if preserved:
+            new = preserved[0].normalizer.keeping_scales(new)
         for network in preserved:
-            adjust(network, moments)
+            adjust(network, new)
         for network in self._normalized_networks():
-            network.normalizer.use(moments)
-        for key, part in self.statistics.by_key.items() if preserved else ():
-            part.reset(moments[key])
+            network.normalizer.use(new)
+        self.statistics.mark_used()
 
     def note_first_step(self) -> None:
         """Record whether the policy was trained before its first step, so that new statistics do not undo that."""
@@ -182,14 +184,14 @@ class ConfiguredPolicy(BasePolicy):
             statistics.observe(observations)
 
     def commit_statistics(self, adjust: Adjust = compensate) -> None:
-        """Normalise by all that has been observed.
+        """Normalise by all that has been observed, if enough of that is new.
 
         If the policy has been trained, its first layers are adjusted to the first statistics, so that it acts as
         before. If it was trained before its first step in an environment, they are adjusted to all later ones too.
 
         :param adjust: the function that adjusts one network
         """
-        if self.statistics.frozen or not self.statistics.count:
+        if not self.statistics.has_news:
             return
         first = not all(network.normalizer.active for network in self._normalized_networks())
         preserved = self._trained_networks() if first or self.pretrained > 0.5 else []
@@ -203,8 +205,28 @@ class ConfiguredPolicy(BasePolicy):
         elif self.hand_over is None:  # a clone that cannot be adjusted keeps the statistics that it was fitted under
             self._use_statistics([])
 
+    @contextmanager
+    def as_in_update(self) -> Iterator[None]:
+        """Take the branches that an update will take, for compiling it early: train mode, and a normaliser in use."""
+        parts = [module for module in self.modules() if isinstance(module, Standardizer)]
+        was_active, modes = [part.active for part in parts], {module: module.training for module in self.modules()}
+        self._enter_train_mode()
+        for part in parts:
+            part.active |= not self.statistics.frozen
+        try:
+            yield
+        finally:
+            for part, active in zip(parts, was_active, strict=True):
+                part.active = active
+            for module, mode in modes.items():
+                module.training = mode
+
+    def _enter_train_mode(self) -> None:
+        raise NotImplementedError
+
     def _warn_of_extreme_units(self) -> None:
-        sizes = [np.hypot(m.mean, np.sqrt(m.var)).max() for m in (p.moments() for p in self.statistics.by_key.values())]
+        found = self.statistics.standardizations().values()
+        sizes = [np.hypot(part.centre, part.scale * part.varies).max() for part in found]
         if not all(size == 0 or 1 / _EXTREME < size < _EXTREME for size in sizes):
             warnings.warn(
                 "The policy's weights changed before it had observation statistics, so it goes on acting as it does on "
@@ -218,7 +240,7 @@ class ConfiguredPolicy(BasePolicy):
 
         :param observations: a batch, as for ``predict``. Later training adds to the statistics unless they are frozen
         """
-        if not self.statistics.by_key:
+        if not self.statistics.width:
             raise ValueError("This policy normalises no observations. Check normalize_observations and the space.")
         batch = as_numpy(super().obs_to_tensor(observations)[0])
         check_finite("observation", batch, rows="row")
@@ -279,5 +301,4 @@ def _restore_options(policy: ConfiguredPolicy, state: dict, prefix: str, metadat
             device, rate = policy.device, getattr(policy, "actor", policy).optimizer.param_groups[0]["lr"]
             policy._set_up(policy.observation_space, policy.action_space, lambda _: rate, defaults)
             policy.to(device)
-    if f"{prefix}initial_weight_sums" not in state:
-        migrate_format_1(policy, state, prefix)
+    migrate_state(policy, state, prefix)

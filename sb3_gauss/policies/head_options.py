@@ -1,6 +1,7 @@
 """Parse and check the options of the action head, against the action space."""
 
 import inspect
+import math
 import warnings
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,7 @@ from gymnasium import spaces
 from sb3_gauss.checks import check_choice, check_int, check_keys, check_number, per_dimension, resolve
 from sb3_gauss.distributions import FAMILIES, ActionDistribution
 from sb3_gauss.networks.head import STD_SOURCES, HeadOptions
-from sb3_gauss.networks.scaling import HUGE, ActionScaling, flat_bounds, has_bounds
+from sb3_gauss.networks.scaling import ActionScaling, flat_bounds, has_bounds
 from sb3_gauss.networks.std import PARAMETERIZATIONS, StdOptions
 
 STD_KEYS = ("std_source", "parameterization", "std_init", "log_std_init", "std_bounds", "std_schedule", "std_rate")
@@ -42,10 +43,7 @@ def refuse_head_options(options: Options, space: spaces.Space) -> None:
 def parse_head(options: Options, space: spaces.Box, std_arch: Sequence[int]) -> tuple[HeadOptions, ActionScaling]:
     """Return the head's options, and the scaling between its units and the environment's."""
     family = _parse_family(options, int((space.low < space.high).sum()))
-    action_scale = options.maps[0].get("action_scale", "auto" if family.bounded else options["action_scale"])
-    scaling = parse_scaling(action_scale, space, family.bounded)
-    if isinstance(action_scale, str):
-        _warn_of_placeholder(options, space)
+    scaling = parse_scaling(_choose_action_scale(options, space, family), space, family.bounded)
     family.set_resolution(scaling.resolution())
     mean_range = _parse_mean_range(options["mean_activation"], space, family, scaling)
     return HeadOptions(family, _parse_std(options, family, scaling), std_arch, mean_range), scaling
@@ -67,7 +65,8 @@ def parse_acting_space(options: Options, space: spaces.Space) -> spaces.Space:
         )
     scaling = parse_scaling(action_scale, space, bounded=False)
     if isinstance(action_scale, str):
-        _warn_of_placeholder(options, space)
+        if "action_scale" not in options.maps[0] and _may_be_placeholder(space):
+            _warn_of_whole_range(space)
         return space
     low, high = flat_bounds(space)
     low[scaling.varies] = np.maximum(low[scaling.varies], scaling.centre - scaling.scale)
@@ -79,17 +78,40 @@ def parse_acting_space(options: Options, space: spaces.Space) -> spaces.Space:
     return acting
 
 
-def _warn_of_placeholder(options: Options, space: spaces.Box) -> None:
-    """Warn if the bounds look like a placeholder: plus and minus a power of ten, at least 100, in every dimension."""
+def _choose_action_scale(options: Options, space: spaces.Box, family: ActionDistribution) -> Any:
+    """Return ``action_scale``. By default the actions span the Box, unless its bounds may be a placeholder."""
+    action_scale = options["action_scale"]
+    if "action_scale" in options.maps[0] or not (family.bounded or action_scale == "by spaces"):
+        return action_scale
+    if not _may_be_placeholder(space):
+        return "auto"
+    if family.bounded:
+        if has_bounds(space).all():  # otherwise they are refused
+            _warn_of_whole_range(space)
+        return "auto"
+    warnings.warn(
+        f"The bounds of {space} may be a placeholder, so the policy does not scale its actions, as in SB3. Set "
+        "action_scale in policy_kwargs: 'auto' uses the whole range, and a number is the size of a typical action.",
+        stacklevel=2,
+    )
+    return None
+
+
+def _may_be_placeholder(space: spaces.Box) -> bool:
+    """Tell whether a bound is infinite or huge, or all are plus and minus one number such as 100, 999 or 1e6."""
     low, high = flat_bounds(space)
-    is_round = 100 <= high[0] <= HUGE and np.log10(high[0]).is_integer()
-    if is_round and (high == high[0]).all() and (low == -high).all() and "action_scale" not in options.maps[0]:
-        warnings.warn(
-            f"The bounds of {space} look like a simulator's placeholder, and the policy will explore all of that "
-            "range. Set action_scale in policy_kwargs to the size of a useful action, such as action_scale=1.0, "
-            "or to 'auto' if the range is real.",
-            stacklevel=2,
-        )
+    if not has_bounds(space).all():
+        return True
+    is_round = high[0] >= 99 and any(math.log10(high[0] + step).is_integer() for step in (0, 1))
+    return bool(is_round and (high == high[0]).all() and (low == -high).all())
+
+
+def _warn_of_whole_range(space: spaces.Box) -> None:
+    warnings.warn(
+        f"The bounds of {space} may be a placeholder, and the policy will explore all of that range. Narrow the Box, "
+        "or set action_scale in policy_kwargs: to the largest useful action, or to 'auto' if they are real.",
+        stacklevel=2,
+    )
 
 
 def _parse_family(options: Options, action_dim: int) -> ActionDistribution:

@@ -1,17 +1,25 @@
 """Parse and check the options of the networks, against the observation space."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from torch import nn
 
-from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number
+from sb3_gauss.checks import (
+    check_bool,
+    check_bool_or_auto,
+    check_choice,
+    check_int,
+    check_keys,
+    check_number,
+    per_dimension,
+)
 from sb3_gauss.keys import split_keys
 from sb3_gauss.networks.mlp import WEIGHT_INITS, MLPOptions
 from sb3_gauss.networks.normalizer import NormalizerOptions
@@ -105,10 +113,12 @@ def parse_normalizer(options: Options, space: spaces.Space) -> NormalizerOptions
     """Return which parts of the observation are normalised, and how."""
     value = options["normalize_observations"]
     if not isinstance(value, Mapping):
-        if not check_bool("normalize_observations", value):
+        wanted = check_bool_or_auto("normalize_observations", value)
+        if not wanted or (wanted == "auto" and _has_own_extractor(options)):
             return NormalizerOptions({})
         value = {}
-    check_keys("normalize_observations", value, ("keys", "clip", "frozen"))
+    check_keys("normalize_observations", value, ("keys", "min_std", "clip", "frozen"))
+    value = {**options["normalizer"], **value}
     float_images = not options.get("normalize_images", True)
     keys = [
         key
@@ -126,20 +136,41 @@ def parse_normalizer(options: Options, space: spaces.Space) -> NormalizerOptions
                 f"neither images nor discrete (here: {[key for key in keys if key is not None]}), or leave it out."
             )
         keys = [key for key in keys if key in chosen]
-    extractor = options.get("features_extractor_class") or FlattenExtractor
-    is_custom = extractor.__module__.partition(".")[0] not in ("stable_baselines3", "sb3_gauss")
-    if keys and is_custom and "normalize_observations" not in options.maps[0]:
-        warnings.warn(
-            f"{extractor.__name__} will get normalised observations, so a mask, an index or a threshold in it would "
-            "not see the environment's values. Set normalize_observations in policy_kwargs: True if that is fine, "
-            "False for raw values, or dict(keys=[...]) to choose.",
-            stacklevel=2,
-        )
+    boxes = {key: split_keys(space)[key] for key in keys}
+    clip = value["clip"]
     return NormalizerOptions(
-        {key: split_keys(space)[key].shape for key in keys},
-        check_number("normalize_observations['clip']", value.get("clip", NormalizerOptions.clip), 0, above=True),
-        check_bool("normalize_observations['frozen']", value.get("frozen", False)),
+        widths={key: _width(box) for key, box in boxes.items()},
+        min_std=_parse_min_std(value["min_std"], boxes),
+        clip=None if clip is None else check_number("normalize_observations['clip']", clip, 0, above=True),
+        frozen=check_bool("normalize_observations['frozen']", value.get("frozen", False)),
     )
+
+
+def _width(box: spaces.Box) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return np.subtract(box.high, box.low, dtype=np.float64)
+
+
+def _has_own_extractor(options: Options) -> bool:
+    """Tell whether the user wrote the features extractor, which may rely on raw values such as masks or indices."""
+    extractor = options.get("features_extractor_class") or FlattenExtractor
+    return extractor.__module__.partition(".")[0] not in ("stable_baselines3", "sb3_gauss")
+
+
+def _parse_min_std(given: Any, boxes: dict[str | None, spaces.Box]) -> dict[str | None, np.ndarray]:
+    """Return the smallest scale of each key, from a number, one per dimension, or a dict of those by key."""
+    name = "normalize_observations['min_std']"
+    if given is None:
+        return {}
+    by_key = given if isinstance(given, Mapping) and None not in boxes else dict.fromkeys(boxes, given)
+    check_keys(name, by_key, boxes)
+    found = {}
+    for key, value in by_key.items():
+        shape = boxes[key].shape
+        found[key] = per_dimension(name, value, shape, positive=False, of="observation").reshape(shape)
+        if (found[key] < 0).any():
+            raise ValueError(f"{name}={value!r} is not valid. Give numbers of at least 0.")
+    return found
 
 
 def _choose_extractor(options: Options, space: spaces.Space, float_images: bool) -> type[nn.Module]:

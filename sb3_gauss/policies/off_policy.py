@@ -20,6 +20,7 @@ from sb3_gauss.networks.network import Network, set_mode
 from sb3_gauss.networks.normalizer import ObservationNormalizer
 from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.networks.targets import polyak_update
+from sb3_gauss.networks.value_range import ValueRange
 from sb3_gauss.networks.values import CategoricalValues, ScalarValues
 from sb3_gauss.policies.base import ConfiguredPolicy
 from sb3_gauss.policies.head_options import Options, parse_acting_space, parse_scaling
@@ -69,7 +70,8 @@ class ActorCritic(ConfiguredPolicy):
         layer_norm=True,
         activation_fn="relu",
         weight_init="torch",
-        normalize_observations=True,
+        normalize_observations="auto",
+        normalizer=dict(clip=None, min_std=None),  # the keys that normalize_observations leaves out
         n_critics=2,
         share_features_extractor=False,
         norm="batch",
@@ -111,7 +113,7 @@ class ActorCritic(ConfiguredPolicy):
         self.activation_fn = layers.activation
         self.share_features_extractor = check_bool("share_features_extractor", options["share_features_extractor"])
         normalizer = parse_normalizer(options, observation_space)
-        self.statistics = ObservationStatistics(normalizer.shapes, normalizer.frozen)
+        self.statistics = ObservationStatistics(normalizer)
 
         acting = parse_acting_space(options, action_space)
 
@@ -137,8 +139,7 @@ class ActorCritic(ConfiguredPolicy):
             if bool(batch_norms(network)) if weight_norm == "auto" else weight_norm:
                 network.weight_norm = True
                 network.project_weights()
-        self.return_moments = nn.Buffer(th.zeros(4))  # normalize_rewards computes the critic's scale from these
-        self.register_load_state_dict_pre_hook(_add_reward_scale)
+        self.value_range = ValueRange()
         self.eval()
         self.actor_target, self.critic_target = copy.deepcopy(
             (self.actor if self.has_actor_target else None, self.critic)
@@ -182,6 +183,7 @@ class ActorCritic(ConfiguredPolicy):
         """Move the target critic towards the critic. A shared features extractor is updated with the target actor."""
         if self.actor_target and self.actor_target.features_extractor is self.critic_target.features_extractor:
             polyak_update(self.critic.q_networks, self.critic_target.q_networks, tau, own_statistics=True)
+            self.critic_target.scale.lerp_(self.critic.scale, tau)
         else:
             polyak_update(self.critic, self.critic_target, tau, own_statistics=True)
 
@@ -194,6 +196,9 @@ class ActorCritic(ConfiguredPolicy):
             if target is not None and target.training:
                 target.eval()
 
+    def _enter_train_mode(self) -> None:
+        self.set_training_mode(True)
+
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         return self._predict(observation, deterministic)
 
@@ -205,11 +210,3 @@ class ActorCritic(ConfiguredPolicy):
 
     def unscale_action(self, scaled_action: np.ndarray) -> np.ndarray:
         return self.actor.unscale_action(scaled_action)
-
-
-def _add_reward_scale(policy: ActorCritic, state: dict, prefix: str, *_: Any) -> None:
-    """Add the reward statistics and the critics' scale to a state dict from release 0.1, which lacks them."""
-    if f"{prefix}return_moments" not in state:
-        state[f"{prefix}return_moments"] = th.zeros(4)
-        for name in ("critic", "critic_target"):
-            state.setdefault(f"{prefix}{name}.scale", th.ones(()))

@@ -41,7 +41,7 @@ from sb3_gauss.policies.network_options import (
     parse_stock,
 )
 from sb3_gauss.policies.observation_keys import OBSERVATION_KEYS, Branch, KeepKeys, parse_keys
-from sb3_gauss.policies.presets import DEFAULTS, for_action_space
+from sb3_gauss.policies.presets import DEFAULTS, for_spaces
 
 _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 # The first rollout is collected before the observation statistics are known, and the first update then uses them.
@@ -54,7 +54,9 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     """Adds the action head, the MLPs and the normaliser to an SB3 actor-critic policy, which may be recurrent."""
 
     defaults: ClassVar[dict[str, Any]] = DEFAULTS
-    added_options: ClassVar[dict[str, Any]] = dict(std_rate=1.0, actor_keys=None, critic_keys=None)
+    added_options: ClassVar[dict[str, Any]] = dict(
+        ConfiguredPolicy.added_options, std_rate=1.0, actor_keys=None, critic_keys=None
+    )
     option_keys: ClassVar[Collection[str]] = (
         *HEAD_KEYS,
         *NETWORK_KEYS,
@@ -74,7 +76,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     ) -> None:
         check_observation_space(observation_space)
         check_action_space(action_space, _ACTION_SPACES, type(self).__name__)
-        self._defaults = for_action_space(self._defaults, action_space)
+        self._defaults = for_spaces(ChainMap(self._options, self._defaults), observation_space, action_space)
         self._merged = options = ChainMap(self._options, self._defaults)
         stock.update(parse_stock(options, observation_space, adam_eps=1e-5))
         self.actor_space, self.critic_space = parse_keys(options, observation_space)
@@ -125,7 +127,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         arch: Any = self.net_arch
         self._unread = []
         normalizer = parse_normalizer(options, self.observation_space)
-        self.statistics = ObservationStatistics(normalizer.shapes, normalizer.frozen)
+        self.statistics = ObservationStatistics(normalizer)
         self.normalizer = ObservationNormalizer(normalizer)
         extractors = {self.pi_features_extractor: self.actor_space, self.vf_features_extractor: self.critic_space}
         for extractor, space in extractors.items():
@@ -215,17 +217,27 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def _action_head(self) -> nn.Module:
         return self.action_net
 
+    def _head_outputs(self, latent_pi: th.Tensor) -> tuple[Any, ...]:
+        """Return the parameters of the actions' distribution: the logits, or the mean, the std and the shape."""
+        if isinstance(self.action_net, DiscreteHead):
+            return (self.action_net(latent_pi),)
+        outputs = self.action_net(latent_pi, all_outputs=True)
+        if self.training and outputs.std.requires_grad:
+            self._trained_std[0] = outputs.std.detach()
+        return outputs
+
+    def distribution_of(self, *outputs: Any) -> Distribution:
+        """Return the distribution over the environment's actions that has these parameters."""
+        distribution = self.action_net.distribution(*outputs)
+        if isinstance(self.action_net, DiscreteHead):
+            return distribution
+        return ScaledDistribution(distribution, self.scaling, self.sample_prob)
+
     def _get_action_dist_from_latent(self, latent_pi: th.Tensor, guarded: bool = False) -> Distribution:
-        head = self.action_net
-        if isinstance(head, DiscreteHead):
-            logits = head(latent_pi)
-            return head.distribution(_guard(logits) if guarded else logits)
-        mean, std, shape = head(latent_pi, all_outputs=True)
+        outputs = self._head_outputs(latent_pi)
         if guarded:
-            _guard(mean)
-        if self.training and std.requires_grad:
-            self._trained_std[0] = std.detach()
-        return ScaledDistribution(head.distribution(mean, std, shape), self.scaling, self.sample_prob)
+            _guard(outputs[0])
+        return self.distribution_of(*outputs)
 
     @property
     def log_std(self) -> th.Tensor:  # type: ignore[override]
@@ -261,8 +273,16 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def start_update(self) -> None:
         """Enter train mode for an algorithm that itself checks the gradients and slows down a cloned actor."""
         self.set_training_mode(True)
+        self._unhook_optimizer()
+
+    def _unhook_optimizer(self) -> None:
         release_actor(self)
+        self._guard_optimizer()
         vars(self.optimizer).pop("gradient_check").remove()
+
+    def _enter_train_mode(self) -> None:
+        self.train()
+        self._unhook_optimizer()
 
     def _commit_first_statistics(self) -> None:
         if not (self.normalizer.active and self._is_trained()):
@@ -362,11 +382,10 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         return self.pi_features_extractor(obs), self.vf_features_extractor(obs)
 
 
-def _guard(output: th.Tensor) -> th.Tensor:
+def _guard(output: th.Tensor) -> None:
     """Make a backward pass raise if the gradient that reaches ``output`` is not finite."""
     if output.requires_grad:
         output.register_hook(lambda gradient: check_gradients([gradient]))
-    return output
 
 
 def _check_step(optimizer: th.optim.Optimizer, args: Any, kwargs: Any) -> None:
@@ -401,20 +420,25 @@ class GaussPolicy(OnPolicyBase):
     :param activation_fn: a class, or its name
     :param weight_init: "orthogonal", "normal" or "torch"
     :param ortho_init: SB3's alternative to ``weight_init``
-    :param normalize_observations: a bool, or ``dict(keys=, clip=, frozen=)``
+    :param normalize_observations: a bool, or ``dict(keys=, min_std=, clip=, frozen=)``. "auto" is True, unless you
+        give a features extractor of your own
     :param actor_keys: the keys of a Dict observation that the actor reads and ``predict`` needs; by default all
     :param critic_keys: the keys that the critic reads; by default all
     :param preset: "stock", "wide" or "wide_log_var"; explicit options override it
     """
 
-    def forward(self, obs: th.Tensor, deterministic: bool = False, actions_only: bool = False) -> Any:
+    def forward(self, obs: th.Tensor, deterministic: bool = False, record: list[Any] | None = None) -> Any:
         """Return actions, values and log-probabilities, as in SB3.
 
-        With ``actions_only``, return the actions alone, and do not count the call as a step of a rollout.
+        With ``record``, return the actions alone, and append the parameters of their distribution to that list. Such a
+        call does not count as a step of a rollout.
         """
-        if not actions_only:
+        if record is None:
             return self._rollout_forward(obs, deterministic=deterministic)
-        actions = self._get_action_dist_from_latent(self._actor_latent(obs)).get_actions(deterministic)
+        outputs = self._head_outputs(self._actor_latent(obs))
+        actions = self.distribution_of(*outputs).get_actions(deterministic)
+        # An output that is the same in every state may be a view of a parameter, which a callback could change.
+        record.append([x if x is None or x.dim() == 2 else x.repeat(len(actions), 1) for x in outputs])
         shape = self.action_space.shape or ()
         return actions if actions.dim() == len(shape) + 1 else actions.reshape(-1, *shape)
 

@@ -1,5 +1,6 @@
 """The on-policy defaults and presets, and how a preset changes the defaults."""
 
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any
 
@@ -14,22 +15,24 @@ DEFAULTS: dict[str, Any] = dict(
     covariance="diagonal",
     std_source="global",
     parameterization="log_std",
-    std_init=0.5,
+    std_init="by spaces",
     std_bounds=None,
     std_schedule=None,
     std_rate=0.3,
-    action_scale="auto",
+    action_scale="by spaces",
     mean_activation=None,
     sample_prob=1.0,
     net_arch=dict(pi=[64, 64], vf=[64, 64]),
-    layer_norm="by action space",
-    activation_fn="by action space",
+    layer_norm="by spaces",
+    activation_fn="by spaces",
     weight_init="orthogonal",
-    normalize_observations=True,
+    normalize_observations="auto",
+    normalizer=dict(clip=None, min_std=None),  # the keys that normalize_observations leaves out
 )
-# LayerNorm with ReLU learns faster. With discrete actions it can saturate the logits before the best action is known.
-_BOX_LAYERS = dict(layer_norm=True, activation_fn="relu")
-_DISCRETE_LAYERS = dict(layer_norm=False, activation_fn="tanh")
+# LayerNorm with ReLU and a small std learn faster. With discrete actions, LayerNorm can saturate the logits before the
+# best action is known. A policy of one or two inputs is a simple curve, which tanh layers and larger steps find sooner.
+_USUAL = dict(layer_norm=True, activation_fn="relu", std_init=0.5)
+_AS_IN_SB3 = dict(layer_norm=False, activation_fn="tanh", std_init=0.5)
 
 _WIDE: dict[str, Any] = dict(
     net_arch=dict(pi=[1024, 512], std=[1024, 512], vf=[4096, 2048]),
@@ -64,7 +67,12 @@ def with_preset(defaults: Mapping[str, Any], preset: str | None) -> dict[str, An
     return {**defaults, **PRESETS[preset], "preset": preset} if preset else dict(defaults)
 
 
-def for_action_space(defaults: Mapping[str, Any], space: spaces.Space) -> dict[str, Any]:
-    """Return the defaults, with those that depend on the action space filled in."""
-    layers = _BOX_LAYERS if isinstance(space, spaces.Box) else _DISCRETE_LAYERS
-    return {**defaults, **{name: value for name, value in layers.items() if defaults[name] == "by action space"}}
+def for_spaces(options: ChainMap[str, Any], observations: spaces.Space, actions: spaces.Space) -> dict[str, Any]:
+    """Return the defaults, which are the last map of ``options``, with those that depend on the spaces filled in."""
+    defaults, chosen = options.maps[-1], _USUAL
+    if not isinstance(actions, spaces.Box):
+        chosen = _AS_IN_SB3
+    elif isinstance(observations, spaces.Box) and observations.low.size <= 2:
+        is_narrow = (actions.high / 2 - actions.low / 2 <= 1).all()  # SB3's first std of 1 covers the whole range
+        chosen = dict(_AS_IN_SB3, std_init=0.75 if is_narrow and options["distribution"] == "gaussian" else 0.5)
+    return {**defaults, **{name: value for name, value in chosen.items() if defaults[name] == "by spaces"}}

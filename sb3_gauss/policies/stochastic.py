@@ -116,5 +116,5 @@ class SACPolicy(StochasticPolicy):
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
         super()._construct(observation_space, action_space, lr_schedule)
-        self.log_ent_coef = nn.Parameter(th.full([1], math.log(0.01)))  # in units of the critic's scale
+        self.log_ent_coef = nn.Parameter(th.full([1], math.log(0.01)))
         self.ent_coef_optimizer = th.optim.Adam([self.log_ent_coef], lr=lr_schedule(1), fused=True)

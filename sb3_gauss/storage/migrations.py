@@ -3,6 +3,7 @@
 The order of the parameters has never changed, so the state of an optimizer needs no migration.
 """
 
+import copy
 import re
 from typing import Any
 
@@ -10,14 +11,44 @@ import torch as th
 from torch import nn
 
 from sb3_gauss.networks.normalizer import ObservationNormalizer, can_compensate
-from sb3_gauss.networks.statistics import as_float32_terms
+from sb3_gauss.networks.statistics import as_float32_terms, from_float32_terms
+from sb3_gauss.networks.values import MAX_VALUE
 
-FORMAT_VERSION = 2  # of a model archive, and of the policy's state dict in it
+FORMAT_VERSION = 3  # of a model archive, and of the policy's state dict in it
 _EPSILON_1 = 1e-8  # format 1 added this to every variance
 
 
-def migrate_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> None:
-    """Rewrite, in place, the entries of ``state`` that are in format 1. ``prefix`` is the policy's own."""
+def migrate_state(policy: Any, state: dict[str, Any], prefix: str) -> None:
+    """Rewrite, in place, the entries of ``state`` that are in an earlier format. ``prefix`` is the policy's own.
+
+    An old format is known by the names that it has, and never by those that it lacks, as any partial state dict does.
+    """
+    if f"{prefix}initial_weight_sums" not in state:
+        _from_format_1(policy, state, prefix)
+    _from_format_2(policy, state, prefix)
+
+
+def _from_format_2(policy: Any, state: dict[str, Any], prefix: str) -> None:
+    """Replace the running moments of the observations by a sample, and those of the returns by a ``ValueRange``."""
+    statistics = policy.statistics
+    names = {key: f"{prefix}statistics.parts.{i}._extra_state" for i, key in enumerate(statistics.options.shapes)}
+    if all(name in state for name in names.values()):
+        migrated, mean, std = copy.deepcopy(statistics), {}, {}
+        for key, name in names.items():
+            mean[key], std[key], count = from_float32_terms(state.pop(name))
+        if names:
+            migrated.assume_normal(mean, std, count.flat[0])
+        state.setdefault(f"{prefix}statistics._extra_state", migrated.get_extra_state())
+    if f"{prefix}return_moments" in state:
+        largest_return = state.pop(f"{prefix}return_moments")[-1]
+        state[f"{prefix}value_range._extra_state"] = (largest_return > 0).float()
+        state[f"{prefix}value_range.ceiling"] = MAX_VALUE * state[f"{prefix}critic.scale"]
+        if f"{prefix}log_ent_coef" in state:  # it was in units of the critic's scale
+            state[f"{prefix}log_ent_coef"] = state[f"{prefix}log_ent_coef"] + state[f"{prefix}critic.scale"].log()
+
+
+def _from_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> None:
+    """Rename the layers, unpack the normaliser, and add what format 2 introduced."""
     own = policy.state_dict(prefix=prefix)
     old_keys = [key for key in state if key.startswith(prefix) and key not in own]
     for key in old_keys:
@@ -39,6 +70,9 @@ def migrate_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> N
         as_new = collecting and not active and not all(map(can_compensate, networks))
         state[f"{prefix}initial_weight_sums"] = th.full([len(networks)], 0.0 if as_new else -1.0)
         state[f"{prefix}pretrained"] = th.zeros(())
+        if hasattr(policy, "value_range"):
+            state[f"{prefix}return_moments"] = th.zeros(4)
+            state[f"{prefix}critic.scale"] = state[f"{prefix}critic_target.scale"] = th.ones(())
 
 
 def _unpack_normalizer(policy: nn.Module, state: dict[str, Any], prefix: str, part: str) -> None:

@@ -23,7 +23,7 @@ LEARNED = {
     MPO: ["duals.raw", "actor.head.spread_net.0.weight"],
     VIREL: ["residual", "actor.head.spread_net.0.weight"],
     D2TD3: ["actor.log_weight_std", "actor_target.log_weight_std"],
-    SAC: ["log_ent_coef", "return_moments", "critic_target.q_networks.0.1.running_mean"],
+    SAC: ["log_ent_coef", "critic.scale", "critic_target.q_networks.0.1.running_mean"],
     STD3: ["actor.mu.0.weight"],
     NASTD3: ["actor.logits", "actor_target.logits"],
 }
@@ -85,24 +85,22 @@ def test_action_noise_follows_to_another_number_of_environments(n_envs, tmp_path
     assert load(tmp_path / "model", make_vec_env(SpacesEnv, n_envs)).learn(21)._n_updates > 0
 
 
-@pytest.mark.parametrize("steps", [0, 10])
-def test_only_a_new_model_takes_its_statistics_from_a_loaded_buffer(steps, tmp_path):
-    make(STD3, make_vec_env(SpacesEnv, 2)).learn(16).save_replay_buffer(tmp_path / "buffer")
-    model = make(STD3, make_vec_env(SpacesEnv, 2)).learn(steps)
-    before = snapshot(model.policy)
+def test_a_loaded_buffer_feeds_the_statistics_before_the_first_update(tmp_path):
+    make(STD3, make_vec_env(SpacesEnv, 2), learning_starts=400).learn(400).save_replay_buffer(tmp_path / "buffer")
+    model = make(STD3, make_vec_env(SpacesEnv, 2), batch_size=512)
     model.load_replay_buffer(tmp_path / "buffer")
-    assert same(before, snapshot(model.policy)) == (steps > 0)
-    if steps == 0:
-        features = model.actor.features(th.as_tensor(model.replay_buffer.observations[:8]).flatten(0, 1))
-        th.testing.assert_close(features.std(0, correction=0), th.ones(3), rtol=0, atol=1e-4)
+    model.train(1)
+    features = model.actor.features(th.as_tensor(model.replay_buffer.observations[:200]).flatten(0, 1))
+    th.testing.assert_close(features.std(0), th.ones(3), rtol=0, atol=0.1)
+    model.train(3)
+    assert model.policy.statistics.count == 512  # the rows count once, however often they are sampled
 
 
-def test_without_its_buffer_a_loaded_model_waits_for_one(tmp_path):
+def test_without_its_buffer_a_loaded_model_waits_for_one_batch(tmp_path):
     model = make(STD3, learning_starts=30).learn(40)
     model.save(tmp_path / "model")
     loaded = load(tmp_path / "model", SpacesEnv())
-    assert loaded.learn(29, reset_num_timesteps=False)._n_updates == 10
-    assert loaded.learn(3, reset_num_timesteps=False)._n_updates == 13
+    assert loaded.learn(40, reset_num_timesteps=False)._n_updates == 10 + 40 - (model.batch_size - 1)
 
 
 @pytest.mark.parametrize(
@@ -134,8 +132,8 @@ def test_archives_that_cannot_be_opened_are_explained(tmp_path):
     TD3("MlpPolicy", SpacesEnv(), buffer_size=1).save(tmp_path / "foreign")
     with zipfile.ZipFile(tmp_path / "good.zip") as good, zipfile.ZipFile(tmp_path / "newer.zip", "w") as newer:
         data = json.loads(good.read("data"))
-        assert data["_sb3_gauss"] == {"class": "VIREL", "path": "sb3_gauss.algorithms.virel:VIREL", "format_version": 2}
-        newer.writestr("data", json.dumps(data | {"_sb3_gauss": {"class": "VIREL", "format_version": 3}}))
+        assert data["_sb3_gauss"] == {"class": "VIREL", "path": "sb3_gauss.algorithms.virel:VIREL", "format_version": 3}
+        newer.writestr("data", json.dumps(data | {"_sb3_gauss": {"class": "VIREL", "format_version": 4}}))
 
     for name, message in dict(
         truncated="truncated", damaged="checksum", foreign="not saved by", newer="Upgrade"

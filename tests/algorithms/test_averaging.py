@@ -136,13 +136,8 @@ def test_set_std_reaches_exploration_and_the_trust_region():
     assert train(model, 1).logger.name_to_value["train/kl_std_ratio"] == pytest.approx(0, abs=0.05)
 
 
-def test_a_new_call_of_learn_starts_from_the_average_and_with_a_short_span():
-    def run(later_share):
-        model = make(STD3, actor_averaging=0.2).learn(60)
-        model.actor_averaging = later_share
-        return learned(model.learn(20))
-
-    np.testing.assert_array_equal(run(0.2), run(0))
+def test_a_new_call_of_learn_goes_on_with_the_average():
+    assert make(STD3, actor_averaging=0.2).learn(60).learn(20)._average.count == 80 - 16
 
 
 def test_autocast_does_not_mix_the_two_sets_of_weights():
@@ -206,8 +201,8 @@ def test_the_average_of_a_pretrained_actor_keeps_its_actions_under_new_statistic
         return np.stack([trained, model.predict(obs, deterministic=True)[0]])
 
     before, mean = actions(), model.actor.normalizer.parts[0].mean.clone()
-    model.replay_buffer.observations[:60] += 10
+    model.policy.observe(obs + 4)
     with model._trained_actor():
-        model._count_observations(model.replay_buffer, 60)
+        model._commit_statistics()
     assert (model.actor.normalizer.parts[0].mean - mean).min() > 1 and np.abs(before[0] - before[1]).max() > 1e-2
     np.testing.assert_allclose(actions(), before, atol=1e-4)

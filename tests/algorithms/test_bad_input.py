@@ -146,6 +146,8 @@ def test_a_diverged_update_is_not_applied(algorithm, optimizer):
         model.train(gradient_steps=4, batch_size=16)
     after = snapshot(trained)
     for name in (name for name in before if ".running_" not in name):  # the batch's own statistics were fine
+        if name.endswith("temperature"):  # NASTD3's follows a schedule
+            continue
         # Normalising NASTD3's logits again may move their last bit.
         th.testing.assert_close(after[name], before[name], rtol=0, atol=1e-6 * name.endswith("logits"))
     assert all(same(*pair) for pair in zip(moments, model.critic.optimizer.state.values(), strict=True))

@@ -7,7 +7,6 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from gymnasium.wrappers import TransformReward
-from stable_baselines3.common.env_util import make_vec_env
 from torch import nn
 
 from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, VIREL, NonFiniteError, export_policy, load
@@ -27,7 +26,7 @@ def test_the_critic_finds_the_known_values_in_any_units(unit, n_atoms):
     env = TransformReward(Doubling(terminates=True), lambda reward: unit * reward)
     options = dict(RECIPE, n_atoms=n_atoms, net_arch=dict(pi=[], qf=[32]), n_critics=1)
     rates = dict(learning_rate=0.0, critic_learning_rate=lambda left: 0.05 * left, tau=0.2, policy_delay=1000)
-    model = make(SAC, env, policy_kwargs=options, gamma=0.5, ent_coef=0, batch_size=64, **rates).learn(150)
+    model = make(SAC, env, policy_kwargs=options, gamma=0.5, ent_coef=0, batch_size=64, **rates).learn(300)
     model.learn(0, reset_num_timesteps=False).train(250)  # at a rate of 0, for the running statistics
     values = model.critic.value(th.tensor([[0.0], [1.0], [2.0]]), th.zeros(3, 1))
     np.testing.assert_allclose(values.detach().ravel() / unit, [3, 4, 4], atol=0.15)
@@ -39,7 +38,7 @@ def test_learning_is_the_same_in_any_units(algorithm):
         return make(algorithm, TransformReward(SpacesEnv(), lambda r: unit * r), policy_kwargs=RECIPE).learn(22)
 
     small, large = run(2.0**-10), run(2.0**10)
-    th.testing.assert_close(*(list(model.policy.parameters()) for model in (small, large)))
+    th.testing.assert_close(*([*model.actor.parameters(), *model.critic.parameters()] for model in (small, large)))
     for key in ("train/q_mean", "train/td_error", "train/discounted_return", "train/return_scale"):
         assert large.logger.name_to_value[key] == pytest.approx(2**20 * small.logger.name_to_value[key], rel=1e-4)
 
@@ -101,7 +100,7 @@ def test_the_target_critic_keeps_its_own_running_statistics():
 
 def test_the_scalar_loss_on_the_stacked_batch_equals_one_from_torchs_layers():
     model = make(STD3, policy_kwargs=dict(n_atoms=None, net_arch=[8], n_critics=1), normalize_rewards=True).learn(24)
-    batch, scale = model._sample(16), model.critic.scale
+    batch, scale = model._sample(16), model.critic.scale.clone()
     features = model.critic.features(th.cat([batch.obs, batch.next_obs]))
     inputs = th.cat([features, th.cat([batch.actions, model.actor_target(batch.next_obs)])], dim=1)
 
@@ -109,7 +108,7 @@ def test_the_scalar_loss_on_the_stacked_batch_equals_one_from_torchs_layers():
         first, norm, _, last = critic.q_networks[0]
         return last(nn.functional.batch_norm(first(inputs), None, None, norm.weight, norm.bias, True, eps=1e-3).relu())
 
-    target = batch.returns / scale + batch.discounts * q(model.critic_target)[16:]
+    target = (batch.returns + batch.discounts * model.critic_target.scale * q(model.critic_target)[16:]) / scale
     expected = nn.functional.mse_loss(q(model.critic)[:16], target)
     stats = model._update(batch)
     th.testing.assert_close((stats["critic_loss"], stats["td_error"]), (expected, scale * expected.sqrt()))
@@ -133,12 +132,13 @@ def test_a_step_that_is_not_finite_leaves_the_batch_statistics_finite():
     assert all(tensor.isfinite().all() for tensor in model.policy.state_dict().values())
 
 
-def test_the_scale_follows_the_running_return_of_each_environment():
-    envs = make_vec_env(lambda: TransformReward(Doubling(terminates=True), lambda _: np.random.normal()), 2)
-    model = make(SAC, envs, gamma=0.9, reward_scale=3, learning_starts=50).learn(60)
-    rewards = model.replay_buffer.rewards[:30].reshape(10, 3, 2)
-    running = np.einsum("ts,esn->etn", np.tril(0.9 ** np.subtract.outer(range(3), range(3))), rewards)
-    assert model.critic.scale == pytest.approx(3 * max(running.std(), abs(running).max() / 5), rel=1e-5)
+@pytest.mark.parametrize("frozen_by", ["rate", "requires_grad"])
+def test_the_scale_of_a_frozen_critic_stays(frozen_by):
+    model = make(SAC).learn(20)
+    scale = model.critic.scale.item()
+    model.critic_learning_rate = 0.0 if frozen_by == "rate" else None
+    model.critic.requires_grad_(frozen_by == "rate")
+    assert model.learn(5).critic.scale.item() == scale
 
 
 @pytest.mark.parametrize(("terminates", "expected"), [(True, (1.75 + 1.5 + 1) / 3), (False, 2)])
@@ -147,30 +147,13 @@ def test_the_log_has_the_discounted_return_that_the_critic_should_find(terminate
     assert model.logger.name_to_value["train/discounted_return"] == pytest.approx(expected)
 
 
-def test_the_atoms_reach_the_value_of_a_task_with_a_short_time_limit():
-    model = make(SAC, TransformReward(Doubling(terminates=False), lambda _: -1.0), gamma=0.99).learn(17)
-    assert model.critic.scale * model.critic.values.atoms[0] == pytest.approx(-100)
-
-
-def test_the_atoms_reach_the_returns_of_a_buffer_that_a_trained_model_loads(tmp_path):
-    def trained(reward):
-        return make(STD3, TransformReward(Doubling(terminates=False), lambda _: reward), gamma=0.9).learn(18)
-
-    model = trained(0.1)
-    model.save_replay_buffer(tmp_path / "own")
-    trained(100.0).save_replay_buffer(tmp_path / "expert")
-    for name, value in (("own", 1), ("expert", 1000)):
-        model.load_replay_buffer(tmp_path / name)
-        model.train(1)
-        assert model.critic.scale * model.critic.values.atoms[-1] == pytest.approx(value)
-
-
-@pytest.mark.parametrize(
-    ("terminates", "n_atoms", "warns"), [(False, 51, True), (True, 51, False), (False, None, False)]
-)
-def test_undiscounted_values_that_can_outgrow_the_atoms_get_a_warning(terminates, n_atoms, warns, recwarn):
-    make(STD3, Doubling(terminates), gamma=1, policy_kwargs=dict(n_atoms=n_atoms)).learn(17)
-    assert any("gamma=1" in str(warning.message) for warning in recwarn) == warns
+def test_the_atoms_follow_values_that_outgrow_every_episodes_return():
+    env = TransformReward(Doubling(terminates=False), lambda _: -1.0)
+    rates = dict(gamma=0.95, tau=0.2, learning_rate=1e-2, policy_delay=1, train_freq=100, gradient_steps=600)
+    model = make(STD3, env, policy_kwargs=dict(net_arch=[16], n_critics=1), weight_std=0, **rates).learn(100)
+    batch = model._sample(16)
+    model.policy.set_training_mode(False)
+    assert model.critic.value(batch.obs, batch.actions).mean().item() == pytest.approx(-20, rel=0.1)
 
 
 def test_the_log_shows_a_sick_critic():

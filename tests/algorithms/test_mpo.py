@@ -128,7 +128,7 @@ def test_on_a_quadratic_the_mean_arrives_the_std_shrinks_and_each_kl_settles(cov
     model = make(
         MPO, env, policy_kwargs=options, learning_starts=200, batch_size=32, critic_learning_rate=5e-3, **trust
     )
-    model.learn(900, log_interval=None).learn(400, log_interval=None, reset_num_timesteps=False)
+    model.learn(1000, log_interval=None).learn(400, log_interval=None, reset_num_timesteps=False)
 
     np.testing.assert_allclose(model.predict(np.zeros(1), deterministic=True)[0], optimum, atol=0.1)
     assert (model.policy.std(np.zeros(1)) < 0.25).all()

@@ -100,7 +100,8 @@ def test_n_steps_falls_back_to_one_only_where_it_must(algorithm):
 @pytest.mark.parametrize("algorithm", [MPO, STD3])
 def test_the_critic_finds_the_scaled_return(algorithm):
     options = dict(gamma=0.5, n_steps=2, reward_scale=0.5, tau=0.2, learning_rate=1e-2, batch_size=32)
-    model = make(algorithm, Doubling(terminates=True), policy_kwargs=dict(net_arch=[16]), **options).learn(300)
+    options |= dict(policy_kwargs=dict(net_arch=[16]), normalize_rewards=False)
+    model = make(algorithm, Doubling(terminates=True), **options).learn(300)
     observations = th.tensor([[0.0], [1.0], [2.0]])
     values = model.critic.value(observations, model.actor(observations, deterministic=True))
     np.testing.assert_allclose(values.detach().ravel(), 0.5 * np.array([3, 4, 4]), atol=0.1)

@@ -77,9 +77,10 @@ def test_the_critic_has_room_for_the_bonuses_of_a_fixed_ent_coef():
     assert value.item() == pytest.approx(2.0 * -log_prob.mean().item(), rel=0.15)  # gamma / (1 - gamma) is 1
 
 
-def test_a_fixed_ent_coef_works_without_discounting():
-    model = make(SAC, Doubling(terminates=True), gamma=1, ent_coef=1e-3).learn(20)
-    assert model.critic.scale.item() == pytest.approx(np.std([1, 3, 7]) + np.log(2) / 5, rel=0.05)
+def test_a_learned_ent_coef_starts_at_the_spread_of_the_rewards():
+    env = TransformReward(SpacesEnv(), lambda reward: 50 + 3 * reward)
+    model = make(SAC, env, learning_starts=1000, batch_size=512, learning_rate=0.0).learn(1001)
+    assert model.log_ent_coef.exp().item() == pytest.approx(3 * np.sqrt(2 / np.pi), rel=0.1)
 
 
 def test_a_fixed_ent_coef_is_changed_through_its_own_name():

@@ -168,14 +168,6 @@ def test_her(algorithm, tmp_path):
     assert loaded.learn(5, reset_num_timesteps=False)._n_updates == model._n_updates + 5
 
 
-def test_a_learn_that_ends_within_the_default_warm_up_gets_a_warning(recwarn):
-    make(STD3, learning_starts=100).learn(10)
-    model = STD3("MlpPolicy", SpacesEnv(), buffer_size=100).learn(10, reset_num_timesteps=False)
-    assert not [warning for warning in recwarn if "no update" in str(warning.message)]
-    with pytest.warns(UserWarning, match=r"learn\(10\) made no update.*learning_starts=2000"):
-        assert model.learn(10)._n_updates == 0
-
-
 class FixedGoal(gym.Env):
     """The goal is always 1, and the action is what is achieved."""
 

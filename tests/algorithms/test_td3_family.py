@@ -117,7 +117,7 @@ def test_nastd3_picks_the_operation_that_the_task_needs(needed):
     assert model.architecture()["0->1"][needed] > 0.8
     with model._trained_actor():
         assert model.actor.logits.exp().sum().item() == pytest.approx(1)
-    assert model.actor.temperature.item() == pytest.approx(0.3)
+    assert model.actor.temperature.item() == pytest.approx(0.3 ** (499 / 100_000))
     x = th.linspace(-3, 3, 2000).unsqueeze(1)
     predicted, trained = ((a - best_action(x)).square().mean() for a in (model.actor(x), model._training_actions(x)))
     assert predicted < trained

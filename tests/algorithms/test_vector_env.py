@@ -28,10 +28,12 @@ def test_no_return_runs_across_a_reset_and_a_time_limit_bootstraps(mode, keyed):
     assert {(episode["l"], episode["r"]) for episode in model.ep_info_buffer} == {(3, 6), (4, 10)}
 
 
-def test_the_returns_that_scale_the_critic_are_those_of_true_episodes():
-    model = SAC("MlpPolicy", BatchedClock(2), learning_starts=100, **SETTINGS).learn(60)
-    running, _ = model._returns.read(model.replay_buffer, 0.5, None, everything=True)
-    assert set(running) == {1, 2.5, 4.25, 6.125}
+def test_the_logged_returns_are_those_of_true_episodes(monkeypatch):
+    model, logged = SAC("MlpPolicy", BatchedClock(2), learning_starts=100, **SETTINGS), set()
+    monkeypatch.setattr("stable_baselines3.common.logger.Logger.record_mean", lambda _, key, x: logged.add(round(x, 3)))
+    model.learn(60)
+    # Rewards 1, 2, 3 and a time limit, or 1, 2, 3, 4 and a termination, with a discount of 0.5
+    assert logged == {round((2.75 + 3.5 + 3) / (0.5 * 4.25), 3), round((3.25 + 4.5 + 5 + 4) / 4, 3)}
 
 
 def test_gymnasiums_vector_cartpole(tmp_path):

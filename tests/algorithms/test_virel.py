@@ -5,10 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch as th
+from gymnasium.wrappers import TransformReward
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from sb3_gauss import VIREL
 from tests.algorithms.support import SCALAR, make
+from tests.envs import SpacesEnv
 
 
 def seeded(function, *args):
@@ -53,7 +55,8 @@ def test_the_residual_temperature_is_a_running_mean_of_the_squared_td_error():
 
 @pytest.mark.parametrize("residual_scale", [0.5, None])
 def test_a_given_residual_scale_stays_in_the_rewards_units_when_rewards_are_normalised(residual_scale):
-    model = make(VIREL, residual_scale=residual_scale, policy_delay=1, reward_scale=300).learn(17)
+    env = TransformReward(SpacesEnv(), lambda reward: 300 * reward)
+    model = make(VIREL, env, residual_scale=residual_scale, policy_delay=1, critic_learning_rate=0.0).learn(17)
     log = model.logger.name_to_value
     assert log["train/return_scale"] > 10
     factor = residual_scale or 1 / log["train/return_scale"]

@@ -11,6 +11,7 @@ from gymnasium import wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import NormalizeObservation, vector
 from rl_zoo3.wrappers import ActionSmoothingWrapper, HistoryWrapper
+from stable_baselines3.common.callbacks import CheckpointCallback
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
 
@@ -19,10 +20,9 @@ from sb3_gauss import export_policy
 from sb3_gauss.export import graph
 from sb3_gauss.export.api import export_archive
 from sb3_gauss.export.source import from_archive, from_model
-from sb3_gauss.storage.training_wrappers import TrainingWrappers
 from sb3_gauss.wrappers import GuidedAction, ShrinkToBounds
 from tests.envs import SpacesEnv, box, uneven_box
-from tests.export.support import assert_same, open_file, raw_batch, read_metadata, trained
+from tests.export.support import OFF_POLICY, assert_same, open_file, raw_batch, read_metadata, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
@@ -46,10 +46,7 @@ def both():
 
 def learned(env, algorithm=sb3_gauss.PPO):
     options = dict(n_steps=8, batch_size=8, n_epochs=1, seed=0, policy_kwargs=dict(net_arch=[8]))
-    model = trained(algorithm("MlpPolicy", env, **options), 32)
-    if algorithm is sb3_gauss.PPO and not hasattr(model, "_training_wrappers"):
-        model._training_wrappers = TrainingWrappers(model.env)
-    return model
+    return trained(algorithm("MlpPolicy", env, **options), 32)
 
 
 def standardized(raw, statistics):
@@ -255,3 +252,11 @@ def test_a_model_that_records_nothing_says_so(tmp_path):
         from_model(loaded, None)
     loaded.env.reset()
     assert "has seen 1 observations, and the model 32" in from_model(loaded, None).caveats[0]
+
+
+def test_an_off_policy_checkpoint_holds_the_statistics_of_its_moment(tmp_path):
+    model = sb3_gauss.SAC("MlpPolicy", both(), policy_kwargs=dict(net_arch=[8]), **OFF_POLICY)
+    model.learn(18, CheckpointCallback(9, tmp_path))
+    for steps, resets in ((9, 2), (18, 4)):
+        source = from_archive(tmp_path / f"rl_model_{steps}_steps.zip", None)
+        assert round(source.moments[None].count) == steps + resets and source.action_space == uneven_box()

@@ -60,7 +60,6 @@ def test_demonstrations_last_through_resume(data, monkeypatch):
     monkeypatch.setattr(sb3_gauss.SAC, "_update", spy)
     assert train() == 0
     assert shares == [0.25] * 20
-    assert sb3_gauss.load("logs/gauss_sac/Pendulum-v1_1/Pendulum-v1.zip").policy.return_moments[0] == 400 + 40
 
 
 def test_bad_flags_write_nothing(data, tmp_path, capsys):

@@ -30,6 +30,7 @@ def rows(batch):
 def test_n_step_returns_on_both_halves(n_envs):
     env = DummyVecEnv([lambda: Doubling(True)] * n_envs)
     options = dict(demonstrations=episodes(), demo_ratio=0.25, n_steps=3, gamma=0.5, reward_scale=2, learning_starts=99)
+    options["policy_kwargs"] = dict(n_atoms=None)
     batch = make(STD3, env, **options).learn(6 * n_envs)._sample(400)
     assert (batch.obs >= 10).sum() == 100
     own = {(0, 2 * 3, 0, 3), (1, 2 * 4, 0, 3), (2, 2 * 4, 0, 3)}
@@ -55,13 +56,11 @@ def test_both_halves_pass_through_vec_normalize():
 def test_the_scale_and_the_normaliser_count_both_halves_once(tmp_path):
     data = episodes(terminated=np.arange(6) % 2, truncated=None)
     model = make(SAC, Doubling(True), demonstrations=data, gamma=0.5, learning_starts=17).learn(18)
-    running = [1, 2.5, 5.25] * 6 + [1000, 1600, 2000, 3100, 3000, 4600]
-    assert model.critic.scale.item() == pytest.approx(max(np.std(running), 4600 / 5))
-    moments = model.policy.statistics.by_key[None].moments()
-    assert moments.count == 24 and moments.mean == pytest.approx((18 + data.observations.sum()) / 24)
+    assert 5 * model.critic.scale > data.rewards.max()
+    assert model.actor.normalizer(th.as_tensor(data.observations)).abs().max() < 4
     model.save(tmp_path / "model")
-    model = sb3_gauss.load(tmp_path / "model", Doubling(True)).learn(18)
-    assert model.policy.return_moments[0] == 24 + 18 and (model._sample(8).obs >= 10).sum() == 4
+    count, model = model.policy.statistics.count, sb3_gauss.load(tmp_path / "model", Doubling(True)).learn(18)
+    assert model.policy.statistics.count == count + 18 and (model._sample(8).obs >= 10).sum() == 4
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -85,7 +84,7 @@ def test_dict_observations_with_an_image_and_discrete_actions():
 def test_a_compiled_step_takes_the_mixed_batches_and_a_changing_ratio(traced):
     model = make(STD3, demonstrations=shown(2), compile=True, policy_delay=100).learn(18)
     model.demo_ratio = 0
-    assert model.learn(18).compiled and len(traced) == 1
+    assert model.learn(18).compiled and len(traced) == 2  # the critic's and the actor's
 
 
 def test_a_model_whose_file_is_gone_predicts_but_does_not_learn(tmp_path):

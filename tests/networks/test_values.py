@@ -28,7 +28,8 @@ def test_the_target_mixes_the_lower_critics_distribution_at_each_next_action():
     target = CategoricalValues(3).target(probs.log(), weights, th.ones(1, 1), th.full((1, 1), 0.5))
     # The mixture has 0.275, 0.125 and 0.6, which move to -1.5, 1 and 3.5.
     expected = [0.275 * 0.3, 0.275 * 0.7 + 0.125 * 0.8 + 0.6 * 0.3, 0.125 * 0.2 + 0.6 * 0.7]
-    assert target[0].tolist() == pytest.approx(expected)
+    assert target.outputs[0].tolist() == pytest.approx(expected)
+    assert target.value.item() == pytest.approx(0.275 * -1.5 + 0.125 + 0.6 * 3.5)
 
 
 def test_batch_norm_equals_torchs_and_tracks_only_finite_statistics():

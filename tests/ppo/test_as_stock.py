@@ -77,7 +77,7 @@ def assert_same_as_stock(env=SpacesEnv, normalize=False, compile=False, device="
     for build, own in ((make_stock, {}), (make_as_stock, dict(compile=compile))):
         wrapped = make_vec_env(env, 2)
         model = build(VecNormalize(wrapped) if normalize else wrapped, **own, device=device, **kwargs)
-        if model.policy.statistics.by_key:  # the two loops estimate the first statistics differently, so fix them
+        if model.policy.statistics.width:  # the two loops estimate the first statistics differently, so fix them
             model.policy.fit_normalizer(observations(model.policy))
         model.policy.load_from_vector(1.01 * model.policy.parameters_to_vector())
         start = model.policy.parameters_to_vector()
@@ -149,7 +149,7 @@ def test_it_takes_sb3s_arguments_in_their_order():
 
 def test_only_the_documented_defaults_differ_from_sb3s():
     ours, stock = inspect.signature(PPO).parameters, inspect.signature(sb3.PPO).parameters
-    assert {name for name in stock if ours[name].default != stock[name].default} == {"learning_rate", "gae_lambda"}
+    assert {name for name in stock if ours[name].default != stock[name].default} == {"gae_lambda"}
 
 
 def test_a_script_written_for_sb3s_ppo(tmp_path):

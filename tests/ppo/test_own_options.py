@@ -269,20 +269,6 @@ def test_bfloat16_trains_and_comes_back(tmp_path):
 
 
 @pytest.mark.parametrize("reset", [True, False])
-@pytest.mark.filterwarnings("error:This call of learn")
-def test_the_default_rate_falls_within_a_run_and_warns_in_a_loop_of_short_calls(reset):
-    model = PPO("MlpPolicy", SpacesEnv(), n_steps=8, batch_size=8, n_epochs=1, seed=0, policy_kwargs=dict(net_arch=[4]))
-    assert [model.lr_schedule(left) for left in (1, 0.5, 0)] == pytest.approx([4e-4, 2.25e-4, 5e-5])
-    model.learn(5).learn(32, reset_num_timesteps=reset)
-    for _ in range(10):
-        with pytest.warns(UserWarning, match="learning_rate=3e-4") as caught:
-            model.learn(5, reset_num_timesteps=reset)  # each call overshoots its end
-        assert model.logger.name_to_value["train/learning_rate"] == pytest.approx(5e-5)
-        assert caught[0].filename == __file__
-    make().learn(5).learn(5, reset_num_timesteps=reset)  # a constant rate gives no warning
-
-
-@pytest.mark.parametrize("reset", [True, False])
 def test_a_second_learn_with_the_defaults_goes_on_improving(reset):
     def error():
         return -evaluate_policy(model, model.get_env(), 200)[0]

@@ -1,0 +1,46 @@
+"""A mean and a std that neither a few outliers nor a sensor's code for "no reading" can spoil."""
+
+import numpy as np
+
+_FAR = 50.0  # times the lower quartile of the distances from the median, which for normal data is 16 std
+_NEVER_FAR = 10.0  # a network copes with raw values this far apart, so they cannot hide the others
+_REACH = 3.0  # times the 95th percentile of those distances, which for normal data is 6 std
+
+
+def _quantile(values: np.ndarray, counted: np.ndarray, share: float) -> np.ndarray:
+    """Return a quantile of the counted values in each row, as a column. It is infinite where none is counted."""
+    ordered = np.sort(np.where(counted, values, np.inf), axis=1)
+    last = np.maximum(counted.sum(axis=1, keepdims=True) - 1, 0)
+    return np.take_along_axis(ordered, (share * last).astype(int), axis=1)
+
+
+def _thin_out_repeats(ordered: np.ndarray) -> np.ndarray:
+    """Return a mask of sorted rows that counts a value with n copies sqrt(n) times."""
+    position = np.arange(ordered.shape[1])
+    is_new = np.diff(ordered, axis=1, prepend=-np.inf) > 0
+    earlier_copies = position - np.maximum.accumulate(is_new * position, axis=1)
+    is_square = np.sqrt(position + 1) % 1 == 0
+    return is_square[earlier_copies]
+
+
+def mean_and_std(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and the std of each column of ``sample``. For well-behaved data, they are the usual ones.
+
+    - Copies of one value, such as a code or the 0 of a contact sensor, count little towards the median and the std.
+    - Values that are far from the bulk are left out, however many they are.
+    - Of the others, the few that stand out are clipped.
+    """
+    values = np.sort(np.ascontiguousarray(sample.T, dtype=np.float64), axis=1)
+    counted = _thin_out_repeats(values)
+    median = _quantile(values, counted, 0.5)
+    offsets = values - median
+    distances = abs(offsets)
+    differs = counted & (distances > 0)
+
+    near = distances <= np.maximum(_FAR * _quantile(distances, differs, 0.25), _NEVER_FAR)
+    reach = _REACH * _quantile(distances, differs & near, 0.95)
+    offsets = offsets.clip(-reach, reach)
+
+    mean = offsets.mean(axis=1, where=near, keepdims=True)
+    variance = np.square(offsets - mean).mean(axis=1, where=near & counted)
+    return (median + mean).ravel(), np.sqrt(variance)
