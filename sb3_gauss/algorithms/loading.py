@@ -8,12 +8,13 @@ from stable_baselines3.common.type_aliases import GymEnv
 from sb3_gauss.algorithms.d2td3 import D2TD3
 from sb3_gauss.algorithms.mpo import MPO
 from sb3_gauss.algorithms.nastd3 import NASTD3
+from sb3_gauss.algorithms.ppo import PPO
 from sb3_gauss.algorithms.sac import SAC
 from sb3_gauss.algorithms.std3 import STD3
 from sb3_gauss.algorithms.virel import VIREL
 from sb3_gauss.storage.archives import STAMP, inspect_archive
 
-ALGORITHMS = {algorithm.name: algorithm for algorithm in (MPO, VIREL, D2TD3, STD3, NASTD3, SAC)}
+ALGORITHMS = {algorithm.name: algorithm for algorithm in (PPO, MPO, VIREL, D2TD3, STD3, NASTD3, SAC)}
 
 
 def load(path: Any, env: GymEnv | None = None, **kwargs: Any) -> Any:
@@ -27,8 +28,9 @@ def load(path: Any, env: GymEnv | None = None, **kwargs: Any) -> Any:
     """
     path, data = inspect_archive(path)
     origin = data[STAMP]
+    is_ours = origin.get("path", "sb3_gauss.").startswith("sb3_gauss.")  # then its module may have moved since
     try:
-        algorithm = pkgutil.resolve_name(origin["path"]) if "path" in origin else ALGORITHMS[origin["class"]]
+        algorithm = ALGORITHMS[origin["class"]] if is_ours else pkgutil.resolve_name(origin["path"])
     except (ImportError, AttributeError, ValueError, KeyError) as error:
         raise ValueError(
             f"{path} was saved by {origin.get('path', origin['class'])}, which cannot be imported here ({error}). "
