@@ -18,8 +18,8 @@ from sb3_gauss.checks import check_choice, check_int, check_number, per_dimensio
 from sb3_gauss.finite import check_finite, check_gradients
 from sb3_gauss.networks.head import ActionHead
 from sb3_gauss.networks.mlp import MLPOptions
-from sb3_gauss.policies.head_options import parse_head
 from sb3_gauss.policies.on_policy import OnPolicyBase
+from sb3_gauss.policies.options.head import parse_head
 
 __all__ = ["OpponentModel", "OpponentModelCallback"]
 

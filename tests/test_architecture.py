@@ -25,7 +25,7 @@ LAYERS = [
     "networks",
     "storage",
     "policies",
-    "accelerate",
+    "accelerate envs replay",
     "algorithms",
     "convert",
     "export imitation opponent wrappers",

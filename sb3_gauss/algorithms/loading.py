@@ -5,13 +5,13 @@ from typing import Any
 
 from stable_baselines3.common.type_aliases import GymEnv
 
-from sb3_gauss.algorithms.d2td3 import D2TD3
-from sb3_gauss.algorithms.mpo import MPO
-from sb3_gauss.algorithms.nastd3 import NASTD3
-from sb3_gauss.algorithms.ppo import PPO
-from sb3_gauss.algorithms.sac import SAC
-from sb3_gauss.algorithms.std3 import STD3
-from sb3_gauss.algorithms.virel import VIREL
+from sb3_gauss.algorithms.off_policy.d2td3 import D2TD3
+from sb3_gauss.algorithms.off_policy.mpo import MPO
+from sb3_gauss.algorithms.off_policy.nastd3 import NASTD3
+from sb3_gauss.algorithms.off_policy.sac import SAC
+from sb3_gauss.algorithms.off_policy.std3 import STD3
+from sb3_gauss.algorithms.off_policy.virel import VIREL
+from sb3_gauss.algorithms.ppo.ppo import PPO
 from sb3_gauss.storage.archives import STAMP, inspect_archive
 
 ALGORITHMS = {algorithm.name: algorithm for algorithm in (PPO, MPO, VIREL, D2TD3, STD3, NASTD3, SAC)}

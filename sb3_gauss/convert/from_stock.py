@@ -12,11 +12,11 @@ from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
 
-from sb3_gauss.algorithms import ppo
-from sb3_gauss.algorithms.environments import wrap_env
+from sb3_gauss.algorithms.ppo import ppo
 from sb3_gauss.checks import check_keys
 from sb3_gauss.convert.stock_options import check_same_network, matching_options
 from sb3_gauss.convert.stock_weights import copy_statistics, copy_weights, warn_of_differences
+from sb3_gauss.envs.wrapping import wrap_env
 from sb3_gauss.keys import split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.storage.archives import read_archive, stored_names

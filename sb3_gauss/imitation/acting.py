@@ -9,7 +9,7 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
 
-from sb3_gauss.algorithms.environments import make_env, reset_steps
+from sb3_gauss.envs.wrapping import make_env, reset_steps
 from sb3_gauss.finite import NonFiniteError
 from sb3_gauss.keys import join_keys, map_keys, split_keys
 from sb3_gauss.storage.transitions import first_row

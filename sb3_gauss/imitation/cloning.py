@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from tqdm.auto import trange
 
-from sb3_gauss.algorithms.conforming import conform
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.imitation.student import Episodes, Student, check_student, split_episodes
+from sb3_gauss.replay.conforming import conform
 
 
 def clone(

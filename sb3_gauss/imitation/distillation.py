@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
-from sb3_gauss.algorithms.conforming import conform
 from sb3_gauss.checks import check_int
 from sb3_gauss.imitation.acting import Agent, Step, as_rows, raw_env, run
 from sb3_gauss.imitation.student import Student, check_student, split_episodes
 from sb3_gauss.keys import map_keys
+from sb3_gauss.replay.conforming import conform
 from sb3_gauss.storage.transitions import Transitions
 
 _MAX_ROUNDS, _MIN_ROUND = 20, 100  # rounds of acting and fitting, and the steps in each

@@ -12,7 +12,7 @@ from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
 
-from sb3_gauss.algorithms.rollout import as_scored
+from sb3_gauss.algorithms.ppo.rollout import as_scored
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.distributions import BetaDistribution
 from sb3_gauss.finite import check_gradients

@@ -22,9 +22,9 @@ from sb3_gauss.networks.normalizer import Standardizations, Standardizer, can_co
 from sb3_gauss.networks.scaling import ActionScaling
 from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.policies.hand_over import HandOver
-from sb3_gauss.policies.head_options import check_std
-from sb3_gauss.policies.observation_keys import select
-from sb3_gauss.policies.presets import with_preset
+from sb3_gauss.policies.options.head import check_std
+from sb3_gauss.policies.options.keys import select
+from sb3_gauss.policies.options.presets import with_preset
 from sb3_gauss.storage.migrations import FORMAT_VERSION, migrate_state
 from sb3_gauss.storage.records import check_version
 

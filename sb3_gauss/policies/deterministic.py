@@ -9,8 +9,8 @@ from sb3_gauss.checks import check_choice, check_int
 from sb3_gauss.networks.actors import NoisyActor, TanhActor
 from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, MLPOptions
 from sb3_gauss.networks.search_actor import OPERATIONS, SearchActor, graph_layers
-from sb3_gauss.policies.head_options import Options
 from sb3_gauss.policies.off_policy import ActorCritic
+from sb3_gauss.policies.options.head import Options
 
 
 class STD3Policy(ActorCritic):

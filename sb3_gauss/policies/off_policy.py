@@ -23,8 +23,9 @@ from sb3_gauss.networks.targets import polyak_update
 from sb3_gauss.networks.value_range import ValueRange
 from sb3_gauss.networks.values import CategoricalValues, ScalarValues
 from sb3_gauss.policies.base import ConfiguredPolicy
-from sb3_gauss.policies.head_options import Options, parse_acting_space, parse_scaling
-from sb3_gauss.policies.network_options import (
+from sb3_gauss.policies.options.head import Options, parse_acting_space, parse_scaling
+from sb3_gauss.policies.options.keys import OBSERVATION_KEYS, parse_keys
+from sb3_gauss.policies.options.networks import (
     NETWORK_KEYS,
     STOCK_KEYS,
     parse_arch,
@@ -33,7 +34,6 @@ from sb3_gauss.policies.network_options import (
     parse_normalizer,
     parse_stock,
 )
-from sb3_gauss.policies.observation_keys import OBSERVATION_KEYS, parse_keys
 
 _OWN_KEYS = (
     "n_critics",

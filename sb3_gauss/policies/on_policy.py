@@ -30,9 +30,10 @@ from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.networks.trunk import SharedTrunk
 from sb3_gauss.policies.base import ConfiguredPolicy, as_numpy
 from sb3_gauss.policies.hand_over import release_actor, restrain_actor
-from sb3_gauss.policies.head_options import HEAD_KEYS, parse_head, refuse_head_options
 from sb3_gauss.policies.log_std import LogStd, read_log_std, write_log_std
-from sb3_gauss.policies.network_options import (
+from sb3_gauss.policies.options.head import HEAD_KEYS, parse_head, refuse_head_options
+from sb3_gauss.policies.options.keys import OBSERVATION_KEYS, Branch, KeepKeys, parse_keys
+from sb3_gauss.policies.options.networks import (
     NETWORK_KEYS,
     STOCK_KEYS,
     parse_arch,
@@ -40,8 +41,7 @@ from sb3_gauss.policies.network_options import (
     parse_normalizer,
     parse_stock,
 )
-from sb3_gauss.policies.observation_keys import OBSERVATION_KEYS, Branch, KeepKeys, parse_keys
-from sb3_gauss.policies.presets import DEFAULTS, for_spaces
+from sb3_gauss.policies.options.presets import DEFAULTS, for_spaces
 
 _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 # The first rollout is collected before the observation statistics are known, and the first update then uses them.

@@ -15,8 +15,8 @@ from sb3_gauss.networks.actors import CategoricalActor, HeadActor
 from sb3_gauss.networks.duals import Duals
 from sb3_gauss.networks.head import ActionHead
 from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, MLPOptions
-from sb3_gauss.policies.head_options import STD_KEYS, Options, parse_head, refuse_head_options
 from sb3_gauss.policies.off_policy import ActorCritic
+from sb3_gauss.policies.options.head import STD_KEYS, Options, parse_head, refuse_head_options
 
 
 class StochasticPolicy(ActorCritic):

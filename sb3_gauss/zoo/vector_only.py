@@ -10,8 +10,8 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.monitor import ResultsWriter
 
-from sb3_gauss.algorithms.environments import is_vector_only
-from sb3_gauss.algorithms.vector_env import VectorEnvAdapter
+from sb3_gauss.envs.vector_env import VectorEnvAdapter
+from sb3_gauss.envs.wrapping import is_vector_only
 from sb3_gauss.keys import map_keys
 
 

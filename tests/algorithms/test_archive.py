@@ -15,7 +15,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, VIREL, load
-from sb3_gauss.algorithms import base
+from sb3_gauss.algorithms.off_policy import base
 from tests.algorithms.support import each_algorithm, make, same, snapshot
 from tests.envs import SpacesEnv, box
 
@@ -132,7 +132,11 @@ def test_archives_that_cannot_be_opened_are_explained(tmp_path):
     TD3("MlpPolicy", SpacesEnv(), buffer_size=1).save(tmp_path / "foreign")
     with zipfile.ZipFile(tmp_path / "good.zip") as good, zipfile.ZipFile(tmp_path / "newer.zip", "w") as newer:
         data = json.loads(good.read("data"))
-        assert data["_sb3_gauss"] == {"class": "VIREL", "path": "sb3_gauss.algorithms.virel:VIREL", "format_version": 3}
+        assert data["_sb3_gauss"] == {
+            "class": "VIREL",
+            "path": "sb3_gauss.algorithms.off_policy.virel:VIREL",
+            "format_version": 3,
+        }
         newer.writestr("data", json.dumps(data | {"_sb3_gauss": {"class": "VIREL", "format_version": 4}}))
 
     for name, message in dict(

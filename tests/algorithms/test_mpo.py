@@ -7,7 +7,7 @@ from gymnasium import spaces
 from scipy import optimize, special, stats
 
 from sb3_gauss import MPO
-from sb3_gauss.algorithms.mpo_losses import bound_penalty, e_step, sampled_likelihood_loss, trust_region_loss
+from sb3_gauss.algorithms.off_policy.mpo_losses import bound_penalty, e_step, sampled_likelihood_loss, trust_region_loss
 from sb3_gauss.networks.duals import Duals
 from tests.algorithms.support import Bandit, make, same, snapshot
 from tests.envs import SpacesEnv, box

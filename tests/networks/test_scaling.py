@@ -9,7 +9,7 @@ from scipy import stats
 
 from sb3_gauss.distributions import FAMILIES
 from sb3_gauss.networks.scaling import ScaledDistribution
-from sb3_gauss.policies.head_options import MIN_STD, parse_scaling
+from sb3_gauss.policies.options.head import MIN_STD, parse_scaling
 from tests.envs import box, uneven_box
 from tests.policies.support import SHAPES, label
 

@@ -8,7 +8,7 @@ from stable_baselines3 import PPO
 
 from sb3_gauss import GaussPolicy
 from sb3_gauss.policies import base
-from sb3_gauss.policies.presets import DEFAULTS
+from sb3_gauss.policies.options.presets import DEFAULTS
 from tests.envs import Fault, SpacesEnv
 from tests.policies.support import (
     ALGORITHMS,

@@ -13,7 +13,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_gauss import PPO, NonFiniteError, RecurrentGaussPolicy
-from sb3_gauss.algorithms.popart import ReturnScale
+from sb3_gauss.algorithms.ppo.popart import ReturnScale
 from tests.algorithms.support import Doubling
 from tests.envs import Fault, SpacesEnv, TargetEnv, box
 from tests.policies.support import is_finite, observations
@@ -137,7 +137,7 @@ def test_returns_that_stay_at_zero_leave_a_scale_that_the_critics_error_fits():
 
 @pytest.mark.parametrize("rate", [0.0, 1e-2], ids=["the critic lags", "the critic keeps up"])
 def test_training_goes_on_when_all_returns_have_become_zero(rate, monkeypatch):
-    monkeypatch.setattr("sb3_gauss.algorithms.popart._RATE", 0.9)  # the scale then underflows in 100 rollouts
+    monkeypatch.setattr("sb3_gauss.algorithms.ppo.popart._RATE", 0.9)  # the scale then underflows in 100 rollouts
     unit = [1.0]
     env = gym.wrappers.TransformReward(SpacesEnv(), lambda reward: unit[0] * reward)
     model = make(env, gamma=0.0, n_steps=2, batch_size=2, policy_kwargs=dict(net_arch=[])).learn(4)

@@ -3,7 +3,7 @@
 from sb3_gauss.compare.folder import Record
 from sb3_gauss.compare.report.results import Results
 from sb3_gauss.compare.report.section import Section
-from sb3_gauss.policies.presets import PRESETS
+from sb3_gauss.policies.options.presets import PRESETS
 from sb3_gauss.zoo.config.values import Config, without
 
 # When the user gives the policy option on the left, the default of the one on the right is not used.

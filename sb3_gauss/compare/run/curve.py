@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_gauss.algorithms.vector_env import Infos
 from sb3_gauss.compare.folder import SUCCESS
+from sb3_gauss.envs.vector_env import Infos
 
 CURVE_POINTS = 50
 Row = dict[str, float]

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number, resolve
-from sb3_gauss.policies.network_options import find_activation
+from sb3_gauss.policies.options.networks import find_activation
 from sb3_gauss.zoo.config.limits import check_size
 from sb3_gauss.zoo.config.values import Config, as_mapping, as_number, evaluate, without
 

@@ -13,7 +13,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
-from sb3_gauss.algorithms.replay import end_episodes
+from sb3_gauss.replay.buffers import end_episodes
 from sb3_gauss.storage.buffer_file import write_replay_buffer
 from sb3_gauss.storage.files import atomic_path
 from sb3_gauss.storage.records import parse_versioned

@@ -13,11 +13,11 @@ from optuna.distributions import CategoricalChoiceType
 from rl_zoo3 import hyperparams_opt as zoo
 
 from sb3_gauss import GaussPolicy
-from sb3_gauss.algorithms.replay import one_step_only
 from sb3_gauss.distributions import FAMILIES
 from sb3_gauss.networks.head import STD_SOURCES
 from sb3_gauss.networks.std import PARAMETERIZATIONS
-from sb3_gauss.policies.head_options import HEAD_KEYS
+from sb3_gauss.policies.options.head import HEAD_KEYS
+from sb3_gauss.replay.buffers import one_step_only
 from sb3_gauss.zoo.config.values import Config, merge
 from sb3_gauss.zoo.search.space import Choices, Range, Space
 

@@ -10,7 +10,7 @@ from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from stable_baselines3 import HerReplayBuffer
 
 from sb3_gauss import GaussPolicy
-from sb3_gauss.algorithms.virel import _RAW_RESIDUAL_SCALE
+from sb3_gauss.algorithms.off_policy.virel import _RAW_RESIDUAL_SCALE
 from sb3_gauss.zoo import register
 from sb3_gauss.zoo.search.samplers import HEAD_CHOICES, OFF_POLICY_SPACES, Task
 from tests.zoo.helpers import OURS

@@ -12,9 +12,9 @@ from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_gauss.algorithms.environments import any_action_bounds, wrap_env
 from sb3_gauss.arguments import accepted_arguments, fields_as_arguments
 from sb3_gauss.checks import check_bool, check_bool_or_auto, check_choice, check_int, check_number, check_rows
+from sb3_gauss.envs.wrapping import any_action_bounds, wrap_env
 from sb3_gauss.policies.on_policy import GaussPolicy
 
 _STOCK_POLICIES = {policy: name for name, policy in sb3.PPO.policy_aliases.items()}

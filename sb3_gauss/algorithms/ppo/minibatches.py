@@ -10,8 +10,8 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
 
-from sb3_gauss.algorithms.rollout import as_scored, is_stock
-from sb3_gauss.algorithms.symmetry import mirror_dtype
+from sb3_gauss.algorithms.ppo.rollout import as_scored, is_stock
+from sb3_gauss.algorithms.ppo.symmetry import mirror_dtype
 from sb3_gauss.keys import combine_keys, join_keys, map_keys, split_keys
 
 _MAX_COPY = 2**26  # a rollout whose observations have more elements is too large to be shuffled as a copy

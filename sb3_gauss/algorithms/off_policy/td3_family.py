@@ -9,7 +9,7 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_gauss.accelerate.step import Stats
-from sb3_gauss.algorithms.base import OffPolicyActorCritic
+from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
 from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_number
 

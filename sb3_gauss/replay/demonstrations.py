@@ -6,10 +6,10 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
 
-from sb3_gauss.algorithms import replay
-from sb3_gauss.algorithms.conforming import conform
 from sb3_gauss.keys import combine_keys, split_keys
 from sb3_gauss.networks.critic import Batch
+from sb3_gauss.replay import buffers as replay
+from sb3_gauss.replay.conforming import conform
 
 
 class DemonstrationReplay:

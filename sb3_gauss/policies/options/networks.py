@@ -23,7 +23,7 @@ from sb3_gauss.checks import (
 from sb3_gauss.keys import split_keys
 from sb3_gauss.networks.mlp import WEIGHT_INITS, MLPOptions
 from sb3_gauss.networks.normalizer import NormalizerOptions
-from sb3_gauss.policies.head_options import Options
+from sb3_gauss.policies.options.head import Options
 
 NETWORK_KEYS = ("net_arch", "layer_norm", "activation_fn", "weight_init", "ortho_init", "normalize_observations")
 #: The options that are passed on to SB3's ``BaseModel``.

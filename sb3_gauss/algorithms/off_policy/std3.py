@@ -6,7 +6,7 @@ from typing import ClassVar
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_gauss.algorithms.td3_family import TD3Family
+from sb3_gauss.algorithms.off_policy.td3_family import TD3Family
 from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_int, check_number
 

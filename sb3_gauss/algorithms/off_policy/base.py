@@ -19,14 +19,12 @@ from typing_extensions import Self
 
 from sb3_gauss.accelerate.hardware import resolve_precision
 from sb3_gauss.accelerate.step import Stats, Trainer
-from sb3_gauss.algorithms import replay
-from sb3_gauss.algorithms.arguments import EXTRACTORS, OffPolicyArguments
-from sb3_gauss.algorithms.demonstrations import read_demonstrations, sample_mixed
 from sb3_gauss.algorithms.diagnostics import ON_BOUND, log_replay
-from sb3_gauss.algorithms.environments import needs_reset, reset_steps
-from sb3_gauss.algorithms.returns import ReturnTracker
+from sb3_gauss.algorithms.off_policy.arguments import EXTRACTORS, OffPolicyArguments
+from sb3_gauss.algorithms.off_policy.returns import ReturnTracker
 from sb3_gauss.arguments import load_arguments
 from sb3_gauss.checks import check_int
+from sb3_gauss.envs.wrapping import needs_reset, reset_steps
 from sb3_gauss.finite import NonFiniteError, check_transition, gradient_norm
 from sb3_gauss.networks.averaging import AddUpdate, WeightAverage
 from sb3_gauss.networks.batch_norm import batch_norms, track_statistics, use_batch_statistics
@@ -35,6 +33,8 @@ from sb3_gauss.networks.normalizer import Standardizations, compensate
 from sb3_gauss.networks.targets import polyak_update
 from sb3_gauss.policies.base import as_numpy
 from sb3_gauss.policies.hand_over import actor_rate, at_actor_rate, check_raw_observations
+from sb3_gauss.replay import buffers as replay
+from sb3_gauss.replay.demonstrations import read_demonstrations, sample_mixed
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
 from sb3_gauss.storage.files import writing

@@ -17,8 +17,6 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 
-from sb3_gauss.algorithms import replay
-from sb3_gauss.algorithms.environments import any_action_bounds, wrap_env
 from sb3_gauss.arguments import accepted_arguments, fields_as_arguments
 from sb3_gauss.checks import (
     check_action_space,
@@ -29,8 +27,10 @@ from sb3_gauss.checks import (
     check_observation_space,
     check_rows,
 )
+from sb3_gauss.envs.wrapping import any_action_bounds, wrap_env
 from sb3_gauss.networks.values import MAX_VALUE
 from sb3_gauss.policies.deterministic import STD3Policy
+from sb3_gauss.replay import buffers as replay
 from sb3_gauss.storage.transitions import Transitions
 
 #: SB3's three names for a policy differ in the default features extractor.

@@ -16,17 +16,17 @@ from typing_extensions import Self
 
 from sb3_gauss.accelerate.hardware import resolve_precision
 from sb3_gauss.accelerate.step import Stats, Trainer
-from sb3_gauss.algorithms import minibatches, rollout
 from sb3_gauss.algorithms.diagnostics import log_rollout
-from sb3_gauss.algorithms.environments import needs_reset, reset_steps
-from sb3_gauss.algorithms.minibatches import Minibatch
-from sb3_gauss.algorithms.popart import ReturnScale, standardized
-from sb3_gauss.algorithms.ppo_arguments import PPOArguments, check_arguments
-from sb3_gauss.algorithms.ppo_losses import smoothness_loss, symmetry_loss
-from sb3_gauss.algorithms.symmetry import Symmetry, parse_symmetry
-from sb3_gauss.algorithms.vector_env import Infos
+from sb3_gauss.algorithms.ppo import minibatches, rollout
+from sb3_gauss.algorithms.ppo.arguments import PPOArguments, check_arguments
+from sb3_gauss.algorithms.ppo.losses import smoothness_loss, symmetry_loss
+from sb3_gauss.algorithms.ppo.minibatches import Minibatch
+from sb3_gauss.algorithms.ppo.popart import ReturnScale, standardized
+from sb3_gauss.algorithms.ppo.symmetry import Symmetry, parse_symmetry
 from sb3_gauss.arguments import load_arguments
 from sb3_gauss.checks import within_memory
+from sb3_gauss.envs.vector_env import Infos
+from sb3_gauss.envs.wrapping import needs_reset, reset_steps
 from sb3_gauss.finite import NonFiniteError, gradient_norm
 from sb3_gauss.policies.hand_over import actor_rate, check_raw_observations, kl_limit, mark_actor
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp

@@ -18,7 +18,7 @@ from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_gauss.algorithms.vector_env import Infos
+from sb3_gauss.envs.vector_env import Infos
 from sb3_gauss.finite import NonFiniteError, check_finite, check_transition
 from sb3_gauss.keys import combine_keys, map_keys, n_rows, split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy

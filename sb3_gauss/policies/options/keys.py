@@ -7,7 +7,7 @@ from typing import Any
 from gymnasium import spaces
 from torch import nn
 
-from sb3_gauss.policies.head_options import Options
+from sb3_gauss.policies.options.head import Options
 
 OBSERVATION_KEYS = ("actor_keys", "critic_keys")
 

@@ -8,8 +8,8 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_gauss.accelerate.step import Stats
-from sb3_gauss.algorithms.arguments import EXTRACTORS
-from sb3_gauss.algorithms.td3_family import TD3Family
+from sb3_gauss.algorithms.off_policy.arguments import EXTRACTORS
+from sb3_gauss.algorithms.off_policy.td3_family import TD3Family
 from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_bool, check_number
 from sb3_gauss.networks.actors import WEIGHT_STD_BOUNDS

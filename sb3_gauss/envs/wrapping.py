@@ -1,4 +1,4 @@
-"""Support for environments that SB3 refuses: a Gymnasium ``VectorEnv``, and infinite action bounds."""
+"""Wrap an environment for SB3, and tell the collectors what they must know of a ``VectorEnv``."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from gymnasium.vector import VectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_gauss.algorithms.vector_env import VectorEnvAdapter
+from sb3_gauss.envs.vector_env import VectorEnvAdapter
 
 
 def is_vector_only(env_id: str) -> bool:

@@ -9,9 +9,9 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_gauss.accelerate.step import Stats
-from sb3_gauss.algorithms.arguments import EXTRACTORS
-from sb3_gauss.algorithms.base import OffPolicyActorCritic
-from sb3_gauss.algorithms.mpo_losses import (
+from sb3_gauss.algorithms.off_policy.arguments import EXTRACTORS
+from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
+from sb3_gauss.algorithms.off_policy.mpo_losses import (
     bound_penalty,
     e_step,
     sampled_likelihood_loss,

@@ -1,0 +1,1 @@
+"""Parse and check the options in ``policy_kwargs``."""

@@ -1,0 +1,1 @@
+"""What an off-policy model learns from: its replay buffer, and demonstrations."""
