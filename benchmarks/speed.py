@@ -45,7 +45,7 @@ def ours(algorithm: str, compile: bool = True, n_envs: int = 1, **options: Any) 
 
 WIDE = dict(net_arch=[256, 256])
 AS_TD3 = dict(n_steps=1, weight_std=0, target_policy_noise=0.2, batch_size=256, actor_averaging=0)
-AS_TD3["policy_kwargs"] = dict(WIDE, layer_norm=False, n_atoms=None, normalize_observations=False)
+AS_TD3["policy_kwargs"] = dict(WIDE, norm=None, n_atoms=None, normalize_observations=False)
 AS_STOCK = dict(learning_rate=3e-4, gae_lambda=0.95, normalize_returns=False, separate_clipping=False)
 AS_STOCK["policy_kwargs"] = dict(preset="stock")
 N_ENVS = (1, 8)

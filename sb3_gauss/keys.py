@@ -30,3 +30,8 @@ def combine_keys(function: Callable[[list[Any]], Any], observations: Sequence[An
 def n_rows(observations: Any) -> int:
     """Return the size of a batch of observations."""
     return len(next(iter(split_keys(observations).values())))
+
+
+def as_numpy(observations: Any) -> Any:
+    """Return a batch of observations, given as tensors, as NumPy arrays."""
+    return map_keys(lambda part: part.numpy(force=True), observations)

@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import stable_baselines3 as sb3
 import torch as th
-from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
 import sb3_gauss
 from sb3_gauss.algorithms.loading import ALGORITHMS
 from sb3_gauss.arguments import accepted_arguments
-from sb3_gauss.distributions import FAMILIES
+from tests.algorithms.off_policy.support import make
 
 PACKAGE = Path(sb3_gauss.__file__).parent
 LAYERS = [
@@ -36,16 +36,11 @@ LAYERS = [
     "__main__",
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
-PUBLIC = {
-    "sb3_gauss": "GaussPolicy RecurrentGaussPolicy from_stock PPO MPO VIREL D2TD3 STD3 NASTD3 SAC load export_policy "
-    "NonFiniteError OffPolicyActorCritic DiagnosticsCallback VectorEnvAdapter",
-    "sb3_gauss.distributions": "ActionDistribution WishartNormal " + " ".join(f.__name__ for f in FAMILIES.values()),
-    "sb3_gauss.networks": "Critic MLP",
-    "sb3_gauss.wrappers": "GuidedAction ShrinkToBounds",
-    "sb3_gauss.opponent": "OpponentModel OpponentModelCallback",
-    "sb3_gauss.imitation": "Demonstrations clone distill",
-    "sb3_gauss.zoo": "register",
-}
+MANUAL = (PACKAGE.parent / "docs" / "api.md").read_text()
+PUBLIC = [
+    "sb3_gauss",
+    *(f"sb3_gauss.{x}" for x in ["distributions", "networks", "wrappers", "opponent", "imitation", "zoo"]),
+]
 
 
 def imports(path):
@@ -70,9 +65,9 @@ def test_imports_point_one_way():
 
 
 @pytest.mark.parametrize("name", PUBLIC)
-def test_the_public_names_are_deliberate_and_documented(name):
+def test_the_public_names_are_those_of_the_reference_and_are_documented(name):
     module = importlib.import_module(name)
-    assert sorted(module.__all__) == sorted(PUBLIC[name].split())
+    assert sorted(module.__all__) == sorted(re.findall(rf"(?m)^::: {re.escape(name)}\.(\w+)$", MANUAL))
     for value in (getattr(module, public) for public in module.__all__):
         assert value.__doc__, value
         parameters = inspect.signature(value).parameters.values() if value is not sb3_gauss.NonFiniteError else ()
@@ -83,13 +78,19 @@ def test_the_public_names_are_deliberate_and_documented(name):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS.values())
-def test_an_algorithms_signature_lists_each_argument_that_it_documents(algorithm):
+def test_an_algorithm_takes_each_argument_that_it_documents_and_documents_those_that_sb3_lacks(algorithm):
     ours = [base for base in algorithm.__mro__ if base.__module__.startswith("sb3_gauss.")]
     documented = {name for base in ours for name in re.findall(r"(?m)^ *:param (\w+):", base.__doc__)}
-    listed = set(inspect.signature(algorithm).parameters) - {"_init_setup_model"}
-    assert documented <= listed <= documented | set(inspect.signature(OffPolicyAlgorithm).parameters)
-    assert listed == set(accepted_arguments(algorithm)) and "learning_rate" in listed
-    assert ("use_sde" in listed) == (algorithm is sb3_gauss.SAC)  # it has a place among SB3's positional arguments
+    stock = accepted_arguments(sb3.PPO if algorithm is sb3_gauss.PPO else sb3.SAC)
+    assert documented <= accepted_arguments(algorithm).keys() <= documented | stock.keys()
+
+
+@pytest.mark.parametrize("name", ["sac", "mpo", "virel", "td3_family", "std3", "d2td3", "nastd3"])
+def test_a_built_in_algorithm_uses_no_private_part_of_its_base_class(name):
+    tree = ast.parse((PACKAGE / "algorithms" / "off_policy" / f"{name}.py").read_text())
+    names = {getattr(node, "attr", None) or getattr(node, "name", None) for node in ast.walk(tree)}
+    private = {x for x in dir(make(sb3_gauss.STD3)) if x[0] == "_" and x[-1] != "_"}
+    assert not names & private - {"_n_updates"}  # that one is SB3's
 
 
 def test_only_accelerate_uses_private_names_of_torch():

@@ -109,6 +109,6 @@ def test_the_api_reference_shows_the_real_signatures_of_the_algorithms():
     for algorithm in (getattr(sb3_gauss, name) for name in sb3_gauss.__all__):
         if inspect.isclass(algorithm) and issubclass(algorithm, BaseAlgorithm):
             shown = list(package[algorithm.__name__].parameters)[1:]  # without self
-            real = [p for p in inspect.signature(algorithm).parameters.values() if p.name != "_init_setup_model"]
+            real = inspect.signature(algorithm).parameters.values()
             assert [(p.name, p.kind.name.upper()) for p in shown] == [(p.name, p.kind.name) for p in real]
             assert not [p.name for p in shown if str(p.default).startswith("_")]

@@ -49,7 +49,7 @@ jobs:
       - run: >-
           python -m pytest
           tests/test_cli.py
-          tests/test_stored_archives.py
+          tests/storage/test_migrations.py
           tests/zoo/config
           tests/zoo/test_stored.py
           tests/zoo/test_video.py

@@ -49,15 +49,15 @@ def adam_groups(optimizer: th.optim.Optimizer, device: th.device) -> list[AdamGr
             if device.type == "cuda":
                 keep_in_place(*state.values())
         options = {name: group[name] for name in ("weight_decay", "decoupled_weight_decay", "eps", "betas")}
-        groups.append(AdamGroup(parameters, states, th.full((), group["lr"], device=device), options))
+        groups.append(AdamGroup(parameters, states, th.full((), float(group["lr"]), device=device), options))
     return groups
 
 
 @th.no_grad()
-def adam_step(group: AdamGroup, gradients: Sequence[Any], finite: th.Tensor) -> None:
-    """Take Adam's step if ``finite``, and otherwise change nothing.
+def adam_step(group: AdamGroup, gradients: Sequence[Any], apply: th.Tensor) -> None:
+    """Take Adam's step if ``apply``, and otherwise change nothing.
 
-    A compiled graph cannot branch on ``finite``, so ``th.where`` selects the result. torch's own functional Adam is not
+    A compiled graph cannot branch on ``apply``, so ``th.where`` selects the result. torch's own functional Adam is not
     used: compiled, it computes the bias corrections for every weight, and it gives NaN at a learning rate of 0.
     """
     rate, (beta1, beta2), decay = group.learning_rate, group.options["betas"], group.options["weight_decay"]
@@ -66,7 +66,7 @@ def adam_step(group: AdamGroup, gradients: Sequence[Any], finite: th.Tensor) -> 
         return
     steps = th.stack([state["step"] for _, state, _ in found]) + 1
     # Stacking makes the compiler compute these scalars once, instead of inside each loop over the weights.
-    scalars = th.stack([rate / (1 - beta1**steps), (1 - beta2**steps).rsqrt(), finite.expand_as(steps).float()], dim=1)
+    scalars = th.stack([rate / (1 - beta1**steps), (1 - beta2**steps).rsqrt(), apply.expand_as(steps).float()], dim=1)
     for (parameter, state, gradient), (step_size, correction, applied) in zip(found, scalars, strict=True):
         weight = parameter
         if decay and group.options["decoupled_weight_decay"]:

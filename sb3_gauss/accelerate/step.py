@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch as th
@@ -49,14 +49,20 @@ def _nothing(stats: Stats) -> None:
     pass
 
 
+class Flags(NamedTuple):
+    """The state of a run of steps, in boolean tensors, because a compiled graph cannot branch."""
+
+    finite: th.Tensor  # False once a step had to be skipped because its gradient was not finite
+    applied: th.Tensor  # False once a step was skipped for any reason. All later ones are skipped too
+
+
 def training_step(
-    loss_function: Loss, inputs: Any, trained: list[Any], finite: th.Tensor, clip: Clip | None, after: After | None
+    loss_function: Loss, inputs: Any, trained: list[Any], flags: Flags, clip: Clip | None, after: After | None
 ) -> tuple[Stats, list[th.Tensor | None], bool]:
     """Compute the loss and its gradients. Return the statistics, the gradients, and whether this ran compiled.
 
-    ``finite`` is set to False if a gradient is not finite. If ``after`` is given, ``trained`` holds Adam's parameter
-    groups, which take their step here before ``after`` is called. Otherwise ``trained`` holds parameters, and the step
-    is left to the caller's optimizer.
+    If ``after`` is given, ``trained`` holds Adam's parameter groups, which take their step here before ``after`` is
+    called. Otherwise ``trained`` holds parameters, and the step is left to the caller's optimizer.
     """
     parameters = trained if after is None else [parameter for group in trained for parameter in group.parameters]
     loss, stats = loss_function(inputs)
@@ -68,13 +74,15 @@ def training_step(
         gradients = [parameter.grad for parameter in parameters]
     with th.no_grad():
         stats = {name: _scalar(value, loss.device) for name, value in stats.items()}
-        if found := [gradient for gradient in gradients if gradient is not None]:
-            finite.logical_and_(gradient_norm(found).isfinite())
+        found = [gradient for gradient in gradients if gradient is not None]
+        if found:
+            flags.finite.logical_and_(gradient_norm(found).isfinite() | ~flags.applied)
+            flags.applied.logical_and_(flags.finite)
         gradients = gradients if clip is None else clip(gradients)
         if after is not None:
             start = 0
             for group in trained:
-                adam_step(group, gradients[start : start + len(group.parameters)], finite)
+                adam_step(group, gradients[start : start + len(group.parameters)], flags.applied)
                 start += len(group.parameters)
             after(stats)
     return stats, gradients, th.compiler.is_dynamo_compiling()
@@ -83,14 +91,14 @@ def training_step(
 class Trainer:
     """Runs the training steps of one model, and compiles them if that is wanted and possible.
 
-    A step with a non-finite gradient is not applied, nor is any later one until ``finite`` is set to True again.
+    A step with a non-finite gradient is not applied, nor is any later one until the next :meth:`start`.
 
     :param owner: the algorithm's name, for messages
     """
 
     def __init__(self, owner: str, device: th.device) -> None:
         self.owner, self.device = owner, device
-        self.finite = th.ones((), dtype=th.bool, device=device)
+        self.finite, self.applied = (th.ones((), dtype=th.bool, device=device) for _ in Flags._fields)
         self.compiled = False  # whether the last step ran compiled
         self._planned, self._n_compiles = 0.0, 0
         self._compiles = self._required = self._failed = False
@@ -99,12 +107,19 @@ class Trainer:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_functions": {}}  # compiled functions cannot be pickled
 
-    def plan(self, compile: bool | str, updates: float, work: int) -> None:
-        """Decide whether to compile, from the argument ``compile`` and the number of updates planned so far.
+    def start(self) -> None:
+        """Begin a run of steps."""
+        self.finite.fill_(True)
+        self.applied.fill_(True)
 
-        :param work: the batch size times the number of weights
-        """
+    def stop_if(self, condition: th.Tensor) -> None:
+        """Skip this step and the rest of the run if ``condition`` holds. A loss may call this."""
+        self.applied.logical_and_(~condition)
+
+    def plan(self, compile: bool | str, updates: float, batch_size: int, *networks: th.nn.Module) -> None:
+        """Decide whether to compile, from the argument ``compile`` and the number of updates planned so far."""
         compile = check_bool_or_auto("compile", compile)
+        work = batch_size * sum(parameter.numel() for network in networks for parameter in network.parameters())
         self._planned += updates * (1 + work / _WORK_LIKE_PYTHON)
         self._required = compile is True
         automatic = compile == "auto" and self._planned >= _UPDATES_TO_REPAY and not self._failed
@@ -118,12 +133,13 @@ class Trainer:
         return self._compiles and not self._functions
 
     @contextmanager
-    def rehearsal(self, network: th.nn.Module) -> Iterator[None]:
-        """Let the steps in the block only compile. They leave ``network``, its optimizers and the run's seed alone."""
+    def rehearsal(self, *networks: th.nn.Module) -> Iterator[None]:
+        """Let the steps in the block only compile. They leave the networks, their optimizers and the seed alone."""
+        network = th.nn.ModuleList(networks)
         tensors = [tensor.detach() for tensor in (*network.parameters(), *network.buffers())]
         values, gradients = [tensor.clone() for tensor in tensors], [p.grad for p in network.parameters()]
         numpy_state, compiled = np.random.get_state(), self.compiled
-        self.finite.fill_(False)  # so no optimizer takes a step
+        self.applied.fill_(False)  # so no optimizer takes a step
         try:
             with th.random.fork_rng([] if self.device.type == "cpu" else [self.device], device_type=self.device.type):
                 yield
@@ -159,19 +175,20 @@ class Trainer:
         fused = self._compiles and all(map(is_plain_adam, optimizers))
         trained = [g for optimizer in optimizers for g in adam_groups(optimizer, self.device)] if fused else parameters
 
+        flags = Flags(self.finite, self.applied)
         history: list[Stats] = []
         unchanged = 0  # steps since the last compile
         for inputs in batches:
-            if history and not self.finite:
+            if history and not self.applied:
                 break
             if not (fused and history):
                 _set_gradients(owned, [None] * len(owned))
             result, n_compiles = None, self._n_compiles
             if self._compiles:
                 checked = not (alike and fused and self.compiled and unchanged >= 2)
-                result = self._run_compiled(checked, loss, inputs, trained, self.finite, clip, after if fused else None)
+                result = self._run_compiled(checked, loss, inputs, trained, flags, clip, after if fused else None)
             if result is None:
-                fused, result = False, training_step(loss, inputs, parameters, self.finite, clip, None)
+                fused, result = False, training_step(loss, inputs, parameters, flags, clip, None)
             stats, gradients, self.compiled = result
             if self._compiles and not self.compiled:
                 self._give_up("torch's compiler is switched off, as by TORCHDYNAMO_DISABLE")
@@ -179,7 +196,7 @@ class Trainer:
             history.append(stats)
             if not fused:
                 _set_gradients(parameters, gradients)
-            if not fused and self.finite:
+            if not fused and self.applied:
                 for optimizer in optimizers:
                     optimizer.step()
                 with th.no_grad():
@@ -191,7 +208,7 @@ class Trainer:
 
     def _run_compiled(self, checked: bool, loss: Loss, *args: Any) -> Any:
         if loss.__name__ not in self._functions:
-            keep_in_place(self.finite)
+            keep_in_place(self.finite, self.applied)
             self._functions[loss.__name__] = _compiler().compile_step(training_step, self.device, self._announce)
         try:
             return self._functions[loss.__name__](checked, loss, *args)

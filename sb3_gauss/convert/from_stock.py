@@ -21,6 +21,7 @@ from sb3_gauss.keys import split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.storage.archives import read_archive, stored_names
 from sb3_gauss.storage.files import existing
+from sb3_gauss.storage.migrations import added_since_first_release
 from sb3_gauss.storage.vec_normalize import (
     check_takes_statistics,
     observation_moments,
@@ -72,7 +73,7 @@ def from_stock(
     arguments["stats_window_size"] = stock._stats_window_size
     new_env = _normalize_rewards(raw_env, normalizer)
     try:
-        model = ppo.PPO(GaussPolicy, new_env, policy_kwargs=options, **arguments, **ppo.PPO.added_arguments)
+        model = ppo.PPO(GaussPolicy, new_env, policy_kwargs=options, **arguments, **added_since_first_release(ppo.PPO))
     except ValueError as error:
         reason = str(error).replace("log_std_init=", "The stock log_std=")  # the user did not pass that option
         raise ValueError(f"{path} cannot be converted with the options {policy_kwargs}. {reason}") from error

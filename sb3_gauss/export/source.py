@@ -20,6 +20,7 @@ from sb3_gauss.export.caveats import BFLOAT16, PADDING, wrapper_caveats
 from sb3_gauss.export.layout import channels_last_keys
 from sb3_gauss.export.zoo_run import ZooRun, find_run
 from sb3_gauss.keys import split_keys
+from sb3_gauss.policies.base import ConfiguredPolicy
 from sb3_gauss.storage.archives import read_archive
 from sb3_gauss.storage.files import existing
 from sb3_gauss.storage.training_wrappers import ATTRIBUTE, read_wrappers
@@ -212,6 +213,8 @@ def _rebuild(attributes: Mapping[str, Any], state: Mapping[str, Any]) -> BasePol
     policy_class, options = attributes["policy_class"], copy.deepcopy(attributes["policy_kwargs"])
     if issubclass(policy_class, ActorCriticPolicy) and attributes.get("use_sde"):
         options["use_sde"] = True
+    if issubclass(policy_class, ConfiguredPolicy):
+        options["precision"] = "float32"
     if attributes.get("_policy_name") == "MlpPolicy":  # off-policy, MlpPolicy flattens even an image
         options.setdefault("features_extractor_class", FlattenExtractor)
     with th.random.fork_rng(devices=[]), th.no_grad():  # with gradients, gSDE's noise could not be copied

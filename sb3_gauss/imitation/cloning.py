@@ -34,7 +34,7 @@ def clone(
     """
     epochs = check_int("epochs", epochs)
     check_student("model", model)
-    data = conform(demonstrations, model)
+    data = conform(demonstrations, model.policy)
     student = Student(model, len(data), batch_size, learning_rate)
     train, test = _hold_out(split_episodes(data), check_number("held_out", held_out, 0, 1))
     if (n_rows := sum(map(len, train))) < 2:

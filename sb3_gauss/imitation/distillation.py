@@ -53,7 +53,7 @@ def distill(
     source = run(env, Agent("student", student, deterministic=False), Agent("teacher", teacher, deterministic=True))
     length = math.ceil(total_timesteps / env.num_envs)
     n_rounds = min(max(total_timesteps // _MIN_ROUND, 1), _MAX_ROUNDS, length)
-    student._last_obs = None  # the next learn() starts from a reset
+    student.set_env(student.env)  # so that the next learn() starts from a reset
 
     steps: list[Step] = []
     with ExitStack() as stack:
@@ -62,7 +62,7 @@ def distill(
             steps += [step | dict(round=np.full(env.num_envs, index)) for step in islice(source, count)]
             rows = as_rows(steps)
             new = rows.pop("round") == index
-            data = conform(Transitions(**rows), student)
+            data = conform(Transitions(**rows), student.policy)
             learner.observe(map_keys(itemgetter(new), data.observations))
             if index == 0:  # only now is the teacher known to fit
                 stack.enter_context(learner.learning())

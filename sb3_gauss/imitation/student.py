@@ -12,7 +12,7 @@ from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.utils import obs_as_tensor, update_learning_rate
 
-from sb3_gauss.algorithms.ppo.rollout import as_scored
+from sb3_gauss.algorithms.ppo.minibatches import as_scored
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.distributions import BetaDistribution
 from sb3_gauss.finite import check_gradients
@@ -21,7 +21,7 @@ from sb3_gauss.networks.actors import CategoricalActor
 from sb3_gauss.networks.batch_norm import batch_norms
 from sb3_gauss.networks.head import ActionHead, DiscreteHead
 from sb3_gauss.policies.base import ConfiguredPolicy
-from sb3_gauss.policies.hand_over import HandOver, check_raw_observations
+from sb3_gauss.policies.hand_over import HandOver
 from sb3_gauss.policies.off_policy import ActorCritic
 from sb3_gauss.policies.recurrent import RecurrentGaussPolicy
 from sb3_gauss.storage.transitions import Transitions
@@ -43,7 +43,7 @@ def check_student(name: str, model: Any) -> None:
             f"{name} is a {type(model).__name__} without a policy of sb3-gauss. Use one of its algorithms, or "
             "SB3's with GaussPolicy; sb3_gauss.from_stock converts a stock PPO."
         )
-    check_raw_observations(model)
+    HandOver().check_observations(model.get_vec_normalize_env())
 
 
 def split_episodes(data: Transitions) -> Episodes:
@@ -87,8 +87,7 @@ class Student:
         policy, norms = self.policy, {norm: norm.momentum for norm in batch_norms(self.actor)}
         if isinstance(self.head, ActionHead):
             self.head.set_std(self._std())
-        policy.pretrained.fill_(1)
-        policy.hand_over = HandOver() if self.off_policy else HandOver(rollouts=0, first_step=policy.clock.steps)
+        policy.start_hand_over()
         for norm in norms:
             norm.momentum = _BATCH_NORM_MOMENTUM
         try:
@@ -107,7 +106,7 @@ class Student:
         head: Any = self.head
         std, options = head.std.start.numpy(force=True), head.std.options
         was_set = not np.allclose(head.std.base.numpy(force=True), options.init)
-        chosen = was_set or {"std_init", "log_std_init"} & self.policy._options.keys()
+        chosen = was_set or self.policy.std_was_given
         limit = _BETA_STD if isinstance(head.family, BetaDistribution) else math.inf if chosen else STD
         return np.minimum(std, limit).clip(options.low, options.high)
 
@@ -166,7 +165,7 @@ class Student:
 
     def _latent(self, obs: Any, n_episodes: int) -> th.Tensor:
         """Return what an on-policy head reads."""
-        features = self.policy._actor_features(obs)
+        features = self.policy.actor_features(obs)
         if isinstance(self.policy, RecurrentGaussPolicy):
             features, state = self.policy.lstm_actor(
                 features.unflatten(0, (n_episodes, -1)).swapaxes(0, 1), self._state

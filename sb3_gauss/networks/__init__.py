@@ -1,6 +1,7 @@
-"""The ``nn.Module`` parts that the policies are made of. The two that a critic of your own needs are public."""
+"""The parts that the policies are made of. Those that your own critic or algorithm needs are public."""
 
 from sb3_gauss.networks.critic import Critic
 from sb3_gauss.networks.mlp import MLP
+from sb3_gauss.networks.targets import Target
 
-__all__ = ["MLP", "Critic"]
+__all__ = ["MLP", "Critic", "Target"]

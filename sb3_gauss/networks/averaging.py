@@ -1,82 +1,140 @@
-"""Keep a network at a moving average of its trained weights, which evens out the noise of the gradient steps."""
+"""A moving average of a network's trained weights, which evens out the noise of the gradient steps."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import torch as th
 from torch import nn
 
 MAX_SPAN = 10_000  # updates
-#: To be called after each update, with a boolean tensor that tells whether the update was applied.
-AddUpdate = Callable[[th.Tensor], None]
+Module = TypeVar("Module", bound=nn.Module)
 
 
 def _weights(network: nn.Module) -> list[th.Tensor]:
-    """Return flat views of what training changes: the parameters that are not frozen, and batch norms' statistics."""
+    """Return what training changes: the parameters that are not frozen, and the statistics of batch norms."""
     found = [parameter.detach() for parameter in network.parameters() if parameter.requires_grad]
-    found += [buffer for name, buffer in network.named_buffers() if name.endswith(("running_mean", "running_var"))]
-    return [(x if x.is_contiguous() else x.permute(x.dim_order())).view(-1) for x in found]
+    return found + [
+        buffer for name, buffer in network.named_buffers() if name.endswith(("running_mean", "running_var"))
+    ]
+
+
+def _flat(weight: th.Tensor) -> th.Tensor:
+    return (weight if weight.is_contiguous() else weight.permute(weight.dim_order())).view(-1)
+
+
+def _read(weights: list[th.Tensor]) -> th.Tensor:
+    return th.cat([_flat(weight) for weight in weights]) if weights else th.zeros(0)
 
 
 def _write(weights: list[th.Tensor], vector: th.Tensor) -> None:
-    th.split_with_sizes_copy(vector, [weight.numel() for weight in weights], out=weights)
+    th.split_with_sizes_copy(vector, [weight.numel() for weight in weights], out=[_flat(x) for x in weights])
     th.clear_autocast_cache()  # the cache holds copies of the earlier weights
 
 
-class WeightAverage:
-    """Lets a network hold its trained weights while it explores or learns, and their average at all other times.
+def _twin(part: Any, replace: Callable[[th.Tensor], th.Tensor]) -> Any:
+    """Return a module, in eval mode, that has other tensors than ``part`` and shares all else with it, as its hooks."""
+    if isinstance(part, nn.Module):
+        twin = object.__new__(type(part))
+        twin.__dict__.update({name: _twin(value, replace) for name, value in part.__dict__.items()}, training=False)
+        return twin
+    if isinstance(part, dict) and any(isinstance(value, nn.Module | th.Tensor) for value in part.values()):
+        return {name: _twin(value, replace) for name, value in part.items()}
+    return replace(part) if isinstance(part, th.Tensor) else part
 
-    So whatever reads the network, such as ``predict`` or an export, gets the average. If other code changes the
-    network's weights, training and the average start again from those.
+
+class WeightAverage:
+    """Keeps a network's trained weights and their average.
+
+    The network holds its trained weights while it is in :meth:`training`, and the average at all other times. During
+    training, :meth:`averaged` gives a twin that reads the average, so no step has to exchange the two. If other code
+    changes the network's weights, training and the average start again from those.
     """
 
-    def __init__(self, device: th.device) -> None:
+    def __init__(self) -> None:
         self.count = th.zeros((), dtype=th.long)  # the number of updates since the average started
-        self.average, self.trained = th.zeros(0, device=device), th.zeros(0, device=device)
-        self._swapped = False  # whether the average is set aside, while the network has its trained weights
-
-    def restart(self) -> None:
-        """Let training and the average start again from the weights that the network holds."""
-        self.count.zero_()
+        self.average, self.trained = th.zeros(0), th.zeros(0)
+        self._training = self._updating = False
+        self._cached_twin: nn.Module | None = None
 
     @contextmanager
-    def trained_weights(self, network: nn.Module, share: float) -> Iterator[AddUpdate]:
-        """Give ``network`` its trained weights until the block ends.
-
-        :param share: the span of the average, as a share of the updates so far. With 0, the network is left alone
-        """
-        if not (weights := _weights(network) if share else []):
-            self.restart()
-            yield lambda applied: None
+    def training(self, network: nn.Module, resume: bool = True) -> Iterator[None]:
+        """Give ``network`` its trained weights until the block ends. Without ``resume``, go on from the average."""
+        if self._training:
+            yield
             return
-        average = th.cat(weights)
-        if not (self.count and th.equal(average, self.average)):
-            self.restart()
+        self.count = self.count.cpu()  # `load` puts it on the model's device, where reading it is slow
+        self._exchange(network, self.average if resume else None, self.trained)
+        self._training = True
+        try:
+            yield
+        finally:
+            self._exchange(network, self.trained, self.average)
+            self._training, self._cached_twin = False, None
+
+    def _exchange(self, network: nn.Module, expected: th.Tensor | None, new: th.Tensor) -> None:
+        weights = _weights(network)
+        if self.count and expected is not None and th.equal(_read(weights), expected):
+            _write(weights, new)
+        else:
+            self.count.zero_()
+
+    @contextmanager
+    def updating(self, network: nn.Module, share: float) -> Iterator[Callable[[th.Tensor], None]]:
+        """Yield a function to call after each update, with a boolean tensor that tells whether it was applied.
+
+        :param share: the span of the average, as a share of the updates so far. With 0, there is no average
+        """
+        weights = _weights(network) if share else []
+        present = _read(weights)
+        if not (weights and self.count and th.equal(present, self.trained)):
+            self.count.zero_()
+            self.average = present
 
         def add_update(applied: th.Tensor) -> None:
-            self.count = self.count.cpu() + 1  # `load` puts it on the model's device, where reading it is slow
-            span = min(share * self.count.item(), MAX_SPAN)
-            self.average.lerp_(th.cat(weights), applied / span if span > 1 else 1.0)
+            if weights:
+                self.trained = _read(weights)
+                self.count += 1
+                span = min(share * self.count.item(), MAX_SPAN)
+                self.average.lerp_(self.trained, applied / span if span > 1 else 1.0)
 
-        self.average, self._swapped = average, True
+        self._updating, self._cached_twin = True, None
         try:
-            if self.count:
-                _write(weights, self.trained)
             yield add_update
         finally:
-            self._swapped = False
-            if self.count:
-                self.trained = th.cat(weights)
-                _write(weights, self.average)
+            self._updating, self._cached_twin = False, None
 
-    def change_both(self, network: nn.Module, change: Callable[[], None]) -> None:
-        """Call ``change``, which edits ``network`` in place, for the weights that it holds and for their average."""
-        if self._swapped and self.count:
-            tensors = [tensor.detach() for tensor in (*network.parameters(), *network.buffers())]
-            held = [tensor.clone() for tensor in tensors]  # with the frozen ones, which must change only once
-            _write(weights := _weights(network), self.average)
-            change()
-            self.average = th.cat(weights)
-            for tensor, value in zip(tensors, held, strict=True):
-                tensor.copy_(value)
-        change()
+    def _is_set_aside(self, network: nn.Module) -> bool:
+        """Tell whether ``network`` holds its trained weights, and there is an average of just those."""
+        if not (self._training and self.count):
+            return False
+        trained = self.trained
+        # Another thread may begin an update, or finish one, while the weights are read.
+        return th.equal(_read(_weights(network)), trained) or self._updating or self.trained is not trained
+
+    def views(self, network: nn.Module) -> dict[int, th.Tensor]:
+        """Return the average of each weight by the weight's address, unless ``network`` holds the average itself."""
+        if not self._is_set_aside(network):
+            return {}
+        weights = _weights(network)
+        parts = self.average.split([weight.numel() for weight in weights])
+        return {x.data_ptr(): part.as_strided(x.shape, x.stride()) for x, part in zip(weights, parts, strict=True)}
+
+    def averaged(self, network: Module) -> Module:
+        """Return a network that computes with the average: ``network`` itself, or during training its twin."""
+        if not self._is_set_aside(network):
+            return network
+        twin: Any = self._cached_twin
+        if twin is None:
+            views = self.views(network)
+            twin = self._cached_twin = _twin(network, lambda tensor: views.get(tensor.data_ptr(), tensor))
+        return twin
+
+    def change_both(self, network: Module, change: Callable[[Module], None]) -> None:
+        """Call ``change``, which edits a network in place, for the weights that it holds and for their average."""
+        views = self.views(network)
+        if views:  # a frozen weight is the same in both, and must change only once
+            change(_twin(network, lambda tensor: views.get(tensor.data_ptr(), tensor.detach().clone())))
+        change(network)
+        if views:
+            self.trained = _read(_weights(network))

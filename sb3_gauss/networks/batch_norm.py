@@ -1,6 +1,7 @@
 """Batch normalisation whose running statistics survive a bad batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch as th
 from torch import nn
@@ -46,15 +47,22 @@ def use_batch_statistics(layers: list[BatchNorm], batch: bool) -> None:
         vars(layer)["training"] = batch
 
 
+@contextmanager
+def batch_statistics(layers: list[BatchNorm]) -> Iterator[None]:
+    """Make ``layers`` use batch statistics until the block ends, and their running statistics afterwards."""
+    use_batch_statistics(layers, True)
+    try:
+        yield
+    finally:
+        use_batch_statistics(layers, False)
+
+
 @th.no_grad()
 def track_statistics(layers: list[BatchNorm], forward: Callable[[], object]) -> None:
     """Let ``layers`` track the batch of ``forward``, and change their weights so that they compute what they did."""
     before = [(layer.running_mean.clone(), layer.weight / (layer.running_var + layer.eps).sqrt()) for layer in layers]
-    use_batch_statistics(layers, True)
-    try:
+    with batch_statistics(layers):
         forward()
-    finally:
-        use_batch_statistics(layers, False)
     for layer, (mean, gain) in zip(layers, before, strict=True):
         layer.bias.addcmul_(gain, layer.running_mean - mean)
         layer.weight.copy_(gain * (layer.running_var + layer.eps).sqrt())

@@ -5,6 +5,7 @@ import numpy as np
 _FAR = 50.0  # times the lower quartile of the distances from the median, which for normal data is 16 std
 _NEVER_FAR = 10.0  # a network copes with raw values this far apart, so they cannot hide the others
 _REACH = 3.0  # times the 95th percentile of those distances, which for normal data is 6 std
+_RARE, _COMMON = 0.025, 0.1  # the most that outliers may make up, and the least that a mode needs to be the centre
 
 
 def _quantile(values: np.ndarray, counted: np.ndarray, share: float) -> np.ndarray:
@@ -29,6 +30,8 @@ def mean_and_std(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     - Copies of one value, such as a code or the 0 of a contact sensor, count little towards the median and the std.
     - Values that are far from the bulk are left out, however many they are.
     - Of the others, the few that stand out are clipped.
+    - If what was left out or clipped is common and varies, it is a second mode, such as the force in a contact. The
+      first may then be only noise, so it is not amplified, and the centre is the mode that is nearer to 0.
     """
     values = np.sort(np.ascontiguousarray(sample.T, dtype=np.float64), axis=1)
     counted = _thin_out_repeats(values)
@@ -39,8 +42,14 @@ def mean_and_std(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     near = distances <= np.maximum(_FAR * _quantile(distances, differs, 0.25), _NEVER_FAR)
     reach = _REACH * _quantile(distances, differs & near, 0.95)
-    offsets = offsets.clip(-reach, reach)
+    clipped = offsets.clip(-reach, reach)
+    mean = clipped.mean(axis=1, where=near, keepdims=True)
+    std = np.sqrt(np.square(clipped - mean).mean(axis=1, where=near & counted))
 
-    mean = offsets.mean(axis=1, where=near, keepdims=True)
-    variance = np.square(offsets - mean).mean(axis=1, where=near & counted)
-    return (median + mean).ravel(), np.sqrt(variance)
+    unique = (np.diff(values, axis=1, prepend=-np.inf) > 0) & (np.diff(values, axis=1, append=np.inf) > 0)
+    common = np.quantile(distances * unique, 1 - _RARE, axis=1, keepdims=True)
+    overall_std = (offsets * unique).clip(-common, common).std(axis=1)
+    far, centre = unique & ~near, median + mean
+    other = np.where(far.mean(axis=1, keepdims=True) > _COMMON, _quantile(values, far, 0.5), np.inf)
+    centre = np.where(abs(other) < abs(centre), other, centre)
+    return centre.ravel(), np.where(overall_std > 2 * std, np.maximum(std, np.minimum(overall_std, 1)), std)

@@ -1,12 +1,11 @@
 """The statistics of the observations. They live in the policy, so they are saved and loaded with it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import torch as th
-from scipy.special import ndtri
 from torch import nn
 
 from sb3_gauss.keys import n_rows, split_keys
@@ -50,6 +49,9 @@ class ObservationStatistics(nn.Module):
 
     A row of the sample holds all normalised keys, flattened. Unlike running sums, a sample shows its outliers.
     """
+
+    #: The keys that VecNormalize has scaled. What it left small is noise, so they are never amplified.
+    scaled_outside: Collection[str | None] = ()
 
     def __init__(self, options: NormalizerOptions) -> None:
         super().__init__()
@@ -113,7 +115,7 @@ class ObservationStatistics(nn.Module):
     def assume_normal(self, mean: Mapping[str | None, Any], std: Mapping[str | None, Any], count: float) -> None:
         """Start from running moments, by making up a sample of a normal distribution that has them."""
         size = min(round(count), self.capacity)
-        scores = ndtri((np.arange(size) + 0.5) / max(size, 1))
+        scores = th.special.ndtri((th.arange(size, dtype=th.float64) + 0.5) / size).numpy()
         scores /= scores.std() if size > 1 else 1
         columns = [np.ravel(mean[key]) + np.outer(scores, std[key]) for key in self.options.shapes]
         self._start_from(np.concatenate(columns, axis=1, dtype=np.float32), round(count), round(count))
@@ -128,6 +130,8 @@ class ObservationStatistics(nn.Module):
             mean, std, start = means[columns].reshape(shape), stds[columns].reshape(shape), columns.stop
             if key in options.min_std:
                 scale = np.maximum(std, options.min_std[key])
+            elif key in self.scaled_outside:
+                scale = np.maximum(std, 1)
             else:
                 width = options.widths[key]
                 scale = _default_scale(std, np.where(width > 0, np.minimum(width, whole_size), whole_size))

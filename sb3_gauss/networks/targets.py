@@ -1,9 +1,36 @@
 """Move a target network towards its online one."""
 
+from typing import NamedTuple
+
 import torch as th
 from torch import nn
 
+from sb3_gauss.checks import check_choice
 from sb3_gauss.networks.batch_norm import BatchNorm
+
+
+class Target(NamedTuple):
+    """Declares a target network, which moves a share of the way to the network that it is a copy of.
+
+    :param network: the network that is trained
+    :param copy: its target network
+    :param rate: the share of the way, such as ``tau``. With 1, the target becomes an exact copy
+    :param when: "actor" or "critic" for after each step of that network, or a number n for after every n-th update
+    :param offset: with a number, it moves after the updates whose count leaves this remainder
+    """
+
+    network: nn.Module
+    copy: nn.Module
+    rate: float
+    when: str | int = "actor"
+    offset: int = 0
+
+    def is_due(self, n_updates: int) -> bool:
+        """Tell whether it moves at the end of this update."""
+        if isinstance(self.when, str):
+            check_choice("when", self.when, ("actor", "critic"))
+            return False
+        return (n_updates - self.offset) % self.when == 0
 
 
 @th.no_grad()

@@ -9,13 +9,15 @@ _FILL = 0.7  # the share of the range that a batch's largest target takes. The r
 # The most that the log of the scale moves in one update. Moving the scale changes the critic's estimates until it has
 # relearned them, so the step is also limited to a multiple of its learning rate.
 _MAX_STEP, _STEP_PER_RATE = 0.01, 20.0
+_FLOOR_DECAY = 0.99
 _LIMITS = (1e-30, 1e36)  # of the scale, so that values stay within float32
 
 
 class ValueRange(nn.Module):
     """Moves a scale up or down by a small step after each update, until the largest target of most batches fits.
 
-    A rare outlier is in few batches, and each of those moves the scale by only one step.
+    An outlier is in few batches, and each of those moves the scale by only one step. A rare prize or penalty differs
+    from it by recurring, so the range never shrinks below a ``floor``: the largest reward that has done so.
 
     The targets depend on the scale through the critic's own estimates. So that the two cannot drive each other up, a
     target counts only up to a ``ceiling``: the value that the largest rewards could have built up by now.
@@ -25,6 +27,7 @@ class ValueRange(nn.Module):
         super().__init__()
         self.started = False  # whether a reward other than 0 has been sampled
         self.ceiling = nn.Buffer(th.zeros(()))
+        self.floor = nn.Buffer(th.zeros(()))
         # These two are tensors, so that they can change without a recompilation.
         self.step_size = nn.Buffer(th.zeros(()), persistent=False)
         self.gamma = nn.Buffer(th.zeros(()), persistent=False)
@@ -50,6 +53,10 @@ class ValueRange(nn.Module):
             for scale in scales:
                 scale.copy_(self.ceiling / 2)
 
+    def make_room(self, reward: float) -> None:
+        """Raise the floor to a recurring reward. It sinks slowly, as a loaded model starts with an empty buffer."""
+        self.floor.mul_(_FLOOR_DECAY).clamp_(min=min(reward, _LIMITS[1]))
+
     def follow(self, scale: th.Tensor, stats: dict[str, th.Tensor], tau: float, applied: th.Tensor) -> None:
         """Move ``scale`` by one step, if the update was ``applied``. This may be compiled.
 
@@ -58,7 +65,7 @@ class ValueRange(nn.Module):
         """
         reward = stats["largest_reward"]
         highest = reward + stats.get("largest_bonus", 0) + self.gamma * self.ceiling
-        wanted = th.minimum(stats["largest_target"], highest) / (_FILL * MAX_VALUE)
+        wanted = th.minimum(stats["largest_target"], highest).maximum(self.floor) / (_FILL * MAX_VALUE)
         step = (wanted / scale).abs().log().clamp(-1, 1)  # an evolution strategy may have made either negative
         # A batch with no reward at all, as most are if rewards are sparse, is no reason to shrink the range.
         step = th.where(reward > 0, step, step.clamp(min=0))

@@ -12,7 +12,7 @@ MAX_VALUE = 5.0  # the value of the outermost atoms, in units of the critic's sc
 _MAX_WEIGHT = 100.0  # of a row whose target lies beyond the atoms
 
 
-class Target(NamedTuple):
+class ValueTarget(NamedTuple):
     """What a critic is trained towards."""
 
     outputs: th.Tensor  # [B, K]: the value itself, or the probability of each atom
@@ -28,15 +28,15 @@ class ScalarValues(nn.Module):
         """Return the values, ``[..., 1]``, that outputs of ``[..., K]`` stand for."""
         return outputs
 
-    def target(self, outputs: th.Tensor, weights: th.Tensor, rewards: th.Tensor, discounts: th.Tensor) -> Target:
+    def target(self, outputs: th.Tensor, weights: th.Tensor, rewards: th.Tensor, discounts: th.Tensor) -> ValueTarget:
         """Return the target from the target critics' outputs, ``[C, N, B, K]``, and ``[N, B, 1]`` weights.
 
         For each next action, the critic with the lowest value is used.
         """
         value = rewards + discounts * (weights * outputs.amin(0)).sum(0)
-        return Target(value, value)
+        return ValueTarget(value, value)
 
-    def loss(self, outputs: th.Tensor, target: Target) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
+    def loss(self, outputs: th.Tensor, target: ValueTarget) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
         """Return the sum of the critics' losses for outputs of ``[C, B, K]``, the value fitted, and statistics."""
         return outputs.shape[0] * (target.value - outputs).square().mean(), target.value, {}
 
@@ -66,14 +66,16 @@ class CategoricalValues(nn.Module):
         shares = (1 - (position.unsqueeze(-1) - index).abs()).clamp(min=0)
         return (probs.unsqueeze(-1) * shares).sum(-2)
 
-    def target(self, outputs: th.Tensor, weights: th.Tensor, rewards: th.Tensor, discounts: th.Tensor) -> Target:
+    def target(self, outputs: th.Tensor, weights: th.Tensor, rewards: th.Tensor, discounts: th.Tensor) -> ValueTarget:
         lowest, *others = outputs.softmax(-1).unbind()
         for probs in others:
             lowest = th.where(self._mean(lowest) <= self._mean(probs), lowest, probs)
         probs = (weights * lowest).sum(0)
-        return Target(self.project(probs, rewards + discounts * self.atoms), rewards + discounts * self._mean(probs))
+        return ValueTarget(
+            self.project(probs, rewards + discounts * self.atoms), rewards + discounts * self._mean(probs)
+        )
 
-    def loss(self, outputs: th.Tensor, target: Target) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
+    def loss(self, outputs: th.Tensor, target: ValueTarget) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
         # A rare target that lies k times beyond the outermost atom counts k times, so that the mean still includes it.
         probs, weights = target.outputs, (target.value.abs() / MAX_VALUE).clamp(1, _MAX_WEIGHT)
         cross_entropy = -(weights * probs * outputs.log_softmax(-1)).sum() / probs.shape[0]

@@ -4,12 +4,12 @@ A cloned actor is frozen while the critic is fitted. Its learning rate then rise
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any
 
 import torch as th
+from stable_baselines3.common.vec_env import VecNormalize
 
 # The actor is frozen for this many gradient steps of the critic. On-policy, the value targets are renewed only once per
 # rollout, so it also stays frozen for a minimum number of rollouts.
@@ -22,93 +22,84 @@ RAMP = 4.0  # how long the actor's learning rate then takes to rise, in multiple
 FIRST_KL, LAST_KL, KL_DOUBLING = 5e-4, 0.05, 40_000
 
 
+class NoHandOver:
+    """What a policy has that was never cloned: nothing holds its actor back."""
+
+    cloned = False
+
+    @property
+    def actor_rate(self) -> float:
+        """The factor on the actor's learning rate, from 0 to 1."""
+        return 1.0
+
+    def kl_limit(self, steps: int) -> float | None:
+        """Return the largest KL divergence of an update of ``sb3_gauss.PPO`` after ``steps``, if there is a limit."""
+        return None
+
+    def count(self, critic_steps: int = 0, rollouts: int = 0) -> None:
+        """Record the progress of RL."""
+
+    def check_observations(self, normalize: VecNormalize | None) -> None:
+        """Refuse a ``VecNormalize`` that the policy cannot be trained under."""
+
+    def slowing(self, optimizer: th.optim.Optimizer) -> AbstractContextManager[None]:
+        """Return a context in which the optimizer of an off-policy actor has :attr:`actor_rate` times its rate."""
+        return nullcontext()
+
+
 @dataclass
-class HandOver:
+class HandOver(NoHandOver):
     """The progress of RL since the policy was cloned. It is saved with the policy."""
 
     critic_steps: int = 0
     rollouts: int | None = None  # None for an off-policy algorithm
     first_step: int = 0  # the step count of an on-policy model when its policy was cloned
+    cloned = True
+
+    @property
+    def actor_rate(self) -> float:
+        if self.rollouts is None:
+            waited = self.critic_steps / OFF_POLICY_STEPS
+        else:
+            waited = min(self.critic_steps / ON_POLICY_STEPS, self.rollouts / ROLLOUTS)
+        return min(max(waited - 1, 0.0) / RAMP, 1.0)
+
+    def kl_limit(self, steps: int) -> float | None:
+        doublings = (steps - self.first_step) / KL_DOUBLING
+        return FIRST_KL * 2**doublings if doublings < math.log2(LAST_KL / FIRST_KL) else None
+
+    def count(self, critic_steps: int = 0, rollouts: int = 0) -> None:
+        self.critic_steps += critic_steps
+        if self.rollouts is not None:
+            self.rollouts += rollouts
+
+    def check_observations(self, normalize: VecNormalize | None) -> None:
+        if normalize is not None and normalize.norm_obs:
+            raise ValueError(
+                "VecNormalize normalises the observations, and its moving statistics would undo the clone. "
+                "Give it norm_obs=False: the policy normalises observations itself."
+            )
+
+    @contextmanager
+    def slowing(self, optimizer: th.optim.Optimizer) -> Iterator[None]:
+        rates = [group["lr"] for group in optimizer.param_groups]
+        for group in optimizer.param_groups:
+            group["lr"] = self.actor_rate * group["lr"]
+        try:
+            yield
+        finally:
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate
 
 
-def check_raw_observations(model: Any) -> None:
-    """Refuse to clone a policy, or to train a cloned one, if ``VecNormalize`` normalises its observations."""
-    if getattr(model.get_vec_normalize_env(), "norm_obs", False):
-        raise ValueError(
-            "VecNormalize normalises the observations, and its moving statistics would undo the clone. "
-            "Give it norm_obs=False: the policy normalises observations itself."
-        )
+class Tether:
+    """Remembers some weights, in order to scale down their change."""
 
-
-def actor_rate(policy: Any) -> float:
-    """Return the factor on the actor's learning rate, from 0 to 1. It is 1 for a policy that was never cloned."""
-    if (done := policy.hand_over) is None:
-        return 1.0
-    if done.rollouts is None:
-        waited = done.critic_steps / OFF_POLICY_STEPS
-    else:
-        waited = min(done.critic_steps / ON_POLICY_STEPS, done.rollouts / ROLLOUTS)
-    return min(max(waited - 1, 0.0) / RAMP, 1.0)
-
-
-@contextmanager
-def at_actor_rate(policy: Any) -> Iterator[None]:
-    """Apply :func:`actor_rate` to the optimizer of an off-policy actor, until the block ends."""
-    groups = policy.actor.optimizer.param_groups
-    rates, factor = [group["lr"] for group in groups], actor_rate(policy)
-    for group, rate in zip(groups, rates, strict=True):
-        group["lr"] = factor * rate
-    try:
-        yield
-    finally:
-        for group, rate in zip(groups, rates, strict=True):
-            group["lr"] = rate
-
-
-def kl_limit(policy: Any) -> float | None:
-    """Return the largest KL divergence that an update of ``sb3_gauss.PPO`` may have, or None if there is no limit."""
-    if policy.hand_over is None:
-        return None
-    doublings = (policy.clock.steps - policy.hand_over.first_step) / KL_DOUBLING
-    return FIRST_KL * 2**doublings if doublings < math.log2(LAST_KL / FIRST_KL) else None
-
-
-def mark_actor(policy: Any) -> Callable[[float], None]:
-    """Record the weights of an on-policy actor, and return a function that scales down their change.
-
-    The function keeps the given share of the change since the weights were recorded, and then records them again.
-    """
-    critic = set(policy.critic_parameters())
-    weights = [(p, p.detach().clone()) for p in policy.parameters() if p not in critic]
+    def __init__(self, parameters: Iterable[th.Tensor]) -> None:
+        self._pairs = [(parameter, parameter.detach().clone()) for parameter in parameters]
 
     @th.no_grad()
-    def keep(share: float) -> None:
-        for parameter, before in weights:
+    def keep(self, share: float) -> None:
+        """Keep this share of the change since the weights were remembered, and remember the result."""
+        for parameter, before in self._pairs:
             parameter.copy_(before.lerp_(parameter, share))
-
-    return keep
-
-
-def restrain_actor(policy: Any) -> None:
-    """Count a rollout, and apply :func:`actor_rate` to the update that one of SB3's algorithms makes from it.
-
-    These have one learning rate for the actor and the critic, so a hook scales down the actor's change after each step
-    of the optimizer. That also covers TRPO, which moves the actor without the optimizer before it updates the critic.
-    """
-    hand_over = policy.hand_over
-    hand_over.rollouts += 1
-    if (rate := actor_rate(policy)) == 1:
-        return
-    keep = mark_actor(policy)
-
-    def after_step(*_: Any) -> None:
-        hand_over.critic_steps += 1
-        keep(rate)
-
-    vars(policy.optimizer)["restraint"] = policy.optimizer.register_step_post_hook(after_step)
-
-
-def release_actor(policy: Any) -> None:
-    """Undo :func:`restrain_actor`."""
-    if (restraint := vars(policy.optimizer).pop("restraint", None)) is not None:
-        restraint.remove()

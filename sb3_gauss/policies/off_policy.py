@@ -12,12 +12,13 @@ from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
-from sb3_gauss.checks import check_bool, check_bool_or_auto, check_int, resolve
+from sb3_gauss.checks import check_bool, check_bool_or_auto, check_choice, check_int, resolve
+from sb3_gauss.networks.averaging import WeightAverage
 from sb3_gauss.networks.batch_norm import batch_norms
 from sb3_gauss.networks.critic import Critic
 from sb3_gauss.networks.mlp import MLPOptions, initialize
 from sb3_gauss.networks.network import Network, set_mode
-from sb3_gauss.networks.normalizer import ObservationNormalizer
+from sb3_gauss.networks.normalizer import ObservationNormalizer, Standardizations, compensate
 from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.networks.targets import polyak_update
 from sb3_gauss.networks.value_range import ValueRange
@@ -30,7 +31,6 @@ from sb3_gauss.policies.options.networks import (
     STOCK_KEYS,
     parse_arch,
     parse_layers,
-    parse_norm,
     parse_normalizer,
     parse_stock,
 )
@@ -54,20 +54,8 @@ class ActorCritic(ConfiguredPolicy):
     this range stands for, which ``action_scale`` may have narrowed.
     """
 
-    added_options: ClassVar[dict[str, Any]] = dict(
-        ConfiguredPolicy.added_options,
-        norm="auto",
-        n_atoms=None,
-        weight_norm=False,
-        plain_actor=False,
-        critic_class=None,
-        action_scale="auto",
-        actor_keys=None,
-        critic_keys=None,
-    )
     defaults: ClassVar[dict[str, Any]] = dict(
         net_arch=dict(pi=[128, 128], qf=[256, 256]),
-        layer_norm=True,
         activation_fn="relu",
         weight_init="torch",
         normalize_observations="auto",
@@ -79,6 +67,7 @@ class ActorCritic(ConfiguredPolicy):
         weight_norm="auto",
         plain_actor=True,
         critic_class=None,
+        action_scale="auto",
     )
     option_keys: ClassVar[Collection[str]] = (*NETWORK_KEYS, *STOCK_KEYS, *OBSERVATION_KEYS, *_OWN_KEYS)
     serves: ClassVar[str] = "the off-policy algorithms of sb3-gauss"
@@ -90,8 +79,14 @@ class ActorCritic(ConfiguredPolicy):
     critic: Any
     critic_target: Any
 
-    def _replaces(self, policy: type) -> bool:
-        return issubclass(policy, ActorCritic)
+    def __init__(self, *args: Any, **options: Any) -> None:
+        if "precision" not in options:  # our algorithms always pass it, and SB3's never do
+            raise self._wrong_algorithm()
+        if "layer_norm" in options and "_defaults" not in options:
+            raise ValueError(
+                "layer_norm is not an option off-policy. Use norm='layer' for True, or norm=None for False."
+            )
+        super().__init__(*args, **options)
 
     def _make_actor(self, common: dict[str, Any], features_dim: int, layers: MLPOptions, options: Options) -> Any:
         """Return the actor. ``common`` holds the arguments that every :class:`Actor` takes."""
@@ -103,7 +98,8 @@ class ActorCritic(ConfiguredPolicy):
         self.actor_space, self.critic_space = parse_keys(options, observation_space)
         is_box = isinstance(action_space, spaces.Box)
         super(ConfiguredPolicy, self).__init__(observation_space, action_space, squash_output=is_box, **stock)
-        layers = dataclasses.replace(parse_norm(options, parse_layers(options)), bfloat16=self.precision == "bfloat16")
+        check_choice("norm", options["norm"], ("layer", "batch", None))
+        layers = parse_layers(options, options["norm"], self.precision)
         self.plain_actor, actor_layers = check_bool("plain_actor", options["plain_actor"]), layers
         if self.plain_actor and layers.batch_norm:
             actor_layers = dataclasses.replace(layers, layer_norm=True, batch_norm=False)
@@ -140,6 +136,8 @@ class ActorCritic(ConfiguredPolicy):
                 network.weight_norm = True
                 network.project_weights()
         self.value_range = ValueRange()
+        self.average = WeightAverage()
+        self.register_state_dict_post_hook(ActorCritic._store_average)
         self.eval()
         self.actor_target, self.critic_target = copy.deepcopy(
             (self.actor if self.has_actor_target else None, self.critic)
@@ -173,8 +171,20 @@ class ActorCritic(ConfiguredPolicy):
             **common, q_networks=networks, values=values, share_features_extractor=self.share_features_extractor
         )
 
-    def _normalized_networks(self) -> list[Any]:
+    def normalized_networks(self) -> list[Any]:
         return [network for network in self.children() if isinstance(network, Network)]
+
+    def _compensate(self, network: Any, new: Standardizations) -> None:
+        if network is self.actor:
+            self.average.change_both(network, lambda actor: compensate(actor, new))
+        else:
+            compensate(network, new)
+
+    def _store_average(self, state: dict[str, th.Tensor], prefix: str, _: object) -> None:
+        """Put the average into a state dict that is taken during training, when the actor holds its trained weights."""
+        views = self.average.views(self.actor)
+        for name, tensor in state.items() if views else ():
+            state[name] = views.get(tensor.data_ptr(), tensor) if isinstance(tensor, th.Tensor) else tensor
 
     def advance_std(self, steps: int) -> None:
         """Move the std's schedule to ``steps`` environment steps. A deterministic actor has none."""
@@ -189,7 +199,7 @@ class ActorCritic(ConfiguredPolicy):
 
     def set_training_mode(self, mode: bool) -> None:
         """Set the mode of the actor and the critic. As in SB3, the targets stay in eval mode."""
-        vars(self)["training"] = mode
+        self.training = mode
         set_mode(self.actor, mode)
         set_mode(self.critic, mode)
         for target in (self.actor_target, self.critic_target):
@@ -200,10 +210,11 @@ class ActorCritic(ConfiguredPolicy):
         self.set_training_mode(True)
 
     def forward(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        return self._predict(observation, deterministic)
+        """Return the normalised actions of the actor as it is, which during training has its trained weights."""
+        return self.actor._predict(observation, deterministic)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        return self.actor._predict(observation, deterministic)
+        return self.average.averaged(self.actor)._predict(observation, deterministic)
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
         return self.actor.scale_action(action)

@@ -1,6 +1,5 @@
 """``GaussPolicy``, and the part that it shares with ``RecurrentGaussPolicy``."""
 
-import dataclasses
 import functools
 import math
 from collections import ChainMap
@@ -10,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from sb3_contrib.common.recurrent.policies import RecurrentActorCriticPolicy
 from stable_baselines3.common.distributions import Distribution
 from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.torch_layers import NatureCNN
@@ -19,7 +17,7 @@ from torch import nn
 
 from sb3_gauss.checks import check_action_space, check_bool, check_number, check_observation_space
 from sb3_gauss.finite import NonFiniteError, check_finite, check_gradients
-from sb3_gauss.keys import n_rows, split_keys
+from sb3_gauss.keys import as_numpy, n_rows
 from sb3_gauss.networks.clock import RolloutClock
 from sb3_gauss.networks.head import ActionHead, ActionNet, DiscreteHead
 from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, full_precision, initialize
@@ -28,8 +26,8 @@ from sb3_gauss.networks.normalizer import ObservationNormalizer
 from sb3_gauss.networks.scaling import ScaledDistribution
 from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.networks.trunk import SharedTrunk
-from sb3_gauss.policies.base import ConfiguredPolicy, as_numpy
-from sb3_gauss.policies.hand_over import release_actor, restrain_actor
+from sb3_gauss.policies.base import ConfiguredPolicy
+from sb3_gauss.policies.hand_over import HandOver
 from sb3_gauss.policies.log_std import LogStd, read_log_std, write_log_std
 from sb3_gauss.policies.options.head import HEAD_KEYS, parse_head, refuse_head_options
 from sb3_gauss.policies.options.keys import OBSERVATION_KEYS, Branch, KeepKeys, parse_keys
@@ -42,6 +40,7 @@ from sb3_gauss.policies.options.networks import (
     parse_stock,
 )
 from sb3_gauss.policies.options.presets import DEFAULTS, for_spaces
+from sb3_gauss.policies.stock_loop import StockLoop, check_each_step, remove_hooks
 
 _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 # The first rollout is collected before the observation statistics are known, and the first update then uses them.
@@ -54,19 +53,16 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     """Adds the action head, the MLPs and the normaliser to an SB3 actor-critic policy, which may be recurrent."""
 
     defaults: ClassVar[dict[str, Any]] = DEFAULTS
-    added_options: ClassVar[dict[str, Any]] = dict(
-        ConfiguredPolicy.added_options, std_rate=1.0, actor_keys=None, critic_keys=None
-    )
     option_keys: ClassVar[Collection[str]] = (
         *HEAD_KEYS,
         *NETWORK_KEYS,
         *STOCK_KEYS,
         *OBSERVATION_KEYS,
+        "layer_norm",
         "share_features_extractor",
         "preset",
     )
     serves: ClassVar[str] = "PPO, A2C and TRPO; RecurrentPPO takes RecurrentGaussPolicy"
-    infers_rollouts = True  # False once an algorithm calls start_rollout and end_rollout itself
     action_net: Any
     mlp_extractor: Any
     value_net: Any
@@ -85,7 +81,8 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         default_arch = self._defaults["net_arch"]
         if stock["features_extractor_class"] is NatureCNN and options.get("preset") in (None, "stock"):
             default_arch = dict(pi=[], vf=[])  # as in SB3, because the CNN ends in a wide linear layer
-        self._layers = dataclasses.replace(parse_layers(options), bfloat16=self.precision == "bfloat16")
+        norm = "layer" if check_bool("layer_norm", options["layer_norm"]) else None
+        self._layers = parse_layers(options, norm, self.precision)
         super(ConfiguredPolicy, self).__init__(
             observation_space,
             action_space,
@@ -95,16 +92,15 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             share_features_extractor=check_bool("share_features_extractor", shares),
             **stock,
         )
-        self._guard_optimizer()
+        check_each_step(self.optimizer)
 
-    def _replaces(self, policy: type) -> bool:
-        recurrent = issubclass(policy, RecurrentActorCriticPolicy)
-        return issubclass(policy, ActorCriticPolicy) and recurrent == isinstance(self, RecurrentActorCriticPolicy)
-
-    def _guard_optimizer(self) -> None:
-        """Add the hook that checks the gradient before each step. A copied or replaced optimizer does not have it."""
-        if not hasattr(self.optimizer, "gradient_check"):
-            vars(self.optimizer)["gradient_check"] = self.optimizer.register_step_pre_hook(_check_step)
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name in ("actor", "q_net", "lstm_actor"):  # what SAC and TD3, DQN, and RecurrentPPO ask for first
+                raise self._wrong_algorithm() from None
+            raise
 
     def make_features_extractor(self) -> Any:
         space = self._unread.pop(0) if self._unread else self.actor_space
@@ -135,7 +131,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self._prepare_input_of(extractor, space)
         self.preprocess = Preprocessor(self.observation_space, self.normalize_images)
         self.clock = RolloutClock()
-        self._pretraining = False  # whether the statistics come from training batches instead of rollouts
+        self.stock_loop = StockLoop()
 
         self._build_mlp_extractor()
         if not isinstance(self.mlp_extractor, SharedTrunk):
@@ -164,7 +160,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             extractor.register_forward_pre_hook(KeepKeys(tuple(space.keys())), prepend=True)
         if self.normalizer.by_key and not any(hasattr(part, "normalizes_input") for part in extractor.modules()):
             extractor.register_forward_pre_hook(self.normalizer.before_extractor)
-            vars(extractor)["normalizes_input"] = True
+            extractor.normalizes_input = True  # type: ignore[assignment]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "log_std":
@@ -185,7 +181,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             )
         return super().to(*args, **kwargs)
 
-    def _normalized_networks(self) -> list[Any]:
+    def normalized_networks(self) -> list[Any]:
         if self.actor_space is self.critic_space:
             return [self]
         actor = Branch(self, self.pi_features_extractor, lambda: self.input_layers()[:-1] or [self.mlp_extractor])
@@ -213,6 +209,15 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             for name, p in self.named_parameters()
             if name.startswith(own) or ("value" in name and "features_extractor" not in name)
         ]
+
+    def actor_parameters(self) -> list[nn.Parameter]:
+        """Return all other parameters, including those that the critic shares."""
+        critic = set(self.critic_parameters())
+        return [parameter for parameter in self.parameters() if parameter not in critic]
+
+    def start_hand_over(self) -> None:
+        super().start_hand_over()
+        self.hand_over = HandOver(rollouts=0, first_step=self.clock.steps)
 
     def _action_head(self) -> nn.Module:
         return self.action_net
@@ -254,8 +259,8 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         """Update the observation statistics and the std's schedule. Both then stay fixed until the next rollout."""
         self.clock.updated = False
         if self.clock.steps == 0:
-            self._end_pretraining()
-        if first_observations is not None and not self.statistics.count and not self._is_trained():
+            self.stock_loop.on_first_step(self)
+        if first_observations is not None and not self.statistics.count and not self.is_trained():
             self.observe(first_observations)  # huge raw observations would affect even a new actor's actions
         self.commit_statistics()
         if isinstance(self.action_net, ActionHead):
@@ -268,88 +273,39 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         """
         self.observe(observations)
         self.clock.steps += n_rows(observations)
-        self._commit_first_statistics()
+        self.commit_first_statistics()
 
     def start_update(self) -> None:
         """Enter train mode for an algorithm that itself checks the gradients and slows down a cloned actor."""
         self.set_training_mode(True)
-        self._unhook_optimizer()
-
-    def _unhook_optimizer(self) -> None:
-        release_actor(self)
-        self._guard_optimizer()
-        vars(self.optimizer).pop("gradient_check").remove()
+        remove_hooks(self.optimizer)
 
     def _enter_train_mode(self) -> None:
         self.train()
-        self._unhook_optimizer()
+        remove_hooks(self.optimizer)
 
-    def _commit_first_statistics(self) -> None:
-        if not (self.normalizer.active and self._is_trained()):
+    def commit_first_statistics(self) -> None:
+        """Commit the statistics at once if that cannot change the policy's actions, as for a new or blind actor."""
+        if not (self.normalizer.active and self.is_trained()):
             self.commit_statistics()
-
-    def _end_pretraining(self) -> None:
-        self.note_first_step()
-        if self._pretraining and not self.pretrained:
-            self.statistics.clear()  # the policy evaluated those batches, but was not trained on them
-        self._pretraining = False
 
     def fit_normalizer(self, observations: Any) -> None:
         super().fit_normalizer(observations)
-        self._pretraining = False
+        self.stock_loop.pretraining = False
 
-    # SB3's own algorithms do not call the methods above. The methods below infer rollouts, updates and pretraining
-    # from how they are called.
+    # SB3's own algorithms do not call the methods above, so the methods below let stock_loop infer those calls.
 
     def set_training_mode(self, mode: bool) -> None:
-        if not mode:
-            release_actor(self)
-        elif self.hand_over is not None and self.clock.steps and not self.clock.updated:
-            restrain_actor(self)
-        if mode:
-            self.clock.updated = True
-            self._guard_optimizer()
-            self._commit_first_statistics()
+        self.stock_loop.on_mode(self, mode)
         super().set_training_mode(mode)
 
-    def _count_rollout_step(self, obs: PyTorchObs) -> None:
-        """Count one step of a rollout. The first step after an update starts a new rollout."""
-        batch, clock = as_numpy(obs), self.clock
-        steps = clock.steps
-        check_finite("observation", batch, steps)
-        if steps == 0:
-            self._end_pretraining()
-        if clock.updated:
-            self.start_rollout()
-        self.observe(batch)
-        clock.steps += n_rows(batch)
-        # Until the first update, renew the statistics whenever the step count doubles. The critic's first values then
-        # do not depend on the observation's units.
-        if clock.steps.bit_length() > steps.bit_length() and not self._is_trained():
-            self.commit_statistics()
-
-    def _count_training_batch(self, obs: PyTorchObs) -> None:
-        """Take the statistics from training batches if there are none yet, as in behaviour cloning."""
-        if th.compiler.is_dynamo_compiling() or self.statistics.frozen:
-            return
-        if self.statistics.count and not self._pretraining:
-            return
-        differentiated = th.jit.is_tracing() or any(part.requires_grad for part in split_keys(obs).values())
-        if self.training and th.is_grad_enabled() and not differentiated:
-            check_finite("observation", batch := as_numpy(obs), rows="row")
-            self._pretraining = True
-            self.observe(batch)
-            self.commit_statistics()
-
-    def _rollout_forward(self, obs: PyTorchObs, *args: Any, deterministic: bool) -> Any:
-        """Run SB3's ``forward``. Under SB3's loop, a call that samples without gradients is a step of a rollout."""
-        forward: Any = super().forward  # the recurrent version also takes the LSTM's states
-        if deterministic or th.is_grad_enabled():
-            self._count_training_batch(obs)
-            return forward(obs, *args, deterministic)
-        if self.infers_rollouts:
-            self._count_rollout_step(obs)
-        actions, values, log_prob, *states = forward(obs, *args)
+    def _stock_forward(self, obs: PyTorchObs, *args: Any, deterministic: bool) -> Any:
+        """Run SB3's ``forward``. The recurrent version also takes and returns the LSTM's states."""
+        is_rollout = self.stock_loop.on_forward(self, obs, deterministic)
+        forward: Any = super().forward
+        actions, values, log_prob, *states = forward(obs, *args, deterministic)
+        if not is_rollout:
+            return actions, values, log_prob, *states
         if not math.isfinite(log_prob.sum().item()):
             raise NonFiniteError(
                 "The policy's action is not finite, though the observation is. "
@@ -358,20 +314,21 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         return actions, full_precision(values), log_prob, *states
 
     def evaluate_actions(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> Any:
-        self._count_training_batch(obs)
+        self.stock_loop.on_batch(self, obs)
         return super().evaluate_actions(obs, *args, **kwargs)
 
     def get_distribution(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> Any:
-        self._count_training_batch(obs)
+        self.stock_loop.on_batch(self, obs)
         return super().get_distribution(obs, *args, **kwargs)
 
     def predict_values(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> th.Tensor:
         if not self.training:  # no other method sees the last observation of a rollout
             check_finite("observation", as_numpy(obs))
-        self._count_training_batch(obs)
+        self.stock_loop.on_batch(self, obs)
         return full_precision(super().predict_values(obs, *args, **kwargs))
 
-    def _actor_features(self, obs: PyTorchObs) -> th.Tensor:
+    def actor_features(self, obs: PyTorchObs) -> th.Tensor:
+        """Return the features that the actor reads."""
         return self.pi_features_extractor(self.preprocess(obs))
 
     def extract_features(self, obs: PyTorchObs, features_extractor: Any = None) -> Any:
@@ -386,10 +343,6 @@ def _guard(output: th.Tensor) -> None:
     """Make a backward pass raise if the gradient that reaches ``output`` is not finite."""
     if output.requires_grad:
         output.register_hook(lambda gradient: check_gradients([gradient]))
-
-
-def _check_step(optimizer: th.optim.Optimizer, args: Any, kwargs: Any) -> None:
-    check_gradients([p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None])
 
 
 class GaussPolicy(OnPolicyBase):
@@ -434,7 +387,7 @@ class GaussPolicy(OnPolicyBase):
         call does not count as a step of a rollout.
         """
         if record is None:
-            return self._rollout_forward(obs, deterministic=deterministic)
+            return self._stock_forward(obs, deterministic=deterministic)
         outputs = self._head_outputs(self._actor_latent(obs))
         actions = self.distribution_of(*outputs).get_actions(deterministic)
         # An output that is the same in every state may be a view of a parameter, which a callback could change.
@@ -459,12 +412,12 @@ class GaussPolicy(OnPolicyBase):
         return self.action_net.distribution(*self.action_net(self._actor_latent(obs), all_outputs=True)).mode()
 
     def _actor_latent(self, obs: PyTorchObs) -> th.Tensor:
-        return self.mlp_extractor.forward_actor(self._actor_features(obs))
+        return self.mlp_extractor.forward_actor(self.actor_features(obs))
 
     def get_distribution(self, obs: PyTorchObs) -> Distribution:
         # TRPO differentiates this distribution and then moves the weights without the optimizer, whose hook checks all
         # other gradients. Without the guard, its line search could raise an error and leave NaN weights in place.
-        self._count_training_batch(obs)
+        self.stock_loop.on_batch(self, obs)
         return self._get_action_dist_from_latent(self._actor_latent(obs), guarded=True)
 
     def std(self, observation: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:

@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
 from sb3_gauss.checks import check_bool, check_int, check_keys
 from sb3_gauss.policies.on_policy import OnPolicyBase
+from sb3_gauss.policies.stock_loop import check_each_step
 
 
 def _check_lstm_kwargs(name: str, value: object) -> dict[str, Any]:
@@ -65,7 +66,7 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
         else:
             self.lstm_critic = th.nn.LSTM(features_dim, width, layers, **self.lstm_kwargs)
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
-        self._guard_optimizer()
+        check_each_step(self.optimizer)
 
     def _build(self, lr_schedule: Schedule) -> None:
         self.features_dim = int(self.features_dim)  # nn.LSTM refuses the NumPy integer of discrete observations
@@ -78,9 +79,15 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
         return self.lstm_output_dim, self.lstm_output_dim
 
     def forward(  # type: ignore[override]
-        self, obs: th.Tensor, lstm_states: RNNStates, episode_starts: th.Tensor, deterministic: bool = False
+        self,
+        obs: th.Tensor,
+        lstm_states: RNNStates | None = None,
+        episode_starts: th.Tensor | None = None,
+        deterministic: bool = False,
     ) -> tuple[th.Tensor, th.Tensor, th.Tensor, RNNStates]:
-        return self._rollout_forward(obs, lstm_states, episode_starts, deterministic=deterministic)
+        if lstm_states is None:
+            raise self._wrong_algorithm()
+        return self._stock_forward(obs, lstm_states, episode_starts, deterministic=deterministic)
 
     def evaluate_actions(  # type: ignore[override]
         self, obs: th.Tensor, actions: th.Tensor, lstm_states: RNNStates, episode_starts: th.Tensor
@@ -108,7 +115,7 @@ class RecurrentGaussPolicy(OnPolicyBase, RecurrentActorCriticPolicy):
         """
 
         def outputs(obs: PyTorchObs) -> Any:
-            features = self._actor_features(obs)
+            features = self.actor_features(obs)
             zeros = np.zeros((self.lstm_actor.num_layers, len(features), self.lstm_actor.hidden_size))
             hidden, cell = (features.new_tensor(part) for part in ((zeros, zeros) if state is None else state))
             starts = features.new_tensor(np.zeros(len(features)) if episode_start is None else episode_start)

@@ -45,7 +45,7 @@ class StochasticPolicy(ActorCritic):
         head, _ = parse_head(ChainMap(given, *options.maps[1:], fixed), space, arch["std"])
         return HeadActor(**common, head=ActionHead(features_dim, arch["pi"], layers, head))
 
-    def _action_head(self) -> Any:
+    def _action_head(self) -> nn.Module | None:
         return getattr(self.actor, "head", None)
 
     def _heads(self) -> list[ActionHead]:
@@ -61,7 +61,7 @@ class StochasticPolicy(ActorCritic):
 
         :param observation: one observation or a batch, as for ``predict``
         """
-        return self._std(observation, lambda obs: self.actor.outputs(obs))
+        return self._std(observation, lambda obs: self.average.averaged(self.actor).outputs(obs))
 
     def set_std(self, value: Any) -> None:
         super().set_std(value)
@@ -75,7 +75,6 @@ class MPOPolicy(StochasticPolicy):
     distribution: ClassVar[str] = "gaussian"
     # The std's multiplier moves slowly, so it starts high: from a low start, the std shrinks faster than its target
     # allows. That start is not an option. It is listed with them so that a job or a comparison records it.
-    added_options: ClassVar[dict[str, Any]] = dict(StochasticPolicy.added_options, plain_actor=True, std_dual=10.0)
     defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, parameterization="softplus", std_dual=50.0)
     option_keys: ClassVar[Collection[str]] = (*StochasticPolicy.option_keys, "covariance")
 

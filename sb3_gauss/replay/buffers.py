@@ -1,21 +1,19 @@
-"""Choose, sample and repair replay buffers. Their files hold SB3's own classes, so they work with SB3's algorithms."""
+"""Choose, build and check replay buffers. Their files hold SB3's own classes, so they work with SB3's algorithms."""
 
 import warnings
 from typing import Any
 
 import numpy as np
-import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import get_obs_shape
 from stable_baselines3.common.vec_env import VecNormalize
 
-from sb3_gauss.checks import within_memory
-from sb3_gauss.keys import map_keys, split_keys
-from sb3_gauss.networks.critic import Batch
+from sb3_gauss.checks import check_rows, within_memory
 
-_STOCK = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
+STOCK_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
 
 
 class _Positions:
@@ -29,14 +27,15 @@ class _NStepDictView(NStepReplayBuffer):
     """SB3's n-step sampling over the arrays of a ``DictReplayBuffer``, for which SB3 has none."""
 
     def __init__(self, buffer: DictReplayBuffer, n_steps: int, gamma: float) -> None:
-        vars(self).update(vars(buffer), n_steps=n_steps, gamma=gamma, buffer=buffer)
-        vars(self).update(observations=_Positions(), next_observations=_Positions())
+        self.__dict__.update(buffer.__dict__, observations=_Positions(), next_observations=_Positions())
+        self.buffer: Any = buffer
+        self.n_steps, self.gamma = n_steps, gamma
 
     def _normalize_obs(self, obs: Any, env: VecNormalize | None = None) -> Any:  # type: ignore[override]
         return obs
 
     def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        data, buffer, found = super().sample(batch_size, env), vars(self)["buffer"], {}
+        data, buffer, found = super().sample(batch_size, env), self.buffer, {}
         for name in ("observations", "next_observations"):
             position = tuple(getattr(data, name).cpu().numpy())
             obs = buffer._normalize_obs({key: array[position] for key, array in getattr(buffer, name).items()}, env)
@@ -44,33 +43,61 @@ class _NStepDictView(NStepReplayBuffer):
         return data._replace(**found)  # type: ignore[arg-type]
 
 
-def sample(buffer: Any, batch_size: int, n_steps: int, gamma: float, normalize: VecNormalize | None) -> Batch:
-    """Draw a batch of n-step transitions."""
-    set_horizon(buffer, n_steps, gamma)  # a callback may have changed them
-    if n_steps > 1 and type(buffer) is DictReplayBuffer:
-        buffer = _NStepDictView(buffer, n_steps, gamma)
-    return _as_batch(buffer.sample(batch_size, env=normalize), gamma)
+def n_step_view(buffer: ReplayBuffer, n_steps: int, gamma: float) -> ReplayBuffer:
+    """Return something to sample n-step transitions from: ``buffer`` itself, unless it has Dict observations."""
+    return _NStepDictView(buffer, n_steps, gamma) if n_steps > 1 and type(buffer) is DictReplayBuffer else buffer
 
 
-def _as_batch(data: Any, gamma: float) -> Batch:
-    """Return SB3's samples with all floats as float32, so that one compiled graph serves every buffer."""
-    discounts = getattr(data, "discounts", None)
-    discounts = (1 - data.dones) * (gamma if discounts is None else discounts)
-    columns = data.observations, data.actions, data.rewards, discounts, data.next_observations
-    return Batch(*(map_keys(lambda x: x.float() if x.dtype == th.float64 else x, column) for column in columns))
+def check_buffer_arguments(model: OffPolicyAlgorithm) -> None:
+    """Refuse a class of buffer, or settings of it, that cannot work together or with the observations."""
+    kind, has_keys = model.replay_buffer_class, isinstance(model.observation_space, spaces.Dict)
+    if kind is not None and not (isinstance(kind, type) and issubclass(kind, ReplayBuffer)):
+        raise ValueError(f"replay_buffer_class={kind!r} is not valid. Give a subclass of SB3's ReplayBuffer.")
+    if kind is not None and issubclass(kind, HerReplayBuffer) and not has_keys:
+        raise ValueError("HerReplayBuffer needs Dict observations with goals. Use a goal environment, or remove it.")
+    if not model.optimize_memory_usage:
+        return
+    if kind is NStepReplayBuffer:
+        raise ValueError("NStepReplayBuffer does not work with optimize_memory_usage. Leave it out.")
+    if has_keys:
+        raise ValueError("optimize_memory_usage=True does not work with Dict observations. Remove it.")
+    if model.replay_buffer_kwargs.get("handle_timeout_termination", True):
+        raise ValueError(
+            "optimize_memory_usage=True needs replay_buffer_kwargs=dict(handle_timeout_termination=False)."
+        )
+
+
+def choose_n_steps(model: OffPolicyAlgorithm, auto: int) -> int:
+    """Return the model's ``n_steps`` as a number that its buffer supports. ``auto`` is what it prefers."""
+    kind, kwargs, n_steps = model.replay_buffer_class, model.replay_buffer_kwargs, model.n_steps
+    obstacle = one_step_only(kind, model.optimize_memory_usage)
+    if n_steps == "auto":
+        wanted = 3 if kind is not None and issubclass(kind, NStepReplayBuffer) else auto
+        n_steps = kwargs.get("n_steps", 1 if obstacle else wanted)
+    n_steps = check_rows("n_steps", n_steps)
+    if obstacle and n_steps > 1:
+        raise ValueError(f"n_steps={n_steps} does not work with {obstacle}. Use n_steps=1.")
+    for name, own in (("n_steps", n_steps), ("gamma", model.gamma)):
+        if kwargs.get(name, own) != own:
+            raise ValueError(f"replay_buffer_kwargs has {name}={kwargs[name]!r}. Pass {name} to the algorithm instead.")
+    return n_steps
 
 
 def one_step_only(buffer_class: type | None, optimize_memory_usage: bool) -> str | None:
     """Return the setting that rules out n-step returns, if there is one."""
-    if buffer_class is not None and buffer_class not in _STOCK and not issubclass(buffer_class, NStepReplayBuffer):
+    if (
+        buffer_class is not None
+        and buffer_class not in STOCK_BUFFERS
+        and not issubclass(buffer_class, NStepReplayBuffer)
+    ):
         return f"replay_buffer_class={buffer_class.__name__}"
     return "optimize_memory_usage=True" if optimize_memory_usage else None
 
 
-def make_buffer(model: Any) -> ReplayBuffer | None:
+def make_buffer(model: OffPolicyAlgorithm, action_space: spaces.Space) -> ReplayBuffer | None:
     """Return an empty buffer for ``model``: of the user's class, or else of the simplest SB3 class that fits."""
     kind, kwargs, space = model.replay_buffer_class, dict(model.replay_buffer_kwargs), model.observation_space
-    if kind is None or kind in _STOCK:
+    if kind is None or kind in STOCK_BUFFERS:
         kind = DictReplayBuffer if isinstance(space, spaces.Dict) else kind or ReplayBuffer
         kwargs = {name: value for name, value in kwargs.items() if name not in ("n_steps", "gamma")}
         if model.get_vec_normalize_env() is None:  # VecNormalize subtracts a mean, which may need float64's digits
@@ -82,7 +109,7 @@ def make_buffer(model: Any) -> ReplayBuffer | None:
     kwargs.update(device=model.device, n_envs=model.n_envs, optimize_memory_usage=model.optimize_memory_usage)
     try:
         with within_memory("buffer_size", model.buffer_size):
-            buffer = kind(model.buffer_size, space, model.actor.action_space, **kwargs)
+            buffer = kind(model.buffer_size, space, action_space, **kwargs)
     except TypeError as error:
         raise ValueError(f"replay_buffer_kwargs={model.replay_buffer_kwargs!r} does not fit: {error}.") from error
     set_horizon(buffer, model.n_steps, model.gamma)
@@ -97,7 +124,7 @@ def as_float32(space: spaces.Space) -> spaces.Space:
         return spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32), dtype=np.float32)
 
 
-def set_horizon(buffer: Any, n_steps: int, gamma: float) -> None:
+def set_horizon(buffer: ReplayBuffer, n_steps: int, gamma: float) -> None:
     """Give a buffer the model's ``n_steps`` and ``gamma``, whatever it was built or saved with."""
     if n_steps > 1 and type(buffer) is ReplayBuffer and not buffer.optimize_memory_usage:
         buffer.__class__ = NStepReplayBuffer  # it stores the same arrays, and only samples differently
@@ -133,40 +160,3 @@ def end_episodes(buffer: ReplayBuffer, n_steps: int) -> None:
         buffer.dones[last] = 1
     elif buffer.size() > 0 and n_steps > 1:
         buffer.dones[buffer.pos - 1] = 1  # this buffer was asked to treat every time limit as a termination
-
-
-def check_takes_reset_steps(buffer: ReplayBuffer) -> None:
-    """Refuse a buffer in which :func:`replace_reset_steps` cannot work."""
-    if type(buffer) not in _STOCK or not buffer.handle_timeout_termination:
-        raise ValueError(
-            f"This {type(buffer).__name__} cannot leave out the steps that a VectorEnv in the next-step mode spends on "
-            "resets. Use the default buffer with its default arguments, or the same-step or disabled autoreset mode."
-        )
-
-
-def replace_reset_steps(buffer: Any, resets: np.ndarray) -> None:
-    """Overwrite the newest row of the environments that spent it on a reset, since a row cannot have gaps.
-
-    Each gets a copy of one of its earlier transitions, drawn uniformly and cut off as by a time limit.
-    """
-    envs, row = resets.nonzero()[0], buffer.pos - 1  # a negative index wraps as the buffer does
-    sources = row - np.random.randint(1, max(buffer.size(), 2), len(envs))
-    for field in (buffer.observations, buffer.next_observations, buffer.actions, buffer.rewards):
-        for array in split_keys(field).values():
-            array[row, envs] = array[sources, envs]
-    buffer.timeouts[row, envs] = np.where(buffer.dones[sources, envs], buffer.timeouts[sources, envs], 1)
-    buffer.dones[row, envs] = 1
-
-
-def n_transitions(buffer: ReplayBuffer, collected: int) -> int:
-    """Return how many transitions can be sampled. A buffer that wraps another may not know, hence ``collected``."""
-    if isinstance(buffer, HerReplayBuffer) and buffer.ep_length[0, 0] == 0 and not buffer.ep_length.any():
-        return 0  # HER samples from finished episodes only
-    return buffer.size() * buffer.n_envs or (0 if type(buffer) in _STOCK else collected)
-
-
-def blank_batch(model: Any) -> Batch:
-    """Return a batch of zeros with the shapes and types of a sampled one."""
-    kind = DictReplayBuffer if isinstance(model.observation_space, spaces.Dict) else ReplayBuffer
-    buffer = kind(1, model.observation_space, model.actor.action_space, model.device)
-    return _as_batch(buffer._get_samples(np.zeros(model.batch_size, int)), model.gamma)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.preprocessing import is_image_space
 
 from sb3_gauss.keys import join_keys, split_keys
@@ -60,20 +61,20 @@ def _clip(actions: np.ndarray, space: spaces.Box, cure: str) -> np.ndarray:
     return clipped
 
 
-def conform(demonstrations: Any, model: Any) -> Transitions:
-    """Return the demonstrations, or those in a file, in the model's spaces. Refuse those that do not fit."""
+def conform(demonstrations: object, policy: BasePolicy) -> Transitions:
+    """Return the demonstrations, or those in a file, in the policy's spaces. Refuse those that do not fit."""
     data = Transitions.load(demonstrations) if isinstance(demonstrations, str | os.PathLike) else demonstrations
     if not isinstance(data, Transitions):
         raise ValueError(f"demonstrations is a {type(data).__name__}. Give a Demonstrations, or the path of its file.")
     changes = {
-        name: _conform_observations(name, getattr(data, name), model.observation_space)
+        name: _conform_observations(name, getattr(data, name), policy.observation_space)
         for name in ("observations", "next_observations")
         if getattr(data, name) is not None
     }
-    actions = _conform("actions", data.actions, model.action_space)
-    if isinstance(model.action_space, spaces.Box):
+    actions = _conform("actions", data.actions, policy.action_space)
+    if isinstance(policy.action_space, spaces.Box):
         cure = "Give actions in the environment's units, not normalised or in degrees; clip them if it does so."
-        actions = _clip(actions, model.action_space, cure)
-        acting = getattr(model.policy, "actor", model).action_space
+        actions = _clip(actions, policy.action_space, cure)
+        acting: Any = getattr(policy, "actor", policy).action_space
         actions = _clip(actions, acting, "The actor spans only that range. Raise action_scale.")
     return dataclasses.replace(data, actions=actions, **changes)

@@ -10,7 +10,7 @@ from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.vec_env.patch_gym import _convert_space
 
 from sb3_gauss.storage.files import existing
-from sb3_gauss.storage.migrations import FORMAT_VERSION
+from sb3_gauss.storage.migrations import FORMAT_VERSION, migrate_options
 from sb3_gauss.storage.records import check_version
 
 _NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
@@ -66,6 +66,7 @@ def read_archive(path: Path, custom_objects: dict[str, Any] | None = None) -> tu
         )
     if not isinstance(data["observation_space"], spaces.Space):
         _upgrade_from_gym(data, params["policy"])
+    data["policy_kwargs"] = migrate_options(data["policy_class"], data["policy_kwargs"])
     return data, params["policy"]
 
 

@@ -1,10 +1,11 @@
-"""Bring a policy's state dict from the format of an earlier release to the current one.
+"""Bring a saved model from an earlier release to this one: its arguments, its policy's options and its state dict.
 
 The order of the parameters has never changed, so the state of an optimizer needs no migration.
 """
 
 import copy
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import torch as th
@@ -16,6 +17,50 @@ from sb3_gauss.networks.values import MAX_VALUE
 
 FORMAT_VERSION = 3  # of a model archive, and of the policy's state dict in it
 _EPSILON_1 = 1e-8  # format 1 added this to every variance
+
+# By the name of a class: each argument or option that an earlier release lacks, with the value that reproduces it.
+_ADDED: dict[str, dict[str, Any]] = {
+    "OffPolicyActorCritic": dict(normalize_rewards="auto", actor_averaging=0.0, demonstrations=None, demo_ratio=0.5),
+    "MPO": dict(policy_delay=1),
+    "PPO": dict(  # these values make it SB3's algorithm
+        adaptive_kl=None,
+        critic_learning_rate=None,
+        normalize_returns=False,
+        separate_clipping=False,
+        bounds_coef=0.0,
+        smoothness_coef=0.0,
+        symmetry=None,
+        precision="float32",
+    ),
+    "ConfiguredPolicy": dict(normalizer=dict(clip=10.0, min_std=0.0)),
+    "OnPolicyBase": dict(std_rate=1.0),
+    "ActorCritic": dict(n_atoms=None, weight_norm=False, plain_actor=False, critic_class=None, action_scale="auto"),
+    "MPOPolicy": dict(plain_actor=True, std_dual=10.0),
+}
+
+
+def added_since_first_release(cls: type) -> dict[str, Any]:
+    """Return the arguments of an algorithm, or the options of a policy, that a saved one may lack."""
+    added: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        if base.__module__.startswith("sb3_gauss."):
+            added |= _ADDED.get(base.__name__, {})
+    return added
+
+
+def migrate_options(policy_class: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return saved ``policy_kwargs`` in today's terms. Off-policy, ``layer_norm`` once stood for a ``norm``."""
+    options = dict(options)
+    if "norm" in getattr(policy_class, "option_keys", ()) and ("layer_norm" in options or "norm" in options):
+        layer_norm = options.pop("layer_norm", True)
+        if options.get("norm", "auto") == "auto":
+            options["norm"] = "layer" if layer_norm else None
+    return options
+
+
+def migrate_defaults(policy_class: type, recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the defaults that a policy was saved with, in today's terms."""
+    return added_since_first_release(policy_class) | migrate_options(policy_class, recorded)
 
 
 def migrate_state(policy: Any, state: dict[str, Any], prefix: str) -> None:
@@ -43,11 +88,15 @@ def _from_format_2(policy: Any, state: dict[str, Any], prefix: str) -> None:
         largest_return = state.pop(f"{prefix}return_moments")[-1]
         state[f"{prefix}value_range._extra_state"] = (largest_return > 0).float()
         state[f"{prefix}value_range.ceiling"] = MAX_VALUE * state[f"{prefix}critic.scale"]
-        if f"{prefix}log_ent_coef" in state:  # it was in units of the critic's scale
-            state[f"{prefix}log_ent_coef"] = state[f"{prefix}log_ent_coef"] + state[f"{prefix}critic.scale"].log()
+        state[f"{prefix}value_range.floor"] = th.zeros(())
+        if (name := f"{prefix}log_ent_coef") in state:
+            # It was in units of the critic's scale, and took the start in "auto_0.1" only at the first update.
+            unset = largest_return == 0 and th.isclose(state[name].exp(), th.tensor(0.01))
+            in_reward_units = state[name] + state[f"{prefix}critic.scale"].log()
+            state[name] = policy.log_ent_coef.detach().clone() if unset else in_reward_units
 
 
-def _from_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> None:
+def _from_format_1(policy: Any, state: dict[str, Any], prefix: str) -> None:
     """Rename the layers, unpack the normaliser, and add what format 2 introduced."""
     own = policy.state_dict(prefix=prefix)
     old_keys = [key for key in state if key.startswith(prefix) and key not in own]
@@ -64,7 +113,7 @@ def _from_format_1(policy: nn.Module, state: dict[str, Any], prefix: str) -> Non
         # Format 1 does not record whether the weights were trained, so assume that they were. The exception is a policy
         # that was still collecting its first statistics and whose layers cannot be adjusted to them. It counts as
         # untrained, so that it switches the statistics on as it would have in format 1.
-        networks: Any = policy._normalized_networks()  # type: ignore[operator]
+        networks = policy.normalized_networks()
         collecting = any(key.startswith(f"{prefix}statistics.") and state[key][:, 2].any() for key in state)
         active = any(key.endswith("normalizer.parts.0._extra_state") and state[key] for key in state)
         as_new = collecting and not active and not all(map(can_compensate, networks))

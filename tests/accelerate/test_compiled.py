@@ -7,7 +7,7 @@ from gymnasium import spaces
 from sb3_gauss import MPO, STD3, VIREL, NonFiniteError
 from sb3_gauss.accelerate import compiler as compiler_module
 from sb3_gauss.accelerate.rewrites import CpuRewrites
-from tests.algorithms.support import camera_space, each_algorithm, make, same, snapshot, spoil_rewards
+from tests.algorithms.off_policy.support import camera_space, each_algorithm, make, same, snapshot, spoil_rewards
 from tests.envs import SpacesEnv, box
 
 needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
@@ -106,6 +106,6 @@ def test_twenty_models_in_one_process_all_compile(traced):
     options = dict(net_arch=[], n_critics=1, normalize_observations=False)
     for index in range(20):  # each has its own constant, as the trials of a search do
         model = make(STD3, policy_kwargs=options, target_policy_noise=0.01 * (index + 1), compile="auto")
-        model._plan_updates(1e6, 16)
+        model._plan_updates(1e6)
         assert model.learn(17).compiled
-    assert len(traced) == 20
+    assert len(traced) == 2 * 20  # the critic's step and the actor's

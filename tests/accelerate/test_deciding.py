@@ -8,10 +8,10 @@ import torch as th
 
 from sb3_gauss import MPO, STD3, load
 from sb3_gauss.accelerate import compiler as compiler_module
-from tests.algorithms.support import make, same, snapshot
+from tests.algorithms.off_policy.support import make, same, snapshot
 from tests.envs import SpacesEnv
 
-SMALL = dict(net_arch=[4], n_critics=1, layer_norm=False)
+SMALL = dict(net_arch=[4], n_critics=1, norm=None)
 LONG = 10**6
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from tests.against_stock.toy import LEARNED, Toy, both_ppo, both_sac, error
 from tests.extractors import Masked
@@ -13,6 +14,31 @@ def test_an_offset_in_an_input_that_hardly_varied_changes_nothing():
         trained = error(model, lambda x: [x, 1, 0])
         assert trained < LEARNED
         assert error(model, lambda x: [x, 1.0001, 1e-4]) == pytest.approx(trained, abs=0.003)
+
+
+def test_what_vec_normalize_left_small_is_not_amplified():
+    def env():
+        return VecNormalize(DummyVecEnv([lambda: Toy(lambda x, _, rng: [x, rng.normal(1, 1e-6)])]), norm_reward=False)
+
+    def error_at(model, level):
+        return error(model, lambda x: model.env.normalize_obs(np.float32([x, level])))
+
+    for model in both_ppo(env):
+        assert error_at(model, 1) < LEARNED and error_at(model, 1.0001) < 2 * LEARNED
+
+
+@pytest.mark.parametrize(("share", "low", "high"), [(0.3, 20, 50), (0.04, 0.999, 1.001)])
+def test_the_noise_between_contacts_is_not_amplified(share, low, high):
+    def sense(x, _, rng):
+        return [x, rng.uniform(low, high) if rng.random() < share else rng.normal(0, 1e-4)]
+
+    for model in both_ppo(lambda: Toy(sense)):
+        assert error(model, lambda x: [x, 0.002]) == pytest.approx(error(model, lambda x: [x, 0]), abs=0.003)
+
+
+def test_a_noisy_reading_at_the_end_of_the_range_does_not_hide_the_others():
+    stock, ours = both_ppo(lambda: Toy(lambda x, _, rng: [rng.normal(30, 0.01) if rng.random() < 0.6 else x]))
+    assert error(ours) < max(error(stock), LEARNED)
 
 
 @pytest.mark.parametrize(("code", "share"), [(9999, 0.1), (-1e30, 0.5)])
@@ -31,7 +57,7 @@ def test_a_users_extractor_gets_raw_values():
         assert error(model, lambda x: [1, x]) < LEARNED
 
 
-@pytest.mark.parametrize("bound", [100, 1e12])
+@pytest.mark.parametrize("bound", [50, 999, 1e12])
 def test_bounds_that_may_be_a_placeholder_do_not_scale_the_actions(bound):
     with pytest.warns(UserWarning, match="'auto' uses the whole range") as caught:
         models = both_ppo(lambda: Toy(bound=bound))

@@ -13,9 +13,9 @@ from stable_baselines3.common.monitor import Monitor
 
 from sb3_gauss import MPO, PPO, SAC, STD3, GaussPolicy
 from tests.against_stock.toy import Toy
-from tests.algorithms.support import ALGORITHMS, camera_space, make, same, snapshot
+from tests.algorithms.off_policy.support import ALGORITHMS, camera_space, make, same, snapshot
+from tests.algorithms.ppo.support import make as make_ppo
 from tests.envs import SpacesEnv, box
-from tests.ppo.support import make as make_ppo
 
 TINY = dict(policy_kwargs=dict(net_arch=[4]), train_freq=10, buffer_size=1000, seed=0, device="cpu")
 
@@ -60,7 +60,9 @@ def test_a_trained_policy_never_acts_at_random(env, tmp_path):
     SAC("MlpPolicy", env, **TINY).learn(120).save(tmp_path / "model")
     Counting.samples, fresh = 0, SAC("MlpPolicy", env, **TINY)
     fresh.set_parameters(tmp_path / "model")
-    for model in (fresh, SAC.load(tmp_path / "model", env, "cpu")):
+    only_actor = SAC("MlpPolicy", env, **TINY)
+    only_actor.actor.load_state_dict(fresh.actor.state_dict())
+    for model in (fresh, only_actor, SAC.load(tmp_path / "model", env, "cpu")):
         model.learn(50)
     assert Counting.samples == 0
 

@@ -9,7 +9,7 @@ from stable_baselines3 import HerReplayBuffer
 
 from sb3_gauss import MPO, SAC, STD3, VIREL
 from tests.against_stock.toy import LEARNED, Toy, both_ppo, both_sac, error
-from tests.algorithms.support import make, same, snapshot
+from tests.algorithms.off_policy.support import make, same, snapshot
 
 
 def glitch(size, at):
@@ -20,6 +20,15 @@ def test_one_huge_reward_does_not_set_the_critics_range():
     stock, ours = (model.learn(700) for model in both_sac(glitch(-1e4, at=50), buffer_size=300))
     assert error(ours) < max(error(stock), LEARNED)
     assert ours.critic.scale < 1
+
+
+def test_a_rare_prize_among_small_costs_keeps_its_value():
+    def prizes():  # the second input announces the prize of the next step
+        return Toy(lambda x, step, _: [x, step % 150 == 10], lambda earned, step: earned + 100 * (step % 150 == 11))
+
+    for model in both_sac(prizes, batch_size=32, learning_rate=1e-2):
+        model.learn(1400).policy.set_training_mode(False)
+        assert model.critic(th.tensor([[0.0, 1]]), th.zeros(1, 1))[0].item() == pytest.approx(100, rel=0.25)
 
 
 @pytest.mark.parametrize("at", [50, 600])

@@ -15,7 +15,7 @@ from tests.policies.support import make_model
 
 class Noisy(FlattenExtractor):
     def forward(self, observations):
-        return observations + 1e-3 * th.randn_like(observations)
+        return observations + 0.1 * observations * th.randn_like(observations)
 
 
 class Branching(FlattenExtractor):

@@ -15,7 +15,7 @@ from sb3_gauss.cli import main
 from sb3_gauss.export.api import export_archive
 from sb3_gauss.export.source import from_archive, from_model
 from sb3_gauss.storage.training_wrappers import TrainingWrappers
-from tests.algorithms.support import make
+from tests.algorithms.off_policy.support import make
 from tests.envs import SpacesEnv, box
 from tests.export.support import assert_exports, assert_file_predicts, trained
 from tests.policies.support import make_model

@@ -6,7 +6,7 @@ from sb3_contrib import TRPO, RecurrentPPO
 
 from sb3_gauss import PPO, GaussPolicy, OffPolicyActorCritic, RecurrentGaussPolicy
 from sb3_gauss.imitation import Demonstrations, clone
-from tests.algorithms import support
+from tests.algorithms.off_policy import support
 from tests.envs import SpacesEnv, uneven_box
 
 ON_POLICY = [PPO, sb3.PPO, sb3.A2C, TRPO, RecurrentPPO]

@@ -7,7 +7,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from sb3_gauss import MPO, PPO, SAC, STD3
 from sb3_gauss.distributions import FAMILIES
 from sb3_gauss.imitation import Demonstrations, clone
-from tests.algorithms.support import ALGORITHMS, camera_space, same, snapshot
+from tests.algorithms.off_policy.support import ALGORITHMS, camera_space, same, snapshot
 from tests.envs import SpacesEnv, box
 from tests.imitation.support import HIGH, LOW, ON_POLICY, act, error, fit, make, name, normalized, shown
 

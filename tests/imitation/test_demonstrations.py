@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 from sb3_gauss import PPO, SAC, NonFiniteError
 from sb3_gauss.imitation import Demonstrations
-from tests.algorithms.support import Doubling, camera_space, same, snapshot
+from tests.algorithms.off_policy.support import Doubling, camera_space, same, snapshot
 from tests.envs import SpacesEnv, box
 from tests.imitation.support import act, fit, make, normalized, shown
 
@@ -173,7 +173,7 @@ def test_bad_arrays_are_named_before_anything_changes(message, change):
     before = snapshot(model.policy)
     with pytest.raises(ValueError, match=message):
         fit(model, dataclasses.replace(data, **change(data)))
-    assert same(before, snapshot(model.policy)) and model.policy.hand_over is None
+    assert same(before, snapshot(model.policy)) and not model.policy.hand_over.cloned
 
 
 def test_faults_that_depend_on_the_space():

@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from sb3_gauss import PPO, SAC
 from sb3_gauss.imitation import Demonstrations, distill
-from tests.algorithms.support import same, snapshot
+from tests.algorithms.off_policy.support import same, snapshot
 from tests.envs import box
 from tests.imitation.support import act, controller, error, fit, make, shown
 

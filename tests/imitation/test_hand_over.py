@@ -8,7 +8,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from sb3_gauss import MPO, PPO, SAC, STD3
 from sb3_gauss.networks.batch_norm import batch_norms
 from sb3_gauss.policies import hand_over
-from tests.algorithms.support import ALGORITHMS, same, snapshot
+from tests.algorithms.off_policy.support import ALGORITHMS, same, snapshot
 from tests.envs import SpacesEnv, box
 from tests.imitation.support import ON_POLICY, act, fit, make, name, normalized, shown
 
@@ -69,7 +69,7 @@ def test_the_rate_rises_to_that_of_a_policy_that_was_never_cloned(algorithm, mon
         return (layer.weight - before).abs().max().item()  # Adam's first step is the learning rate
 
     wait, rollouts = (1000, None) if algorithm is STD3 else (500, 100)
-    full = move(None)
+    full = move(hand_over.NoHandOver())
     assert move(hand_over.HandOver(2 * wait, rollouts)) == pytest.approx(full / 4, rel=0.01)
     assert move(hand_over.HandOver(5 * wait, rollouts)) == pytest.approx(full, rel=0.01)
 
@@ -102,10 +102,11 @@ class OwnExtractor(FlattenExtractor):
 
 
 @pytest.mark.parametrize("algorithm", [PPO, STD3])
-@pytest.mark.filterwarnings("ignore:OwnExtractor will get normalised")
 def test_a_clone_that_cannot_be_adjusted_keeps_its_statistics(algorithm):
     shifted = SpacesEnv(box([0, 2, 100], [2, 7, 120]))
-    model = cloned(algorithm, shifted, policy_kwargs=dict(features_extractor_class=OwnExtractor))
+    model = cloned(
+        algorithm, shifted, policy_kwargs=dict(features_extractor_class=OwnExtractor, normalize_observations=True)
+    )
     start = actions(model)
     np.testing.assert_array_equal(actions(model.learn(48)), start)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from sb3_gauss.algorithms.ppo.popart import ReturnScale
 from sb3_gauss.networks.value_range import ValueRange
-from sb3_gauss.networks.values import CategoricalValues, Target
+from sb3_gauss.networks.values import CategoricalValues, ValueTarget
 
 seeds, powers, exponents = st.integers(0, 1000), st.integers(-8, 8), st.floats(1, 20)
 
@@ -56,7 +56,7 @@ def test_a_rare_target_beyond_the_atoms_keeps_its_weight_in_the_mean():
     values, targets = CategoricalValues(11), th.zeros(1000, 1)
     targets[0] = -100
     logits = th.zeros(1, 1, 11, requires_grad=True)
-    target = Target(values.project(th.ones(1000, 1), targets), targets)
+    target = ValueTarget(values.project(th.ones(1000, 1), targets), targets)
     values.loss(logits.expand(1, 1000, 11), target)[0].backward()
     pull = logits.grad[0, 0, 1] - logits.grad[0, 0]  # on each atom, beside an empty one. The best fit is in proportion
     assert (pull @ values.atoms / pull.sum()).item() == pytest.approx(targets.mean().item(), rel=0.03)

@@ -46,4 +46,6 @@ def test_a_subclass_replaces_the_hidden_layers(algorithm, policy, tmp_path):
 
 
 def test_an_extractor_may_cache_a_tensor_during_a_rollout():
-    assert is_finite(make_model(features_extractor_class=Caching).learn(ROLLOUT).policy)
+    model = make_model(features_extractor_class=Caching)
+    before = model.policy.features_extractor.linear.weight.clone()
+    assert is_finite(model.learn(ROLLOUT).policy) and not model.policy.features_extractor.linear.weight.equal(before)

@@ -11,8 +11,8 @@ from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
 from torch import nn
 
 from sb3_gauss import MPO, STD3, GaussPolicy, RecurrentGaussPolicy
-from tests.algorithms.support import ALGORITHMS as OFF_POLICY
-from tests.algorithms.support import make
+from tests.algorithms.off_policy.support import ALGORITHMS as OFF_POLICY
+from tests.algorithms.off_policy.support import make
 from tests.envs import SpacesEnv
 from tests.policies.support import (
     ALGORITHMS,
@@ -200,5 +200,6 @@ def test_net_arch_may_be_a_dict_in_a_list():
 )
 def test_a_wrong_pairing_says_what_to_use(algorithm, policy):
     env = SpacesEnv(action_space=spaces.Discrete(2) if algorithm is DQN else None)
-    with pytest.raises(ValueError, match=r"Use .*'Mlp(Lstm)?Policy'"):
-        algorithm(policy, env)
+    with pytest.raises(ValueError, match=r"Use .*'MlpPolicy'"):
+        algorithm(policy, env).learn(1)
+    assert not env.actions

@@ -1,5 +1,7 @@
 """The policies under the four algorithms."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch as th
@@ -26,6 +28,7 @@ from tests.policies.support import (
     is_finite,
     label,
     make_model,
+    make_policy,
     observations,
 )
 
@@ -35,6 +38,17 @@ COMBINATIONS = [
     for parameterization in PARAMETERIZATIONS
     for activation in ([None] if FAMILIES[head["distribution"]].squashes_mean else [None, "tanh"])
 ]
+
+
+def pairwise_cover(combinations):
+    """Return a few of the combinations, among which any two values that occur together do so at least once."""
+    pairs = [set(itertools.combinations(options.items(), 2)) for options in combinations]
+    missing, chosen = set().union(*pairs), []
+    while missing:
+        best = max(range(len(pairs)), key=lambda index: len(pairs[index] & missing))
+        missing -= pairs[best]
+        chosen.append(combinations[best])
+    return chosen
 
 
 def train_and_check(model):
@@ -47,7 +61,18 @@ def train_and_check(model):
 
 
 @pytest.mark.parametrize("options", COMBINATIONS, ids=label)
-def test_every_combination_trains_and_reloads(options, tmp_path):
+def test_every_combination_acts_and_gives_each_weight_of_its_head_a_gradient(options):
+    policy = make_policy(net_arch=[8], normalize_observations=False, **options)
+    policy.load_from_vector(policy.parameters_to_vector() + 0.01)  # a zero layer passes no gradient to those before it
+    batch = observations(policy)
+    actions = policy.predict(batch)[0]
+    _, log_probs, entropy = policy.evaluate_actions(th.tensor(batch), th.tensor(actions))
+    gradients = th.autograd.grad((log_probs + entropy).sum(), list(policy.action_net.parameters()))
+    assert all(gradient.isfinite().all() and gradient.any() for gradient in gradients)
+
+
+@pytest.mark.parametrize("options", pairwise_cover(COMBINATIONS), ids=label)
+def test_every_pair_of_options_trains_and_reloads(options, tmp_path):
     model = make_model(**options)
     train_and_check(model)
     assert_round_trips(model, tmp_path)

@@ -117,7 +117,7 @@ def test_params_need_no_python_quotes(tmp_path):
 def test_a_linear_schedule_ends_at_0_when_the_last_rollout_overshoots(tmp_path, algo, keys):
     assert main(train_args(algo, tmp_path, steps=26, **dict.fromkeys(keys, "lin_0.01"))) == 0
     model = ALGOS[algo].load(run_folder(tmp_path, algo) / "Toy-v0.zip")
-    assert model._current_progress_remaining < 0
+    assert model.num_timesteps > 26
     optimizers = [state for state in model.get_parameters().values() if "param_groups" in state]
     assert min(group["lr"] for state in optimizers for group in state["param_groups"]) == 0
     for name in keys.values():

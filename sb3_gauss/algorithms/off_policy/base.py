@@ -1,49 +1,56 @@
-"""The base class of the off-policy algorithms: collecting experience, the shared update, saving and loading."""
+"""The base class of the off-policy algorithms: their arguments, what each has to supply, and the shared update."""
 
-import math
+import os
 import warnings
 from abc import abstractmethod
 from collections import defaultdict
-from contextlib import AbstractContextManager
-from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
-import numpy as np
 import torch as th
-from stable_baselines3 import HerReplayBuffer
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+from stable_baselines3 import sac, td3
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback, PyTorchObs
-from stable_baselines3.common.utils import configure_logger, obs_as_tensor, update_learning_rate
-from typing_extensions import Self
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.save_util import recursive_getattr
+from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
+from stable_baselines3.common.utils import configure_logger, update_learning_rate
+from torch import nn
 
-from sb3_gauss.accelerate.hardware import resolve_precision
-from sb3_gauss.accelerate.step import Stats, Trainer
-from sb3_gauss.algorithms.diagnostics import ON_BOUND, log_replay
-from sb3_gauss.algorithms.off_policy.arguments import EXTRACTORS, OffPolicyArguments
-from sb3_gauss.algorithms.off_policy.returns import ReturnTracker
-from sb3_gauss.arguments import load_arguments
-from sb3_gauss.checks import check_int
-from sb3_gauss.envs.wrapping import needs_reset, reset_steps
-from sb3_gauss.finite import NonFiniteError, check_transition, gradient_norm
-from sb3_gauss.networks.averaging import AddUpdate, WeightAverage
-from sb3_gauss.networks.batch_norm import batch_norms, track_statistics, use_batch_statistics
-from sb3_gauss.networks.critic import Batch, NextActions
-from sb3_gauss.networks.normalizer import Standardizations, compensate
-from sb3_gauss.networks.targets import polyak_update
-from sb3_gauss.policies.base import as_numpy
-from sb3_gauss.policies.hand_over import actor_rate, at_actor_rate, check_raw_observations
-from sb3_gauss.replay import buffers as replay
-from sb3_gauss.replay.demonstrations import read_demonstrations, sample_mixed
-from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
-from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
-from sb3_gauss.storage.files import writing
-from sb3_gauss.storage.training_wrappers import TrainingWrappers
+from sb3_gauss.accelerate.step import Stats
+from sb3_gauss.algorithms.diagnostics import ON_BOUND
+from sb3_gauss.algorithms.off_policy.collector import Collector
+from sb3_gauss.checks import (
+    check_action_space,
+    check_bool_or_auto,
+    check_choice,
+    check_int,
+    check_number,
+    check_observation_space,
+    check_rows,
+)
+from sb3_gauss.envs.wrapping import any_action_bounds, wrap_env
+from sb3_gauss.finite import gradient_norm
+from sb3_gauss.keys import as_numpy
+from sb3_gauss.networks.averaging import WeightAverage
+from sb3_gauss.networks.batch_norm import batch_norms, batch_statistics, track_statistics, use_batch_statistics
+from sb3_gauss.networks.critic import Batch, Critic, NextActions
+from sb3_gauss.networks.targets import Target, polyak_update
+from sb3_gauss.networks.values import MAX_VALUE
+from sb3_gauss.policies.deterministic import STD3Policy
+from sb3_gauss.replay.buffers import check_buffer_arguments, choose_n_steps
+from sb3_gauss.storage.transitions import Transitions
 
+#: SB3's three names for a policy differ in the default features extractor.
+_EXTRACTORS = {"MlpPolicy": FlattenExtractor, "CnnPolicy": NatureCNN, "MultiInputPolicy": CombinedExtractor}
+_STOCK_POLICIES = {getattr(package, name): name for package in (td3, sac) for name in _EXTRACTORS}
 _GRADIENT_LOG_INTERVAL = 10  # gradient norms are measured once in this many updates of the actor
+_SCAN_INTERVAL = 100  # the stored rewards are searched for rare large ones once in this many updates
 
 
-class OffPolicyActorCritic(OffPolicyArguments):
+class OffPolicyActorCritic(Collector):
     """An off-policy actor-critic. A subclass writes :meth:`next_actions` and :meth:`actor_loss`.
 
     Each update fits the critic to ``reward_scale * returns + discounts * Q'(next_obs, next_actions)``, then improves
@@ -53,6 +60,7 @@ class OffPolicyActorCritic(OffPolicyArguments):
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param learning_rate: the rate of the actor and the critic, as a number or a function of the remaining progress
     :param learning_starts: the random steps before the first update. They are taken once in a model's life
+    :param tau: how far a target network moves each time. "auto" is 0.01, or 0.02 where that is at every second update
     :param n_steps: the number of rewards in each return. "auto" is 3, but 1 in SAC or if the buffer supports no more
     :param critic_learning_rate: a separate rate for the critic, in the same forms as ``learning_rate``
     :param reward_scale: a factor on the rewards in the critic's target. It is refused where it would have no effect
@@ -69,26 +77,103 @@ class OffPolicyActorCritic(OffPolicyArguments):
     :param policy_kwargs: the options of the networks, which ``docs/off_policy.md`` lists
     """
 
-    # The types that these attributes have once the model is set up
-    env: Any
-    device: th.device
-    n_steps: int
-    train_freq: Any
-    policy_kwargs: dict[str, Any]
-    replay_buffer: Any
-    action_space: Any
-    _last_obs: Any
-
-    policy_delay = 1  # critic updates for each update of the actor and the targets
-    _earlier_timesteps = 0  # the steps of earlier calls of learn(), which num_timesteps no longer counts
-    _under_vec_normalize: bool | None = None  # whether VecNormalize normalised observations in the last learn()
-    _collected = 0  # the transitions that this object has stored
-    _least_rows = 1
-    _learning = False
+    #: The policy that each of SB3's three names stands for.
+    default_policy: ClassVar[type[BasePolicy]] = STD3Policy
+    policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(_EXTRACTORS, STD3Policy)
+    action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
+    #: What "auto" stands for.
+    auto_tau: ClassVar[float] = 0.01
+    auto_n_steps: ClassVar[int] = 3
+    #: The number of critic updates for each update of the actor.
+    policy_delay = 1
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.name = getattr(cls, "name", cls.__name__)
+        if "default_policy" in cls.__dict__:
+            cls.policy_aliases = dict.fromkeys(_EXTRACTORS, cls.default_policy)
+
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: GymEnv | VectorEnv | str | None,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 128,
+        tau: float | str = "auto",
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int | str = "auto",
+        *,
+        critic_learning_rate: float | Schedule | None = None,
+        reward_scale: float = 1.0,
+        normalize_rewards: bool | str = "auto",
+        actor_averaging: float = 0.05,
+        demonstrations: Transitions | str | os.PathLike[str] | None = None,
+        demo_ratio: float = 0.5,
+        precision: str = "float32",
+        compile: bool | str = "auto",
+        stats_window_size: int = 100,
+        tensorboard_log: str | None = None,
+        policy_kwargs: dict[str, Any] | None = None,
+        verbose: int = 0,
+        seed: int | None = None,
+        device: th.device | str = "auto",
+        _init_setup_model: bool = True,
+        **unknown: object,
+    ) -> None:
+        self._refuse_unknown(unknown)
+        policy = self._check_policy(_STOCK_POLICIES.get(policy, policy))
+        if demonstrations is None and demo_ratio != 0.5:
+            raise ValueError("demo_ratio has no meaning without demonstrations. Give those, or remove it.")
+        vec_env = None if env is None else wrap_env(env, verbose)
+        if vec_env is not None:
+            check_action_space(vec_env.action_space, self.action_spaces, self.name)  # before SB3's terser assert
+        with any_action_bounds(self, vec_env):
+            super().__init__(
+                policy,
+                vec_env,  # type: ignore[arg-type]
+                learning_rate,
+                buffer_size,
+                learning_starts,
+                batch_size,
+                tau,  # type: ignore[arg-type]
+                gamma,
+                train_freq,
+                gradient_steps,
+                action_noise,
+                replay_buffer_class=replay_buffer_class,
+                replay_buffer_kwargs=dict(replay_buffer_kwargs or {}),
+                optimize_memory_usage=optimize_memory_usage,
+                n_steps=n_steps,  # type: ignore[arg-type]
+                policy_kwargs=dict(policy_kwargs or {}),
+                stats_window_size=stats_window_size,
+                tensorboard_log=tensorboard_log,
+                verbose=verbose,
+                device=device,
+                seed=seed,
+                support_multi_env=True,
+                sde_support=False,
+            )
+        self._policy_name = policy if isinstance(policy, str) else None
+        self.critic_learning_rate = critic_learning_rate
+        self.reward_scale = reward_scale
+        self.normalize_rewards = normalize_rewards
+        self.actor_averaging = actor_averaging
+        self.demonstrations = demonstrations
+        self.demo_ratio = demo_ratio
+        self.precision = precision
+        self.compile = compile
+        if _init_setup_model:
+            self._setup_model()
+
+    # What a subclass supplies. All but the first two are optional.
 
     @abstractmethod
     def next_actions(self, next_obs: PyTorchObs) -> th.Tensor | NextActions:
@@ -97,6 +182,40 @@ class OffPolicyActorCritic(OffPolicyArguments):
     @abstractmethod
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         """Return what the actor minimises, and a dict of tensors whose means go to the log."""
+
+    def build(self) -> None:
+        """Create further networks and optimizers, once the policy exists. Those set as attributes here are saved."""
+
+    def extra_optimizers(self) -> dict[str, float | None]:
+        """Return the further optimizers that minimise ``actor_loss``: each one's attribute, and its learning rate.
+
+        A rate of None follows ``learning_rate``.
+        """
+        return {}
+
+    def targets(self) -> list[Target]:
+        """Return the target networks, and when each of them moves."""
+        critic = Target(self.critic, self.critic_target, self.tau)
+        return [critic] if self.actor_target is None else [critic, Target(self.actor, self.actor_target, self.tau)]
+
+    def before_updates(self) -> None:
+        """Advance schedules of your own. It runs once per call of ``train``, and is never compiled."""
+
+    def after_critic_step(self, stats: Stats) -> None:
+        """Act on the critic's step, or add to its statistics. It may be compiled, and runs without gradients."""
+
+    def after_actor_step(self, stats: Stats) -> None:
+        """Act on the actor's step, or add to its statistics. It may be compiled, and runs without gradients."""
+
+    def start_scale(self, returns: th.Tensor) -> None:
+        """Set the critic's first scale. With normalised rewards, it gets each batch until one has a reward."""
+        self.policy.value_range.start(returns, self.critic.scale, self.critic_target.scale)
+
+    def uses_reward_units(self) -> bool:
+        """Tell whether some setting is in the reward's units. In an algorithm of the user's, any might be."""
+        return not type(self).__module__.startswith("sb3_gauss.")
+
+    # What a subclass may read
 
     @property
     def actor(self) -> Any:  # type: ignore[override]
@@ -109,280 +228,118 @@ class OffPolicyActorCritic(OffPolicyArguments):
         return self.policy.actor_target
 
     @property
-    def critic(self) -> Any:
+    def critic(self) -> Critic:
         """The online critic. Calling it gives a tuple of estimates, as in SB3."""
         return self.policy.critic
 
     @property
-    def critic_target(self) -> Any:
+    def critic_target(self) -> Critic:
         """The target critic."""
         return self.policy.critic_target
 
     @property
-    def compiled(self) -> bool:
-        """Whether the last update ran compiled."""
-        return self._trainer.compiled
-
-    def _trained_actor(self) -> AbstractContextManager[AddUpdate]:
-        """Return a context in which the actor has its trained weights, and not their average."""
-        share = self.actor_averaging if actor_rate(self.policy) else 0  # a frozen clone stays exactly as it is
-        return self._average.trained_weights(self.actor, share)
-
-    # Setting up
-
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
-        check_int("policy_delay", self.policy_delay)
-
-    def _setup_model(self) -> None:
-        if not hasattr(self, "action_space"):
-            raise ValueError(f"{self.name} needs an environment. Pass env, or use {self.name}.load.")
-        replaced = vars(self).pop("_replaced_at_load", None)
-        try:
-            self._check_arguments()
-        except ValueError as error:
-            if replaced is None or any(name in str(error) for name in replaced):
-                raise
-            warnings.warn(f"The model was saved with an argument out of range. {error}", stacklevel=4)
-        self._setup_lr_schedule()
-        self.set_random_seed(self.seed)
-        self._precision = resolve_precision(self.precision, self.device)
-        options = {**self.policy_kwargs, "precision": self._precision}
-        if self._policy_name:
-            options.setdefault("features_extractor_class", EXTRACTORS[self._policy_name])
-        self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options)
-        self.policy.to(self.device)
-        if replaced is None:  # a loaded policy gets its saved options only with its weights
-            self._check_networks()
-            self._training_wrappers = TrainingWrappers(self.env)
-            read_demonstrations(self)  # a loaded model needs them only once it learns
-        if replaced is None or "reward_scale" in replaced:
-            self._check_reward_scale()
-        self._returns = ReturnTracker(self.n_envs)
-        self._trainer = Trainer(type(self).__name__, self.device)
-        self._average = WeightAverage(self.device)
-        setattr(self, STAMP, stamp(self.name, type(self)))
-        if self.replay_buffer is None:
-            self.replay_buffer = replay.make_buffer(self)
-        else:  # from an archive that was saved with include=["replay_buffer"]
-            self._use_replay_buffer(self.replay_buffer)
-
-    def _use_replay_buffer(self, buffer: ReplayBuffer) -> None:
-        """Take over a buffer that was filled earlier."""
-        replay.check_fits(buffer, self.observation_space, self.actor.action_space, self.n_envs)
-        replay.set_horizon(buffer, self.n_steps, self.gamma)
-        if isinstance(buffer, HerReplayBuffer):
-            buffer.env = self.env
-        buffer.device = self.device
-        self.replay_buffer = buffer
-
-    def _setup_learn(
-        self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any
-    ) -> Any:
-        if self.env is None:
-            raise ValueError(f"{self.name} has no environment to learn in. Pass env to load, or call set_env.")
-        if self.policy.hand_over is not None:
-            check_raw_observations(self)
-        self._check_action_noise()  # it may have been set as an attribute since the model was built
-        read_demonstrations(self)
-        if self.replay_buffer is None:
-            self.replay_buffer = replay.make_buffer(self)
-        replay.set_horizon(self.replay_buffer, self.n_steps, self.gamma)
-        if reset_steps(self.env) is not None:
-            replay.check_takes_reset_steps(self.replay_buffer)
-        if isinstance(self.replay_buffer, HerReplayBuffer):
-            self.replay_buffer.env = self.env  # after set_env, the old one may be closed
-        if needs_reset(self.env):
-            self._last_obs = None
-        if reset_num_timesteps or self._last_obs is None:
-            replay.end_episodes(self.replay_buffer, self.n_steps)
-            self._returns = ReturnTracker(self.n_envs)
-        if self._lifetime_steps == 0:
-            self.policy.note_first_step()
-        warm_up = max(self.learning_starts - self._lifetime_steps, 0)
-        self._plan_updates(self._updates_in(max(total_timesteps - warm_up, 0)), self.batch_size)
-        if self._trainer.will_compile and total_timesteps > warm_up:
-            self._rehearse()
-        # A model that was loaded without its buffer waits for one batch, but for no more than half of a short call.
-        self._least_rows = min(self.batch_size, total_timesteps // 2)
-        if reset_num_timesteps:
-            self._earlier_timesteps += self.num_timesteps
-        self._training_wrappers = TrainingWrappers(self.env)
-        self._under_vec_normalize = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
-        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
-        self._check_transition(self._last_obs, np.zeros(0), [])
-        return result
+    def applied(self) -> th.Tensor:
+        """A boolean tensor, which is False if the last step was skipped because its gradient was not finite."""
+        return self._trainer.applied
 
     @property
-    def _lifetime_steps(self) -> int:
-        """The environment steps of all calls of ``learn``."""
-        return self._earlier_timesteps + self.num_timesteps
+    def normalizes_rewards(self) -> bool:
+        """Whether ``critic.scale`` follows the targets."""
+        return self.policy.n_atoms is not None if self.normalize_rewards == "auto" else bool(self.normalize_rewards)
 
-    def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
-        """Stop at 0. The last steps may overshoot the total, and a linear schedule would then turn negative."""
-        super()._update_current_progress_remaining(min(num_timesteps, total_timesteps), total_timesteps)
+    # The update
 
-    def _rehearse(self) -> None:
-        """Compile the update now, on a blank batch, so that it does not stall an episode."""
-        batch = self._prepare(replay.blank_batch(self))
-        with self._trainer.rehearsal(self.policy), self.policy.as_in_update():
-            self._critic_step(batch)
-            self._actor_step(batch)
+    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
+        """Make ``gradient_steps`` updates, and log the mean of their statistics."""
+        batch_size, policy = batch_size or self.batch_size, self.policy
+        if gradient_steps < 1 or not self._get_ready(gradient_steps, batch_size):
+            return
+        policy.set_training_mode(True)
+        self._trainer.start()
+        history = defaultdict(list)
+        share = self.actor_averaging if policy.hand_over.actor_rate else 0  # a frozen clone stays exactly as it is
+        with policy.average.training(self.actor, share > 0), policy.average.updating(self.actor, share) as average:
+            self._advance_schedules()
+            for _ in range(gradient_steps):
+                self._n_updates += 1
+                batch = self._sample(batch_size)
+                self._fit_scales(batch)
+                for name, value in self._update(batch).items():
+                    history[name].append(value)
+                average(self.applied)
 
-    def _updates_in(self, steps: int) -> float:
-        """Estimate the number of updates in ``steps`` environment steps, assuming episodes of 1,000 steps."""
-        frequency, unit = self.train_freq
-        steps_per_call = frequency * (self.n_envs if unit.value == "step" else 1000)
-        return steps if self.gradient_steps < 0 else steps / steps_per_call * self.gradient_steps
+        means = [values[0] if len(values) == 1 else th.stack(values).mean() for values in history.values()]
+        finite, *values = th.stack([self._trainer.finite, *means]).tolist()
+        if not finite:
+            raise self._diverged()
+        policy.hand_over.count(critic_steps=gradient_steps)
+        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, value in zip(history, values, strict=True):
+            self.logger.record_mean(f"train/{name}", value)
 
-    def _plan_updates(self, updates: float, batch_size: int) -> None:
-        weights = sum(p.numel() for network in (self.actor, self.critic) for p in network.parameters())
-        self._trainer.plan(self.compile, updates, batch_size * weights)
-
-    def learn(
-        self,
-        total_timesteps: int,
-        callback: MaybeCallback = None,
-        log_interval: int = 4,
-        tb_log_name: str | None = None,
-        reset_num_timesteps: bool = True,
-        progress_bar: bool = False,
-    ) -> Self:
-        """Train for ``total_timesteps`` environment steps, and return self. The arguments are SB3's."""
-        tb_log_name = tb_log_name or self.name
-        total_timesteps, callback = self._setup_learn(
-            total_timesteps, callback, reset_num_timesteps, tb_log_name, progress_bar
-        )
-        callback.on_training_start(locals(), globals())
-        self._learning = True
-        try:
-            while self.num_timesteps < total_timesteps:
-                rollout = self.collect_rollouts(
-                    self.env,
-                    callback=callback,
-                    train_freq=self.train_freq,
-                    replay_buffer=self.replay_buffer,
-                    action_noise=self.action_noise,
-                    learning_starts=self.learning_starts,
-                    log_interval=log_interval,
-                )
-                if not rollout.continue_training:
-                    break
-                gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
-                # Unlike SB3, count the warm-up from the model's first step, so that a later call does not repeat it.
-                if gradient_steps > 0 and self._lifetime_steps > self.learning_starts:
-                    self.train(batch_size=self.batch_size, gradient_steps=gradient_steps)
-        finally:
-            self._learning = False
-        self._training_wrappers.update()
-        callback.on_training_end()
-        return self
-
-    # Collecting experience. Only finite values are stored, and no stored episode continues across a reset.
-
-    def collect_rollouts(self, *args: Any, **kwargs: Any) -> Any:
-        rollout = super().collect_rollouts(*args, **kwargs)
-        if not rollout.continue_training:
-            self._last_obs = None  # SB3 drops the step on which a callback stops, so the episode cannot go on
-        return rollout
-
-    def _default_noise(self, shape: tuple[int, ...]) -> np.ndarray | float:
-        """Return what is added to normalised actions when the user has given no ``action_noise``."""
-        return 0.0
-
-    def _sample_action(
-        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
-    ) -> tuple[np.ndarray, np.ndarray]:
-        is_trained = self._n_updates > 0 or self.policy.hand_over is not None or self.policy.value_range.started
-        at_random = self._lifetime_steps < learning_starts and not is_trained
-        if at_random and self.actor.action_space is not self.action_space:
-            scaled = self.action_space.np_random.uniform(-1, 1, (n_envs, *self.action_space.shape))
-            scaled = scaled if action_noise is None else np.clip(scaled + action_noise(), -1, 1)
-            return self.policy.unscale_action(scaled), scaled  # the warm-up stays within action_scale
-        if at_random:
-            return super()._sample_action(self.num_timesteps + 1, action_noise, n_envs)
-        if not self.actor.normalizer.active:
-            self._commit_statistics()  # the policy's first action may come before its first update
-        if not self.policy.squash_output:
-            with self._trained_actor():
-                return super()._sample_action(0, action_noise, n_envs)
-        # This skips predict, because the observation is already batched and checked, and because the noise is added
-        # in normalised units.
-        if self.actor.training:
-            self.policy.set_training_mode(False)
-        with th.no_grad(), self._trained_actor():
-            scaled = self.policy(obs_as_tensor(self._last_obs, self.device)).cpu().numpy()
-        scaled = scaled.reshape(n_envs, *self.action_space.shape)
-        noise = self._default_noise(scaled.shape) if action_noise is None else action_noise()
-        scaled = np.minimum(np.maximum(scaled + noise, -1), 1)
-        if math.isnan(scaled.sum()):
-            raise NonFiniteError(
-                f"The action at step {self.num_timesteps} is NaN, though the observation is finite. "
-                "Lower the learning rate, and check the action noise."
+    def _get_ready(self, gradient_steps: int, batch_size: int) -> bool:
+        """Tell whether there is enough to sample. Outside ``learn``, also do what that would have prepared."""
+        stored = self.replay.n_stored
+        if self._steps_of_call is not None:
+            # A model that was loaded without its buffer waits for one batch, but for at most half of a short call.
+            return stored >= max(
+                min(batch_size, self.learning_starts, self._steps_of_call // 2, self.buffer_size // 2), 1
             )
-        return self.policy.unscale_action(scaled), scaled
+        if not stored:
+            warnings.warn(
+                "train made no update, because the replay buffer has too few transitions. Call learn or "
+                "load_replay_buffer first.",
+                stacklevel=3,
+            )
+            return False
+        self._trainer.plan(self.compile, gradient_steps, batch_size, self.actor, self.critic)
+        self._logger = getattr(self, "_logger", None) or configure_logger(self.verbose)
+        return True
 
-    def _check_transition(self, observation: Any, reward: np.ndarray, infos: list[dict[str, Any]]) -> None:
-        try:
-            check_transition(observation, reward, infos, self.num_timesteps, self._vec_normalize_env)
-        except NonFiniteError:
-            self._last_obs = None  # the next learn() starts from a reset
-            raise
+    def _advance_schedules(self) -> None:
+        self.policy.advance_std(self.lifetime_steps)
+        extra = {recursive_getattr(self, name): rate for name, rate in self.extra_optimizers().items()}
+        rates = {self.actor.optimizer: None, self.critic.optimizer: self._critic_rate(), **extra}
+        self._update_learning_rate([optimizer for optimizer in rates if extra.get(optimizer) is None])
+        for optimizer, rate in rates.items():
+            if rate is not None:
+                update_learning_rate(optimizer, rate)
+        self.policy.value_range.prepare(self.critic.optimizer, self.gamma)
+        self.before_updates()
 
-    def _store_transition(
-        self,
-        replay_buffer: ReplayBuffer,
-        buffer_action: np.ndarray,
-        new_obs: Any,
-        reward: np.ndarray,
-        dones: np.ndarray,
-        infos: list[dict[str, Any]],
-    ) -> None:
-        self._check_transition(new_obs, reward, infos)
-        self.policy.observe(self._last_obs)
-        if isinstance(replay_buffer, HerReplayBuffer):
-            # HER trains on achieved goals in the place of desired ones, which may vary far less, or not at all.
-            self.policy.observe({**self._last_obs, "desired_goal": self._last_obs["achieved_goal"]})
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
-        self._collected += len(dones)
-        resets = reset_steps(self.env)
-        if resets is not None and resets.any():
-            replay.replace_reset_steps(replay_buffer, resets)
-        self._log_returns(reward, dones, infos, resets)
-        if resets is not None:
-            dones[resets] = False  # SB3 goes on to count these dones as episodes
+    def _sample(self, batch_size: int) -> Batch:
+        batch = self.replay.sample(batch_size, self.demo_ratio, self._vec_normalize_env)
+        return batch if self.reward_scale == 1 else batch._replace(returns=self.reward_scale * batch.returns)
 
-    def _log_returns(self, rewards: np.ndarray, dones: np.ndarray, infos: Any, resets: np.ndarray | None) -> None:
-        time_limits = np.zeros_like(dones)
-        for env in dones.nonzero()[0]:
-            time_limits[env] = infos[env].get("TimeLimit.truncated", False)
-        obtained = self._returns.add(rewards, dones, time_limits, self.gamma)
-        for value in obtained if resets is None else obtained[~resets[dones]]:
-            self.logger.record_mean("train/discounted_return", self.reward_scale * value)
+    def _fit_scales(self, batch: Batch) -> None:
+        """Keep the normalisers of the observations and of the values fitted to what is sampled."""
+        policy, replay = self.policy, self._replay
+        if policy.statistics.count < replay.n_stored + replay.n_shown:  # rows that were loaded or added by hand
+            policy.observe(as_numpy(batch.obs))
+        policy.commit_statistics()
+        if self.normalizes_rewards and not policy.value_range.started:
+            self.start_scale(batch.returns)
+        if self.normalizes_rewards and self._n_updates % _SCAN_INTERVAL == 0:
+            policy.value_range.make_room(self.reward_scale * replay.recurring_reward(self._vec_normalize_env))
 
-    def dump_logs(self) -> None:
-        """Write the log as SB3 does, with the diagnostics of the newest transitions."""
-        if self.logger.output_formats and self.replay_buffer is not None and self.replay_buffer.size():
-            with self._trained_actor():
-                log_replay(self)
-        super().dump_logs()
+    def _update(self, batch: Batch) -> Stats:
+        stats = self._critic_step(batch)
+        if self._n_updates % self.policy_delay == 0:
+            stats |= self._actor_step(batch) if self.policy.hand_over.actor_rate else self._wait_for_critic(batch)
+        for target in self.targets():
+            if target.is_due(self._n_updates):
+                self._move(target)
+        return stats
 
-    def _commit_statistics(self) -> None:
-        """Normalise by the observations that have been counted, if enough of them are new."""
-
-        def adjust(network: Any, new: Standardizations) -> None:
-            change = partial(compensate, network, new)
-            if network is self.actor:
-                self._average.change_both(network, change)
-            else:
-                change()
-
-        self.policy.commit_statistics(adjust)
-
-    def _start_value_range(self, batch: Batch) -> None:
-        self.policy.value_range.start(batch.returns, self.critic.scale, self.critic_target.scale)
-
-    # Training. The two objectives and the hooks after their steps may be compiled, so they use only tensor operations.
+    def _critic_step(self, batch: Batch) -> Stats:
+        norms = []  # a network uses batch statistics only in its own step
+        if self.policy.actor_has_batch_norm:
+            use_batch_statistics(batch_norms(self.actor), False)
+        if self.critic.stacks_batches:
+            norms = batch_norms(self.critic.q_networks) + batch_norms(self.critic_target.q_networks)
+        with batch_statistics(norms):
+            stats = self._trainer.step(self._critic_objective, batch, [self.critic.optimizer], self._end_critic_step)
+        return stats | self._gradient_norm("critic", self.critic)
 
     def _critic_objective(self, batch: Batch) -> tuple[th.Tensor, Stats]:
         with th.no_grad():
@@ -393,203 +350,157 @@ class OffPolicyActorCritic(OffPolicyArguments):
             stats["actions_on_bound"] = (batch.actions.abs() > ON_BOUND).float().mean()
         return loss, {"critic_loss": loss, **stats}
 
-    def _after_critic_step(self, stats: Stats) -> None:
-        """Run after each optimizer step of the critic. A subclass may override this."""
+    def _end_critic_step(self, stats: Stats) -> None:
+        if self.critic.weight_norm:
+            self.critic.project_weights()
+        self.after_critic_step(stats)
+        self._move_targets("critic")
+        if self.normalizes_rewards:
+            self.policy.value_range.follow(self.critic.scale, stats, self.tau, self.applied)
+            stats["return_scale"] = self.critic.scale.clone()
+
+    def _actor_step(self, batch: Batch) -> Stats:
+        optimizers = [self.actor.optimizer, *(recursive_getattr(self, name) for name in self.extra_optimizers())]
+        norms = batch_norms(self.actor) if self.policy.actor_has_batch_norm else []
+        with batch_statistics(norms), self.policy.hand_over.slowing(self.actor.optimizer):
+            stats = self._trainer.step(self._actor_objective, batch.obs, optimizers, self._end_actor_step)
+        return stats | self._gradient_norm("actor", self.actor)
 
     def _actor_objective(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         loss, stats = self.actor_loss(obs)
         return loss, {"actor_loss": loss, **stats}
 
-    def _actor_optimizers(self) -> list[th.optim.Optimizer]:
-        return [self.actor.optimizer]
-
-    def _if_applied(self, rate: float) -> th.Tensor:
-        """Return ``rate``, or 0 after a non-finite gradient. It is a product because a compiled graph cannot branch."""
-        return rate * self._trainer.finite
-
-    def _after_actor_step(self, stats: Stats) -> None:
-        """Update the target networks after each optimizer step of the actor."""
-        self.policy.update_critic_target(self._if_applied(self.tau))
-        if self.actor_target is not None:
-            polyak_update(self.actor, self.actor_target, self._if_applied(self.tau))
-
-    def _finish_critic_step(self, stats: Stats) -> None:
-        if self.critic.weight_norm:
-            self.critic.project_weights()
-        self._after_critic_step(stats)
-        if self._normalizes_rewards:
-            self.policy.value_range.follow(self.critic.scale, stats, self.tau, self._trainer.finite)
-            stats["return_scale"] = self.critic.scale.clone()
-
-    def _finish_actor_step(self, stats: Stats) -> None:
+    def _end_actor_step(self, stats: Stats) -> None:
         if self.actor.weight_norm:
             self.actor.project_weights()
-        self._after_actor_step(stats)
+        self.after_actor_step(stats)
+        self._move_targets("actor")
 
-    def _step(self, name: str, norms: list[Any], *args: Any) -> Stats:
-        """Take an optimizer step of the "actor" or the "critic". ``norms`` use batch statistics only during it."""
-        use_batch_statistics(norms, True)
-        try:
-            stats = self._trainer.step(*args)
-        finally:
-            use_batch_statistics(norms, False)
-        if (self._n_updates - self.policy_delay) % (_GRADIENT_LOG_INTERVAL * self.policy_delay) == 0:
-            gradients = [p.grad for p in getattr(self, name).parameters() if p.grad is not None]
-            stats |= {f"{name}_gradient_norm": gradient_norm(gradients)} if gradients else {}
-        return stats
+    @th.no_grad()
+    def _wait_for_critic(self, batch: Batch) -> Stats:
+        """Stand in for the step of a cloned actor, which is frozen while its critic catches up.
 
-    def _critic_step(self, batch: Batch) -> Stats:
-        norms = []
+        Its batch norms already track the buffer, or their statistics would change its actions at its first steps.
+        """
         if self.policy.actor_has_batch_norm:
-            use_batch_statistics(batch_norms(self.actor), False)
-        if self.critic.stacks_batches:
-            norms = batch_norms(self.critic.q_networks) + batch_norms(self.critic_target.q_networks)
-        optimizers = [self.critic.optimizer]
-        return self._step("critic", norms, self._critic_objective, batch, optimizers, self._finish_critic_step)
-
-    def _actor_step(self, batch: Batch) -> Stats:
-        norms = batch_norms(self.actor) if self.policy.actor_has_batch_norm else []
-        with at_actor_rate(self.policy):
-            optimizers = self._actor_optimizers()
-            return self._step("actor", norms, self._actor_objective, batch.obs, optimizers, self._finish_actor_step)
-
-    def _update(self, batch: Batch) -> Stats:
-        stats = self._critic_step(batch)
-        if self._n_updates % self.policy_delay == 0 and actor_rate(self.policy) == 0:
-            # A cloned actor is frozen while its critic catches up. Its batch norms already track the buffer, because
-            # otherwise their statistics would change its actions at its first steps, however low its learning rate.
-            if self.policy.actor_has_batch_norm:
-                track_statistics(batch_norms(self.actor), lambda: self.actor(batch.obs, deterministic=True))
-            with th.no_grad():
-                self._after_actor_step(stats)  # the target networks are still updated
-        elif self._n_updates % self.policy_delay == 0:
-            stats |= self._actor_step(batch)
+            track_statistics(batch_norms(self.actor), lambda: self.actor(batch.obs, deterministic=True))
+        stats: Stats = {}
+        self.after_actor_step(stats)
+        self._move_targets("actor")
         return stats
 
-    def _sample(self, batch_size: int) -> Batch:
-        return self._prepare(sample_mixed(self, batch_size))
+    def _move_targets(self, step: str) -> None:
+        for target in self.targets():
+            if target.when == step:
+                self._move(target)
 
-    def _prepare(self, batch: Batch) -> Batch:
-        if self.policy.squash_output and self.policy.scaling.has_constants:
-            batch = batch._replace(actions=self.policy.scaling.select(batch.actions))
-        return batch if self.reward_scale == 1 else batch._replace(returns=self.reward_scale * batch.returns)
+    def _move(self, target: Target) -> None:
+        rate = target.rate * self.applied  # a product, because a compiled graph cannot branch
+        if target.network is self.critic:
+            self.policy.update_critic_target(rate)
+        else:
+            polyak_update(target.network, target.copy, rate)
 
-    def _scheduled_optimizers(self) -> list[th.optim.Optimizer]:
-        """Return the optimizers that follow ``learning_rate``, in the order in which SB3 lists them."""
-        return [self.actor.optimizer, self.critic.optimizer]
+    def _gradient_norm(self, name: str, network: nn.Module) -> Stats:
+        if (self._n_updates - self.policy_delay) % (_GRADIENT_LOG_INTERVAL * self.policy_delay):
+            return {}
+        gradients = [parameter.grad for parameter in network.parameters() if parameter.grad is not None]
+        return {f"{name}_gradient_norm": gradient_norm(gradients)} if gradients else {}
 
-    def _before_updates(self) -> None:
-        """Advance the learning rates and other schedules, once per call of ``train``."""
-        self.policy.advance_std(self._lifetime_steps)
-        self._update_learning_rate(self._scheduled_optimizers())
-        if (rate := self.critic_learning_rate) is not None:
-            rate = rate(self._current_progress_remaining) if callable(rate) else rate
-            update_learning_rate(self.critic.optimizer, rate)
-        self.policy.value_range.prepare(self.critic.optimizer, self.gamma)
+    def _plan_updates(self, updates: float) -> None:
+        """Compile the update now if it is to be compiled, on a blank batch, so that this does not stall an episode."""
+        self._trainer.plan(self.compile, updates, self.batch_size, self.actor, self.critic)
+        if self._trainer.will_compile and updates:
+            own = [getattr(self, name) for name in self._built if isinstance(getattr(self, name), nn.Module)]
+            batch = self.replay.blank_batch(self.batch_size)
+            with self._trainer.rehearsal(self.policy, *own), self.policy.as_in_update():
+                self._critic_step(batch)
+                self._actor_step(batch)
 
-    def train(self, gradient_steps: int, batch_size: int | None = None) -> None:
-        """Make ``gradient_steps`` updates, and log the mean of their statistics."""
-        if gradient_steps < 1:
-            return
-        stored = 0 if self.replay_buffer is None else replay.n_transitions(self.replay_buffer, self._collected)
-        if stored < max(min(self._least_rows, self.learning_starts, self.buffer_size // 2), 1):
-            if not self._learning:
-                warnings.warn(
-                    "train made no update, because the replay buffer has too few transitions. Call learn or "
-                    "load_replay_buffer first.",
-                    stacklevel=2,
-                )
-            return
-        batch_size = batch_size or self.batch_size
-        if not self._learning:
-            self._plan_updates(gradient_steps, batch_size)
-            self._logger = getattr(self, "_logger", None) or configure_logger(self.verbose)
-        self.policy.set_training_mode(True)
-        self._trainer.finite.fill_(True)
-        history, shown = defaultdict(list), read_demonstrations(self)
-        n_shown = 0 if shown is None else shown.buffer.size()
-        with self._trained_actor() as add_to_average:
-            self._before_updates()
-            for _ in range(gradient_steps):
-                self._n_updates += 1
-                batch = self._sample(batch_size)
-                if self.policy.statistics.count < stored + n_shown:  # rows that were loaded or added by hand
-                    self.policy.observe(as_numpy(batch.obs))
-                self._commit_statistics()
-                if self._normalizes_rewards and not self.policy.value_range.started:
-                    self._start_value_range(batch)
-                for name, value in self._update(batch).items():
-                    history[name].append(value)
-                add_to_average(self._trainer.finite)
+    # Setting up, saving and loading
 
-        means = [values[0] if len(values) == 1 else th.stack(values).mean() for values in history.values()]
-        finite, *values = th.stack([self._trainer.finite, *means]).tolist()
-        if not finite:
-            raise NonFiniteError(
-                f"The gradient is not finite at step {self.num_timesteps}. That update was not applied, so the model "
-                "is safe to save. Lower the learning rate or reward_scale, and look for huge rewards or observations."
+    def _check_policy(self, policy: Any) -> str | type[BasePolicy]:
+        own = self.policy_aliases["MlpPolicy"]
+        if not isinstance(policy, type):
+            check_choice("policy", policy, self.policy_aliases)
+        elif not issubclass(policy, own):
+            raise ValueError(
+                f"policy={policy.__name__} does not work with {self.name}. Use 'MlpPolicy', 'CnnPolicy' or "
+                f"'MultiInputPolicy' with policy_kwargs, or subclass {own.__module__}.{own.__name__}."
             )
-        if self.policy.hand_over is not None:
-            self.policy.hand_over.critic_steps += gradient_steps
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name, value in zip(history, values, strict=True):
-            self.logger.record_mean(f"train/{name}", value)
+        return policy
 
-    # Saving and loading
+    def check_arguments(self) -> None:
+        check_action_space(self.action_space, self.action_spaces, self.name)
+        check_observation_space(self.observation_space)
+        super().check_arguments()
+        self.buffer_size = check_rows("buffer_size", self.buffer_size)
+        self.batch_size = check_rows("batch_size", self.batch_size)
+        self.tau = check_number("tau", self.auto_tau if self.tau == "auto" else self.tau, 0, 1)
+        self.gamma = check_number("gamma", self.gamma, 0, 1)
+        self.reward_scale = check_number("reward_scale", self.reward_scale, 0, above=True)
+        check_bool_or_auto("normalize_rewards", self.normalize_rewards)
+        self.actor_averaging = check_number("actor_averaging", self.actor_averaging, 0, 1)
+        self.demo_ratio = check_number("demo_ratio", self.demo_ratio, 0, 1)
+        if isinstance(self.demonstrations, os.PathLike):  # a pickled path opens only on its own kind of system
+            self.demonstrations = os.fspath(self.demonstrations)
+        check_int("policy_delay", self.policy_delay)
+        check_buffer_arguments(self)
+        self.n_steps = choose_n_steps(self, self.auto_n_steps)
+
+    def _setup_model(self) -> None:
+        options = self._begin_setup()
+        self._setup_lr_schedule()
+        self.set_random_seed(self.seed)
+        if self._policy_name:
+            options.setdefault("features_extractor_class", _EXTRACTORS[self._policy_name])
+        self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options)  # type: ignore[assignment]
+        self.policy.to(self.device)
+        self._setup_replay()
+        before = set(self.__dict__)
+        self.build()
+        new = {name: value for name, value in self.__dict__.items() if name not in before}
+        self._built = [name for name, value in new.items() if isinstance(value, nn.Module | th.optim.Optimizer)]
+        if self._replaced_at_load is None:
+            self._check_networks()
+            self._check_reward_scale()
+            # This reads and checks the demonstrations, which a loaded model needs only once it learns.
+            self._replay.use(self.replay_buffer, self.demonstrations, self.n_steps, self.gamma)
+
+    def _check_networks(self) -> None:
+        if self.policy.actor_has_batch_norm and self.batch_size < 2:
+            raise ValueError(
+                "batch_size=1 does not work with batch norm in the actor. Raise it, or set plain_actor=True in "
+                "policy_kwargs."
+            )
+        if self.policy.n_atoms and not self.normalizes_rewards and self.reward_scale == 1:
+            warnings.warn(
+                f"With normalize_rewards=False, the categorical critic cuts off values beyond +-{MAX_VALUE:g}. "
+                "Choose a reward_scale that makes them fit, or set n_atoms=None in policy_kwargs.",
+                stacklevel=2,
+            )
+
+    def _check_reward_scale(self) -> None:
+        if self.reward_scale != 1 and self.normalizes_rewards and not self.uses_reward_units():
+            raise ValueError(
+                f"reward_scale={self.reward_scale:g} has no effect, because {self.name} normalises the rewards and "
+                "none of its settings is in their units. Remove it, or pass normalize_rewards=False."
+            )
+
+    def _end_load(self, replaced: list[str]) -> None:
+        super()._end_load(replaced)
+        if "reward_scale" in replaced:
+            self._check_reward_scale()
+
+    @property
+    def _average(self) -> WeightAverage:
+        """The name under which archives hold the trained weights."""
+        return self.policy.average
 
     def _excluded_save_params(self) -> list[str]:
-        return [
-            *super()._excluded_save_params(),
-            "_trainer",
-            "_learning",
-            "_collected",
-            "_least_rows",
-            "_returns",
-            "_demo_replay",
-        ]
+        return [*super()._excluded_save_params(), "_built"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
+        extra = dict.fromkeys([*self._built, *self.extra_optimizers()])
         tensors = ["_average.count", "_average.average", "_average.trained"]
-        return ["policy", "actor.optimizer", "critic.optimizer"], tensors
-
-    def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
-        """Save the model as SB3 does. The old file is replaced only once the new one is complete."""
-        with writing(path, "zip") as file:
-            super().save(file, *args, **kwargs)
-
-    @classmethod
-    def load(
-        cls,
-        path: Any,
-        env: GymEnv | None = None,
-        device: th.device | str = "auto",
-        custom_objects: dict[str, Any] | None = None,
-        print_system_info: bool = False,
-        force_reset: bool = True,
-        **kwargs: Any,
-    ) -> Self:
-        """Load as SB3 does. Keywords replace saved arguments. An archive holds pickles, so open only trusted ones."""
-        path, saved = inspect_archive(path)
-        if (name := saved[STAMP]["class"]) != cls.name:
-            raise ValueError(f"{path} was saved by {name}, not {cls.name}. Use {name}.load or sb3_gauss.load.")
-        replaced = [*kwargs, *(custom_objects or ()), "n_envs", "environment"]
-        kwargs = load_arguments(cls, saved, kwargs) | {"_replaced_at_load": replaced}
-        return super().load(path, env, device, custom_objects, print_system_info, force_reset, **kwargs)
-
-    def save_replay_buffer(self, path: Any) -> None:
-        """Save the replay buffer as SB3 does. The old file is replaced only once the new one is complete."""
-        with writing(path, "pkl") as file:
-            write_replay_buffer(self.replay_buffer, file)
-
-    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
-        """Load a replay buffer that this package or SB3 saved. It takes this model's ``n_steps`` and ``gamma``.
-
-        :param path: the file
-        :param truncate_last_traj: whether to end the episodes that were running when it was saved
-        """
-        buffer = read_replay_buffer(path)
-        if isinstance(buffer, HerReplayBuffer) and self.env is None:
-            raise ValueError("A HerReplayBuffer needs the environment. Pass env to load, or call set_env first.")
-        self._use_replay_buffer(buffer)
-        if truncate_last_traj:
-            replay.end_episodes(buffer, self.n_steps)
+        return ["policy", "actor.optimizer", "critic.optimizer", *extra], tensors

@@ -1,22 +1,18 @@
 """D2TD3, doubly smoothed TD3 with a learned distribution over the actor's weights."""
 
 import math
-from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import Any
 
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_gauss.accelerate.step import Stats
-from sb3_gauss.algorithms.off_policy.arguments import EXTRACTORS
 from sb3_gauss.algorithms.off_policy.td3_family import TD3Family
-from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_bool, check_number
 from sb3_gauss.networks.actors import WEIGHT_STD_BOUNDS
 from sb3_gauss.policies.deterministic import D2TD3Policy
 
 
-@fields_as_arguments
 class D2TD3(TD3Family):
     """TD3 in which each of the actor's weights is a Gaussian whose mean and std both learn.
 
@@ -26,31 +22,30 @@ class D2TD3(TD3Family):
     :param smooth_target: whether the target actor's weights are sampled too
     """
 
-    name: ClassVar[str] = "D2TD3"
-    policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, D2TD3Policy)
+    name = "D2TD3"
+    default_policy = D2TD3Policy
 
-    _: KW_ONLY
-    weight_std: float = 0.01
-    smooth_target: bool = True
+    def __init__(self, *args: Any, weight_std: float = 0.01, smooth_target: bool = True, **kwargs: Any) -> None:
+        self.weight_std = weight_std
+        self.smooth_target = smooth_target
+        super().__init__(*args, **kwargs)
 
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
+    def check_arguments(self) -> None:
+        super().check_arguments()
         check_number("weight_std", self.weight_std, *WEIGHT_STD_BOUNDS)
         self.smooth_target = check_bool("smooth_target", self.smooth_target)
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
+    def build(self) -> None:
         for actor in (self.actor, self.actor_target):
             th.nn.init.constant_(actor.log_weight_std, math.log(self.weight_std))
 
-    def _training_actions(self, obs: PyTorchObs) -> th.Tensor:
+    def training_actions(self, obs: PyTorchObs) -> th.Tensor:
         return self.actor(obs, draws=[self.actor.draw()])
 
-    def _target_actions(self, next_obs: PyTorchObs) -> th.Tensor:
+    def target_actions(self, next_obs: PyTorchObs) -> th.Tensor:
         return self.actor_target(next_obs, draws=[self.actor_target.draw()] if self.smooth_target else ())
 
-    def _after_actor_step(self, stats: Stats) -> None:
+    def after_actor_step(self, stats: Stats) -> None:
         self.actor.bound_std()
         std = self.actor.log_weight_std.exp()
         stats.update(weight_std=std.mean(), weight_std_min=std.min(), weight_std_max=std.max())
-        super()._after_actor_step(stats)

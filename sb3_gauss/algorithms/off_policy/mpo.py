@@ -1,15 +1,12 @@
 """Maximum a Posteriori Policy Optimisation (Abdolmaleki et al. 2018; arXiv 1806.06920 and 1812.02256)."""
 
-from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import Any
 
 import torch as th
 from gymnasium import spaces
 from stable_baselines3.common.type_aliases import PyTorchObs
-from stable_baselines3.common.utils import update_learning_rate
 
 from sb3_gauss.accelerate.step import Stats
-from sb3_gauss.algorithms.off_policy.arguments import EXTRACTORS
 from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
 from sb3_gauss.algorithms.off_policy.mpo_losses import (
     bound_penalty,
@@ -18,17 +15,15 @@ from sb3_gauss.algorithms.off_policy.mpo_losses import (
     trust_region_loss,
     weighted_likelihood_loss,
 )
-from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_int, check_number
-from sb3_gauss.networks.critic import Batch, NextActions
-from sb3_gauss.networks.targets import polyak_update
+from sb3_gauss.networks.critic import NextActions
+from sb3_gauss.networks.targets import Target
 from sb3_gauss.policies.stochastic import MPOPolicy
 
-_CONTINUOUS_DEFAULTS = dict(n_action_samples=10, target_kl_mean=1e-2, target_kl_std=1e-5, target_kl_penalty=1e-3)
+# With a larger target for the std, it shrinks early. With the published 0.001 for the penalty, means drift out of
+# bounds, where noise no longer explores.
+_CONTINUOUS_DEFAULTS = dict(n_action_samples=10, target_kl_mean=1e-2, target_kl_std=3e-6, target_kl_penalty=5e-3)
 _DISCRETE_DEFAULTS = dict(target_kl_mean=2.5e-3)
-# What "auto" stands for. Under the values above, the std shrinks early, and means drift out of bounds, where noise no
-# longer explores.
-_AUTO = dict(target_kl_std=3e-6, target_kl_penalty=5e-3)
 # With normalised rewards, the temperature starts at softplus(-4) = 0.018 times the critic's scale. From the usual start
 # of 1.3, it would take thousands of updates to fall that far.
 _NORMALIZED_RAW_TEMPERATURE = -4.0
@@ -39,7 +34,6 @@ def _every_action(like: th.Tensor) -> th.Tensor:
     return th.arange(like.shape[0], device=like.device).reshape(-1, 1, 1).expand(*like.shape, 1)
 
 
-@fields_as_arguments
 class MPO(OffPolicyActorCritic):
     """MPO: weight the target actor's actions by their value, then fit the actor to them within a trust region.
 
@@ -49,60 +43,75 @@ class MPO(OffPolicyActorCritic):
     :param target_kl: the KL target of the E-step
     :param target_kl_mean: the KL target of the mean, per dimension (default 0.01). With Discrete actions, it is that of
         the whole policy (default 0.0025)
-    :param target_kl_std: the KL target of the std, per dimension (Box only). "auto" is 3e-6, and None is 1e-5
-    :param target_kl_penalty: the KL target of the penalty on actions out of bounds (Box only). "auto" is 0.005,
-        and None is the published 0.001
+    :param target_kl_std: the KL target of the std, per dimension (default 3e-6; Box only)
+    :param target_kl_penalty: the KL target of the penalty on actions out of bounds (default 0.005; Box only)
     :param dual_learning_rate: the learning rate of the temperatures and multipliers
     :param actor_target_interval: the number of critic updates between copies of the actor into the target actor,
         which is the centre of the trust region
     :param policy_delay: the number of critic updates for each update of the actor
     """
 
-    name: ClassVar[str] = "MPO"
-    policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, MPOPolicy)
-    action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box, spaces.Discrete)
-    added_arguments: ClassVar[dict[str, Any]] = dict(OffPolicyActorCritic.added_arguments, policy_delay=1)
+    policy: MPOPolicy
+    name = "MPO"
+    default_policy = MPOPolicy
+    action_spaces = (spaces.Box, spaces.Discrete)
 
-    _: KW_ONLY
-    n_action_samples: int | None = None
-    target_kl: float = 0.1
-    target_kl_mean: float | None = None
-    target_kl_std: float | str | None = "auto"
-    target_kl_penalty: float | str | None = "auto"
-    dual_learning_rate: float = 1e-2
-    actor_target_interval: int = 25
-    policy_delay: int = 1
+    def __init__(
+        self,
+        *args: Any,
+        n_action_samples: int | None = None,
+        target_kl: float = 0.1,
+        target_kl_mean: float | None = None,
+        target_kl_std: float | str | None = "auto",
+        target_kl_penalty: float | str | None = "auto",
+        dual_learning_rate: float = 1e-2,
+        actor_target_interval: int = 25,
+        policy_delay: int = 1,
+        **kwargs: Any,
+    ) -> None:
+        self.n_action_samples: Any = n_action_samples
+        self.target_kl = target_kl
+        self.target_kl_mean: Any = target_kl_mean
+        self.target_kl_std: Any = target_kl_std
+        self.target_kl_penalty: Any = target_kl_penalty
+        self.dual_learning_rate = dual_learning_rate
+        self.actor_target_interval = actor_target_interval
+        self.policy_delay = policy_delay
+        super().__init__(*args, **kwargs)
 
     @property
     def _is_discrete(self) -> bool:
         return isinstance(self.action_space, spaces.Discrete)
 
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
-        for name, tuned in _AUTO.items():
-            if getattr(self, name) == "auto":
-                setattr(self, name, None if self._is_discrete else tuned)
+    def check_arguments(self) -> None:
+        super().check_arguments()
         defaults = _DISCRETE_DEFAULTS if self._is_discrete else _CONTINUOUS_DEFAULTS
         for name in _CONTINUOUS_DEFAULTS:
-            value = getattr(self, name)
+            value = None if getattr(self, name) == "auto" else getattr(self, name)
             if name in defaults:
                 setattr(self, name, check_number(name, defaults[name] if value is None else value, 0, above=True))
             elif value is not None:
                 raise ValueError(f"{name}={value!r} has no meaning with Discrete actions. Remove it.")
+            else:
+                setattr(self, name, None)
         if not self._is_discrete:
             self.n_action_samples = check_int("n_action_samples", self.n_action_samples, 2)
         self.target_kl = check_number("target_kl", self.target_kl, 0, above=True)
         check_number("dual_learning_rate", self.dual_learning_rate, 0)
         self.actor_target_interval = check_int("actor_target_interval", self.actor_target_interval)
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
-        if self._normalizes_rewards:
+    def build(self) -> None:
+        if self.normalizes_rewards:
             self.policy.duals.raw.data[0] = _NORMALIZED_RAW_TEMPERATURE
 
-    def _before_updates(self) -> None:
-        super()._before_updates()
-        update_learning_rate(self.policy.duals.optimizer, self.dual_learning_rate)
+    def extra_optimizers(self) -> dict[str, float | None]:
+        return {"policy.duals.optimizer": self.dual_learning_rate}
+
+    def targets(self) -> list[Target]:
+        return [
+            Target(self.critic, self.critic_target, self.tau, when="critic"),
+            Target(self.actor, self.actor_target, 1.0, when=self.actor_target_interval),
+        ]
 
     def next_actions(self, next_obs: PyTorchObs) -> NextActions:
         # V' = E Q'(s, a) under the target actor
@@ -119,7 +128,7 @@ class MPO(OffPolicyActorCritic):
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         return self._discrete_loss(obs) if self._is_discrete else self._continuous_loss(obs)
 
-    def _continuous_loss(self: Any, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
+    def _continuous_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         duals, gaussian = self.policy.duals(), self.actor.head.distribution
         with th.no_grad():
             old_mean, *old_spread = self.actor_target.outputs(obs)
@@ -154,7 +163,7 @@ class MPO(OffPolicyActorCritic):
             stats |= {f"dual_{part}": duals[part].mean(), f"kl_{part}_ratio": kl.mean() / target_kl}
         return loss, stats
 
-    def _discrete_loss(self: Any, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
+    def _discrete_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         duals = self.policy.duals()
         with th.no_grad():
             old_log_probs = self.actor_target.log_probs(obs).t()  # [A, B]
@@ -172,21 +181,5 @@ class MPO(OffPolicyActorCritic):
             "kl_mean_ratio": kl / self.target_kl_mean,
         }
 
-    def _actor_optimizers(self) -> list[th.optim.Optimizer]:
-        return [self.actor.optimizer, self.policy.duals.optimizer]
-
-    def _after_critic_step(self, stats: Stats) -> None:
-        self.policy.update_critic_target(self._if_applied(self.tau))
-
-    def _after_actor_step(self, stats: Stats) -> None:
+    def after_actor_step(self, stats: Stats) -> None:
         self.policy.duals.bound()
-
-    def _update(self, batch: Batch) -> Stats:
-        stats = super()._update(batch)
-        if self._n_updates % self.actor_target_interval == 0:
-            polyak_update(self.actor, self.actor_target, tau=self._if_applied(1.0))
-        return stats
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        state_dicts, tensors = super()._get_torch_save_params()
-        return [*state_dicts, "policy.duals.optimizer"], tensors

@@ -2,18 +2,21 @@
 
 import math
 import warnings
-from dataclasses import KW_ONLY
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
+import numpy as np
 import torch as th
-from stable_baselines3.common.type_aliases import PyTorchObs
+from gymnasium.vector import VectorEnv
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.noise import ActionNoise
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 
 from sb3_gauss.accelerate.step import Stats
-from sb3_gauss.algorithms.off_policy.arguments import EXTRACTORS
 from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
-from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_int, check_number
-from sb3_gauss.networks.critic import Batch, NextActions
+from sb3_gauss.networks.critic import NextActions
+from sb3_gauss.networks.targets import Target
 from sb3_gauss.policies.stochastic import SACPolicy
 
 
@@ -26,7 +29,14 @@ def _first_ent_coef(ent_coef: str) -> float:
         raise ValueError(f"ent_coef={ent_coef!r} is not valid. Use a number, 'auto', or as in 'auto_0.1'.") from None
 
 
-@fields_as_arguments
+def _refuse_sde(use_sde: bool) -> None:
+    if use_sde:
+        raise ValueError(
+            "use_sde=True is not supported by sb3_gauss.SAC, whose std depends on the state already "
+            "(std_source='head'). Remove it; for smooth exploration, pass an action_noise."
+        )
+
+
 class SAC(OffPolicyActorCritic):
     """SAC: the actor's and the critic's objectives include an entropy bonus, tuned towards a target entropy.
 
@@ -41,50 +51,84 @@ class SAC(OffPolicyActorCritic):
     :param policy_delay: the number of critic updates for each update of the actor
     """
 
-    name: ClassVar[str] = "SAC"
-    policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, SACPolicy)
-    _auto_n_steps: ClassVar[int] = 1
+    policy: SACPolicy
+    name = "SAC"
+    default_policy = SACPolicy
+    auto_n_steps = 1
 
-    ent_coef: float | str = "auto"
-    target_update_interval: int = 1
-    target_entropy: float | str = "auto"
-    use_sde: bool = False
-    sde_sample_freq: int = -1
-    use_sde_at_warmup: bool = False
-    _: KW_ONLY
-    normalize_rewards: bool | str = True
-    policy_delay: int = 2
-
-    def __post_init__(self, _init_setup_model: bool) -> None:
-        self._refuse_sde()  # SB3's constructor sets use_sde to False, before the other checks run
-        self.policy_kwargs = dict(self.policy_kwargs or {})
-        if self.policy_kwargs.pop("log_std_init", None) is not None:
+    def __init__(
+        self,
+        policy: str | type[BasePolicy],
+        env: GymEnv | VectorEnv | str | None,
+        learning_rate: float | Schedule = 1e-3,
+        buffer_size: int = 1_000_000,
+        learning_starts: int = 100,
+        batch_size: int = 128,
+        tau: float = 0.01,
+        gamma: float = 0.99,
+        train_freq: int | tuple[int, str] = 1,
+        gradient_steps: int = 1,
+        action_noise: ActionNoise | None = None,
+        replay_buffer_class: type[ReplayBuffer] | None = None,
+        replay_buffer_kwargs: dict[str, Any] | None = None,
+        optimize_memory_usage: bool = False,
+        n_steps: int | str = "auto",
+        ent_coef: float | str = "auto",
+        target_update_interval: int = 1,
+        target_entropy: float | str = "auto",
+        use_sde: bool = False,
+        sde_sample_freq: int = -1,
+        use_sde_at_warmup: bool = False,
+        *,
+        normalize_rewards: bool | str = True,
+        policy_delay: int = 2,
+        policy_kwargs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        _refuse_sde(use_sde)
+        policy_kwargs = dict(policy_kwargs or {})
+        if policy_kwargs.pop("log_std_init", None) is not None:
             warnings.warn(
-                "log_std_init has no effect in SAC, as in SB3 without gSDE. Remove it, or use std_init.", stacklevel=4
+                "log_std_init has no effect in SAC, as in SB3 without gSDE. Remove it, or use std_init.", stacklevel=2
             )
-        super().__post_init__(_init_setup_model)
+        self.ent_coef = ent_coef
+        self.target_update_interval = target_update_interval
+        self.target_entropy: Any = target_entropy
+        self.policy_delay = policy_delay
+        super().__init__(
+            policy,
+            env,
+            learning_rate,
+            buffer_size,
+            learning_starts,
+            batch_size,
+            tau,
+            gamma,
+            train_freq,
+            gradient_steps,
+            action_noise,
+            replay_buffer_class,
+            replay_buffer_kwargs,
+            optimize_memory_usage,
+            n_steps,
+            normalize_rewards=normalize_rewards,
+            policy_kwargs=policy_kwargs,
+            **kwargs,
+        )
 
-    def _refuse_sde(self) -> None:
-        if self.use_sde:
-            raise ValueError(
-                "use_sde=True is not supported by sb3_gauss.SAC, whose std depends on the state already "
-                "(std_source='head'). Remove it; for smooth exploration, pass an action_noise."
-            )
-
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
-        self._refuse_sde()
+    def check_arguments(self) -> None:
+        super().check_arguments()
+        _refuse_sde(self.use_sde)
         if not isinstance(self.ent_coef, str):
             self.ent_coef = check_number("ent_coef", self.ent_coef, 0)
         elif self.ent_coef != "auto":
             _first_ent_coef(self.ent_coef)
         if self.target_entropy == "auto":
-            self.target_entropy = -int((self.action_space.low < self.action_space.high).sum()) / 2
+            self.target_entropy = -int(np.less(self.action_space.low, self.action_space.high).sum()) / 2  # type: ignore[attr-defined]
         self.target_entropy = check_number("target_entropy", self.target_entropy)
         self.target_update_interval = check_int("target_update_interval", self.target_update_interval)
 
-    def _setup_model(self) -> None:
-        super()._setup_model()
+    def build(self) -> None:
         if isinstance(self.ent_coef, str) and self.ent_coef != "auto":
             th.nn.init.constant_(self.log_ent_coef, math.log(_first_ent_coef(self.ent_coef)))
 
@@ -111,7 +155,7 @@ class SAC(OffPolicyActorCritic):
         actions, log_prob = self.actor.action_log_prob(next_obs)
         return NextActions(actions, bonus=-self._ent_coef() * log_prob.unsqueeze(-1))
 
-    def actor_loss(self: Any, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
+    def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         mean, std, shape = self.actor.outputs(obs)
         actions, log_prob = self.actor.head.distribution(mean, std, shape).rsample_with_log_prob()
         entropy, ent_coef = -log_prob.mean(), self._ent_coef()
@@ -122,45 +166,24 @@ class SAC(OffPolicyActorCritic):
             loss = loss + stats["ent_coef_loss"]
         return loss, stats
 
-    def _actor_optimizers(self) -> list[th.optim.Optimizer]:
-        return list(filter(None, [self.actor.optimizer, self.ent_coef_optimizer]))
+    def extra_optimizers(self) -> dict[str, float | None]:
+        return {"policy.ent_coef_optimizer": None}  # with a fixed coefficient, it gets no gradient
 
-    def _scheduled_optimizers(self) -> list[th.optim.Optimizer]:
-        return list(filter(None, [*super()._scheduled_optimizers(), self.ent_coef_optimizer]))
+    def targets(self) -> list[Target]:
+        # With an interval, or with an extractor that the actor's step changes, the target waits for both steps.
+        waits = self.target_update_interval > 1 or self.policy.share_features_extractor
+        when = self.target_update_interval if waits else "critic"
+        return [Target(self.critic, self.critic_target, self.tau, when, offset=1)]
 
-    def _uses_reward_units(self) -> bool:
-        return self.ent_coef != "auto" or super()._uses_reward_units()
+    def uses_reward_units(self) -> bool:
+        return self.ent_coef != "auto" or super().uses_reward_units()
 
-    def _start_value_range(self, batch: Batch) -> None:
+    def start_scale(self, returns: th.Tensor) -> None:
         if self.ent_coef != "auto":  # the range must hold the entropy bonus too
-            batch = batch._replace(returns=batch.returns + self._ent_coef() * batch.returns.sign())
-        super()._start_value_range(batch)
-        if self.ent_coef == "auto" and self.policy.value_range.started:
+            super().start_scale(returns + self._ent_coef() * returns.sign())
+        elif returns.any():
+            super().start_scale(returns)
             # Start at the typical spread of the rewards. From lower down, the policy stops exploring too early.
             scale = self.critic.scale
-            spread = (batch.returns - batch.returns.median()).abs().clamp(max=2 * scale).mean()
+            spread = (returns - returns.median()).abs().clamp(max=2 * scale).mean()
             self.log_ent_coef.data.copy_(spread.clamp(min=0.01 * scale).log())
-
-    # The target critic is normally updated within the critic's compiled step. With an interval, or with an extractor
-    # that the actor's step changes, it is updated after both steps instead.
-
-    @property
-    def _target_waits(self) -> bool:
-        return self.target_update_interval > 1 or self.policy.share_features_extractor
-
-    def _after_critic_step(self, stats: Stats) -> None:
-        if not self._target_waits:
-            self.policy.update_critic_target(self._if_applied(self.tau))
-
-    def _after_actor_step(self, stats: Stats) -> None:
-        pass
-
-    def _update(self, batch: Batch) -> Stats:
-        stats = super()._update(batch)
-        if self._target_waits and (self._n_updates - 1) % self.target_update_interval == 0:
-            self.policy.update_critic_target(self._if_applied(self.tau))
-        return stats
-
-    def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        state_dicts, tensors = super()._get_torch_save_params()
-        return [*state_dicts, "policy.ent_coef_optimizer"], tensors

@@ -1,17 +1,14 @@
 """STD3, smoothed TD3."""
 
-from dataclasses import KW_ONLY
-from typing import ClassVar
+from typing import Any
 
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_gauss.algorithms.off_policy.td3_family import TD3Family
-from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_int, check_number
 
 
-@fields_as_arguments
 class STD3(TD3Family):
     """TD3 whose actor maximises a smoothed objective: its value under Gaussian noise on its weights.
 
@@ -24,18 +21,19 @@ class STD3(TD3Family):
     :param n_weight_samples: the number of draws of the weights in one update. The batch is split between them
     """
 
-    name: ClassVar[str] = "STD3"
+    name = "STD3"
 
-    _: KW_ONLY
-    weight_std: float = 0.04
-    n_weight_samples: int = 5
+    def __init__(self, *args: Any, weight_std: float = 0.04, n_weight_samples: int = 5, **kwargs: Any) -> None:
+        self.weight_std = weight_std
+        self.n_weight_samples = n_weight_samples
+        super().__init__(*args, **kwargs)
 
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
+    def check_arguments(self) -> None:
+        super().check_arguments()
         self.weight_std = check_number("weight_std", self.weight_std, 0)
         self.n_weight_samples = check_int("n_weight_samples", self.n_weight_samples)
 
-    def _training_actions(self, obs: PyTorchObs) -> th.Tensor:
+    def training_actions(self, obs: PyTorchObs) -> th.Tensor:
         if self.weight_std == 0:
             return self.actor(obs)
         most = self.batch_size // (2 if self.policy.actor_has_batch_norm else 1)  # batch statistics need two rows

@@ -1,8 +1,7 @@
 """TD3 (Fujimoto et al. 2018), as the base of the three algorithms that smooth it in other ways."""
 
 from abc import abstractmethod
-from dataclasses import KW_ONLY
-from typing import ClassVar
+from typing import Any
 
 import numpy as np
 import torch as th
@@ -10,11 +9,9 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_gauss.accelerate.step import Stats
 from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
-from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_number
 
 
-@fields_as_arguments
 class TD3Family(OffPolicyActorCritic):
     """A deterministic actor that maximises the first of two critics. A subclass perturbs the actor in training.
 
@@ -24,37 +21,46 @@ class TD3Family(OffPolicyActorCritic):
     :param exploration_std: the std of the noise on the normalised action, unless ``action_noise`` is given
     """
 
-    name: ClassVar[str] = "TD3"
+    name = "TD3"
+    auto_tau = 0.02  # twice the usual rate, because the target networks are updated only together with the actor
 
-    tau: float = 0.02  # twice the usual rate, because the target networks are updated only together with the actor
-    _: KW_ONLY
-    policy_delay: int = 2
-    target_policy_noise: float = 0.0
-    target_noise_clip: float = 0.5
-    exploration_std: float = 0.15
+    def __init__(
+        self,
+        *args: Any,
+        policy_delay: int = 2,
+        target_policy_noise: float = 0.0,
+        target_noise_clip: float = 0.5,
+        exploration_std: float = 0.15,
+        **kwargs: Any,
+    ) -> None:
+        self.policy_delay = policy_delay
+        self.target_policy_noise = target_policy_noise
+        self.target_noise_clip = target_noise_clip
+        self.exploration_std = exploration_std
+        super().__init__(*args, **kwargs)
 
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
+    def check_arguments(self) -> None:
+        super().check_arguments()
         for name in ("target_policy_noise", "target_noise_clip", "exploration_std"):
             setattr(self, name, check_number(name, getattr(self, name), 0))
 
     @abstractmethod
-    def _training_actions(self, obs: PyTorchObs) -> th.Tensor:
+    def training_actions(self, obs: PyTorchObs) -> th.Tensor:
         """Return the actions through which the actor learns."""
 
-    def _target_actions(self, next_obs: PyTorchObs) -> th.Tensor:
+    def target_actions(self, next_obs: PyTorchObs) -> th.Tensor:
         """Return the target actor's actions."""
         return self.actor_target(next_obs)
 
     def next_actions(self, next_obs: PyTorchObs) -> th.Tensor:
-        actions = self._target_actions(next_obs)
+        actions = self.target_actions(next_obs)
         if self.target_policy_noise == 0:
             return actions
         noise = self.target_policy_noise * th.randn_like(actions)
         return (actions + noise.clamp(-self.target_noise_clip, self.target_noise_clip)).clamp(-1, 1)
 
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
-        return -self.critic.q1_forward(obs, self._training_actions(obs)).mean() / self.critic.scale, {}
+        return -self.critic.q1_forward(obs, self.training_actions(obs)).mean() / self.critic.scale, {}
 
-    def _default_noise(self, shape: tuple[int, ...]) -> np.ndarray:
+    def exploration_noise(self, shape: tuple[int, ...]) -> np.ndarray:
         return np.random.normal(0, self.exploration_std, shape)

@@ -1,15 +1,12 @@
 """VIREL, variational inference for reinforcement learning (Fellows et al. 2019; arXiv 1811.01132)."""
 
-from dataclasses import KW_ONLY
-from typing import Any, ClassVar
+from typing import Any
 
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_gauss.accelerate.step import Stats
-from sb3_gauss.algorithms.off_policy.arguments import EXTRACTORS
 from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
-from sb3_gauss.arguments import fields_as_arguments
 from sb3_gauss.checks import check_number
 from sb3_gauss.policies.stochastic import VIRELPolicy
 
@@ -17,7 +14,6 @@ _RESIDUAL_RATE = 1 / 16  # the weight of each new batch in the running mean of t
 _RAW_RESIDUAL_SCALE = 0.012  # the authors' setting for Walker2d
 
 
-@fields_as_arguments
 class VIREL(OffPolicyActorCritic):
     """VIREL: the actor has an entropy bonus, as in SAC, but the critic estimates the return without that bonus.
 
@@ -30,46 +26,52 @@ class VIREL(OffPolicyActorCritic):
     :param policy_delay: the number of critic updates for each update of the actor and the target critic
     """
 
-    name: ClassVar[str] = "VIREL"
-    policy_aliases: ClassVar[dict[str, Any]] = dict.fromkeys(EXTRACTORS, VIRELPolicy)
+    policy: VIRELPolicy
+    name = "VIREL"
+    default_policy = VIRELPolicy
+    auto_tau = 0.02  # twice the usual rate, because the target critic is updated only together with the actor
 
-    tau: float = 0.02  # twice the usual rate, because the target critic is updated only together with the actor
-    _: KW_ONLY
-    temperature: float | str = "residual"
-    residual_scale: float | None = None
-    policy_delay: int = 2
+    def __init__(
+        self,
+        *args: Any,
+        temperature: float | str = "residual",
+        residual_scale: float | None = None,
+        policy_delay: int = 2,
+        **kwargs: Any,
+    ) -> None:
+        self.temperature = temperature
+        self.residual_scale = residual_scale
+        self.policy_delay = policy_delay
+        super().__init__(*args, **kwargs)
 
-    def __post_init__(self, _init_setup_model: bool) -> None:
-        if self.residual_scale is not None and self.temperature != "residual":
-            raise ValueError(f"residual_scale has no meaning with temperature={self.temperature!r}. Remove one.")
-        super().__post_init__(_init_setup_model)
-
-    def _check_arguments(self) -> None:
-        super()._check_arguments()
+    def check_arguments(self) -> None:
+        super().check_arguments()
         if not isinstance(self.temperature, str):
             self.temperature = check_number("temperature", self.temperature, 0)
         elif self.temperature != "residual":
             raise ValueError(f"temperature={self.temperature!r} is not valid. Use a number, or 'residual'.")
         if self.residual_scale is not None:
             self.residual_scale = check_number("residual_scale", self.residual_scale, 0, above=True)
+            if self.temperature != "residual":
+                raise ValueError(f"residual_scale has no meaning with temperature={self.temperature!r}. Remove one.")
 
-    def _uses_reward_units(self) -> bool:
-        return self.temperature != "residual" or self.residual_scale is not None or super()._uses_reward_units()
+    def uses_reward_units(self) -> bool:
+        return self.temperature != "residual" or self.residual_scale is not None or super().uses_reward_units()
 
     def next_actions(self, next_obs: PyTorchObs) -> th.Tensor:
         return self.actor(next_obs)  # a sample, and no entropy bonus
 
-    def _after_critic_step(self, stats: Stats) -> None:
+    def after_critic_step(self, stats: Stats) -> None:
         error, residual = (stats["td_error"] / self.critic.scale).square(), self.policy.residual
         running = th.where(residual > 0, residual.lerp(error, _RESIDUAL_RATE), error)
-        residual.copy_(th.where(running.isfinite() & self._trainer.finite, running, residual))
+        residual.copy_(th.where(running.isfinite() & self.applied, running, residual))
 
     def _temperature(self) -> th.Tensor:
         """Return the temperature, in the reward's units."""
         residual, scale = self.policy.residual, self.critic.scale  # the residual is in units of the scale, squared
         if not isinstance(self.temperature, str):
             return th.full_like(residual, self.temperature)
-        if self.residual_scale is None and self._normalizes_rewards:
+        if self.residual_scale is None and self.normalizes_rewards:
             return residual * scale
         return (self.residual_scale or _RAW_RESIDUAL_SCALE) * scale * residual * scale
 

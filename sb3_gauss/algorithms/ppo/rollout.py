@@ -1,145 +1,168 @@
-"""Collect an on-policy rollout.
+"""The half of PPO that collects a rollout.
 
 Each step computes only the action. Values and log-probabilities are computed in batches when the rollout ends, the
 latter from the parameters that each action was drawn with.
 """
 
-import functools
 import math
-from collections.abc import Callable, Iterator
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
+import stable_baselines3 as sb3
 import torch as th
 from gymnasium import spaces
-from stable_baselines3.common.buffers import DictRolloutBuffer, RolloutBuffer
-from stable_baselines3.common.callbacks import BaseCallback, CallbackList
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_gauss.algorithms.common import Algorithm
+from sb3_gauss.algorithms.diagnostics import log_rollout
+from sb3_gauss.algorithms.ppo.deferred import Deferred, DeferringCallback, Locals
+from sb3_gauss.algorithms.ppo.minibatches import Rollout, as_scored, flat_observations, in_chunks, is_stock
 from sb3_gauss.envs.vector_env import Infos
+from sb3_gauss.envs.wrapping import reset_steps
 from sb3_gauss.finite import NonFiniteError, check_finite, check_transition
-from sb3_gauss.keys import combine_keys, map_keys, n_rows, split_keys
+from sb3_gauss.keys import combine_keys, map_keys, split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
 
-_IMAGE_CHUNK, _CHUNK = 1024, 4096  # observations per forward pass, to limit the memory
 
+class Collector(Algorithm, sb3.PPO):
+    """SB3's PPO with a faster loop over the steps, which also serves a ``VectorEnv`` that spends steps on resets."""
 
-class _Deferred(functools.partial):
-    """A local variable that is computed only if a callback reads it."""
+    policy: GaussPolicy
+    _last_obs: Any
+    _last_episode_starts: Any
+    _resets: Any = None  # [n_steps, n_envs]: True for the steps of the rollout that a VectorEnv spent on a reset
 
+    @property
+    def _rollout(self) -> Rollout:
+        """The steps to learn from."""
+        return Rollout(self.rollout_buffer, self._resets)
 
-class _Locals(dict):
-    """The ``locals`` of callbacks, which computes a deferred value when it is first read."""
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_resets"]
 
-    def __getitem__(self, name: str) -> Any:
-        if isinstance(value := super().__getitem__(name), _Deferred):
-            value = self[name] = value()
-        return value
+    def _init_callback(self, *args: Any, **kwargs: Any) -> BaseCallback:
+        callback = DeferringCallback([super()._init_callback(*args, **kwargs)])
+        callback.model = self  # init_callback would initialise the inner callback a second time
+        return callback
 
-    def __iter__(self) -> Iterator[str]:  # overriding this makes dict(self) and copy() use __getitem__
-        return super().__iter__()
+    def collect_rollouts(
+        self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
+    ) -> bool:
+        """Fill the rollout buffer, with the fast loop if possible and with SB3's own loop otherwise."""
+        self._resets = None if reset_steps(env) is None else np.zeros((n_rollout_steps, env.num_envs), bool)
+        is_fast = _can_collect(self.policy, rollout_buffer)
+        self.policy.stock_loop.collects = not is_fast
+        collect = self._collect if is_fast else super().collect_rollouts
+        try:
+            goes_on = collect(env, callback, rollout_buffer, n_rollout_steps)
+        except NonFiniteError:
+            self._last_obs = None  # the next learn() starts from a reset
+            raise
+        if goes_on:
+            log_rollout(self, self._resets)
+        elif self._resets is not None:
+            # The step at which a callback stops is discarded. It may have ended an episode, so start from a reset.
+            self._last_obs = None
+        return goes_on
 
-    def update(self, *other: Any, **named: Any) -> None:
-        """Take over deferred values as they are. A plain dict that is updated from this one computes them."""
-        super().update(*(dict.items(x) if isinstance(x, _Locals) else x for x in other), **named)
+    def _update_info_buffer(self, infos: Any, dones: np.ndarray | None = None) -> None:
+        """Record the finished episodes and the resets of a step. Both loops call this before they store the step."""
+        if self._resets is not None:
+            self._resets[self.rollout_buffer.pos] = reset_steps(self.env)
+        if isinstance(infos, Infos) and not infos.made:  # build only as many dicts as the log keeps
+            ended = infos.ended.nonzero()[0][-self._stats_window_size :]
+            infos, dones = [infos.own(index) | {"episode": infos.episode(index)} for index in ended], infos.ended[ended]
+        super()._update_info_buffer(infos, dones)
 
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401
+    def _collect(
+        self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
+    ) -> bool:
+        """Fill ``rollout_buffer`` as SB3 does, and return whether training continues.
 
-    def items(self) -> Any:
-        return dict(self).items()
+        The local variables have SB3's names, because callbacks read them.
+        """
+        policy, space, n_steps = self.policy, self.action_space, 0
+        policy.set_training_mode(False)
+        rollout_buffer.reset()
+        check_transition(self._last_obs, np.zeros(0), [], self.num_timesteps, self._vec_normalize_env)
+        policy.start_rollout(self._last_obs)
+        callback.on_rollout_start()
+        values: Any
+        log_probs: Any
+        time_limits = []
+        acted: list[Any] = []  # for each step, the parameters of its actions' distribution
 
-    def values(self) -> Any:
-        return dict(self).values()
+        while n_steps < n_rollout_steps:
+            obs_tensor = obs_as_tensor(self._last_obs, self.device)
+            with th.no_grad():
+                drawn = policy(obs_tensor, record=acted)
+            clipped_actions = actions = drawn.cpu().numpy()
+            if isinstance(space, spaces.Box):
+                clipped_actions = np.minimum(np.maximum(actions, space.low), space.high)
+                if not math.isfinite(np.add.reduce(actions, None)):
+                    raise NonFiniteError(
+                        f"The action at step {self.num_timesteps} is not finite, though the observation is. "
+                        "Scale down observations that are near the limit of float32, or lower the learning rate."
+                    )
+            infos: Any
+            new_obs, rewards, dones, infos = env.step(clipped_actions)
+            self.num_timesteps += env.num_envs
+            ended = dones.nonzero()[0]
+            if _is_batch(infos) and infos.last_obs is not new_obs:
+                check_finite("observation", infos.last_obs, self.num_timesteps)
+            listed = infos if len(ended) and not _is_batch(infos) else []
+            check_transition(new_obs, rewards, listed, self.num_timesteps, self._vec_normalize_env)
 
+            values, log_probs = (
+                Deferred(_predicted_values, policy, obs_tensor),
+                Deferred(_log_probs, policy, acted[-1:], drawn),
+            )
+            callback.update_locals(Locals(locals()))
+            if not callback.on_step():
+                return False
+            self._update_info_buffer(infos, dones)
+            cut = _time_limits(infos, ended) if len(ended) else None
+            if cut:
+                time_limits.append((np.full_like(cut[0], n_steps), *cut))
+            _store(rollout_buffer, self._last_obs, actions, rewards, self._last_episode_starts)
+            self._last_obs, self._last_episode_starts, n_steps = new_obs, dones, n_steps + 1
 
-class DeferringCallback(CallbackList):
-    """Gives its callbacks ``locals`` in which ``values`` and ``log_probs`` are computed on demand."""
-
-    def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
-        super().on_training_start(_Locals(locals_), globals_)
-
-
-def in_chunks(function: Callable[..., Any], obs: Any, device: th.device) -> Iterator[Any]:
-    """Yield ``function(obs)`` for consecutive rows of ``obs``, as tensors and without gradients."""
-    size = _IMAGE_CHUNK if any(part.ndim > 2 for part in split_keys(obs).values()) else _CHUNK
-    for start in range(0, n_rows(obs), size):
-        rows = slice(start, start + size)
-        tensors = obs_as_tensor(map_keys(itemgetter(rows), obs), device)
+        self._score(rollout_buffer, acted, time_limits)
         with th.no_grad():
-            result = function(tensors)
-        yield result
+            values = policy.predict_values(obs_as_tensor(self._last_obs, self.device))
+        rollout_buffer.compute_returns_and_advantage(last_values=values, dones=self._last_episode_starts)
+        log_probs = th.as_tensor(rollout_buffer.log_probs[-1], device=self.device)
+        callback.update_locals(locals())
+        callback.on_rollout_end()
+        return True
+
+    def _score(
+        self, buffer: RolloutBuffer, acted: list[Any], time_limits: list[tuple[np.ndarray, np.ndarray, Any]]
+    ) -> None:
+        """Compute the buffer's values and log-probabilities, and bootstrap the episodes that hit a time limit."""
+        policy, device = self.policy, self.device
+        obs = flat_observations(buffer)
+        policy.end_rollout(obs)
+        actions = th.as_tensor(buffer.actions.reshape(-1, buffer.action_dim), device=device)
+        buffer.log_probs[:] = _log_probs(policy, acted, actions).cpu().numpy().reshape(buffer.log_probs.shape)
+        values = th.cat(list(in_chunks(policy.predict_values, obs, device=device)))
+        buffer.values[:] = values.cpu().numpy().reshape(buffer.values.shape)
+        check_finite("value", buffer.values.T)
+        if time_limits:
+            steps, envs, last = zip(*time_limits, strict=True)
+            values = th.cat(list(in_chunks(policy.predict_values, combine_keys(np.concatenate, last), device=device)))
+            buffer.rewards[np.concatenate(steps), np.concatenate(envs)] += self.gamma * values.flatten().cpu().numpy()
 
 
-def is_stock(buffer: Any) -> bool:
-    """Tell whether ``buffer`` is one of SB3's own rollout buffers, and not a subclass."""
-    return type(buffer) in (RolloutBuffer, DictRolloutBuffer)
-
-
-def can_collect(policy: Any, buffer: Any) -> bool:
-    """Tell whether :func:`collect` may replace SB3's loop. It would bypass a user's override of these methods."""
+def _can_collect(policy: GaussPolicy, buffer: RolloutBuffer) -> bool:
+    """Tell whether the fast loop may replace SB3's loop. It would bypass a user's override of these methods."""
     return is_stock(buffer) and all(
         getattr(getattr(policy, name), "__func__", None) is getattr(GaussPolicy, name)
         for name in ("forward", "extract_features", "_get_action_dist_from_latent")
     )
-
-
-def collect(model: Any, env: VecEnv, callback: BaseCallback, rollout_buffer: Any, n_rollout_steps: int) -> bool:
-    """Fill ``rollout_buffer`` as SB3 does, and return whether training continues.
-
-    The local variables have SB3's names, because callbacks read them.
-    """
-    self, policy, space, n_steps = model, model.policy, model.action_space, 0
-    policy.set_training_mode(False)
-    rollout_buffer.reset()
-    check_transition(self._last_obs, np.zeros(0), [], self.num_timesteps, self._vec_normalize_env)
-    policy.start_rollout(self._last_obs)
-    callback.on_rollout_start()
-    log_probs: Any
-    time_limits = []
-    acted: list[Any] = []  # for each step, the parameters of its actions' distribution
-
-    while n_steps < n_rollout_steps:
-        obs_tensor = obs_as_tensor(self._last_obs, self.device)
-        with th.no_grad():
-            drawn = policy(obs_tensor, record=acted)
-        clipped_actions = actions = drawn.cpu().numpy()
-        if isinstance(space, spaces.Box):
-            clipped_actions = np.minimum(np.maximum(actions, space.low), space.high)
-            if not math.isfinite(np.add.reduce(actions, None)):
-                raise NonFiniteError(
-                    f"The action at step {self.num_timesteps} is not finite, though the observation is. "
-                    "Scale down observations that are near the limit of float32, or lower the learning rate."
-                )
-        infos: Any
-        new_obs, rewards, dones, infos = env.step(clipped_actions)
-        self.num_timesteps += env.num_envs
-        ended = dones.nonzero()[0]
-        if _is_batch(infos) and infos.last_obs is not new_obs:
-            check_finite("observation", infos.last_obs, self.num_timesteps)
-        listed = infos if len(ended) and not _is_batch(infos) else []
-        check_transition(new_obs, rewards, listed, self.num_timesteps, self._vec_normalize_env)
-
-        values, log_probs = _Deferred(_values, policy, obs_tensor), _Deferred(_log_probs, policy, acted[-1:], drawn)
-        callback.update_locals(_Locals(locals()))
-        if not callback.on_step():
-            return False
-        self._update_info_buffer(infos, dones)
-        if len(ended) and (cut := _time_limits(infos, ended)):
-            time_limits.append((np.full_like(cut[0], n_steps), *cut))
-        _store(rollout_buffer, self._last_obs, actions, rewards, self._last_episode_starts)
-        self._last_obs, self._last_episode_starts, n_steps = new_obs, dones, n_steps + 1
-
-    _score(model, rollout_buffer, acted, time_limits)
-    with th.no_grad():
-        values = policy.predict_values(obs_as_tensor(self._last_obs, self.device))
-    rollout_buffer.compute_returns_and_advantage(last_values=values, dones=self._last_episode_starts)
-    log_probs = th.as_tensor(rollout_buffer.log_probs[-1], device=self.device)
-    callback.update_locals(locals())
-    callback.on_rollout_end()
-    return True
 
 
 def _is_batch(infos: Any) -> bool:
@@ -167,20 +190,8 @@ def _store(buffer: Any, obs: Any, actions: np.ndarray, rewards: np.ndarray, epis
     buffer.pos, buffer.full = row + 1, row + 1 == buffer.buffer_size
 
 
-def flat_observations(buffer: Any) -> Any:
-    """Return the observations of a rollout as one batch."""
-    if buffer.generator_ready:  # SB3 has flattened them to draw minibatches
-        return buffer.observations
-    return map_keys(lambda x: x.reshape(-1, *x.shape[2:]), buffer.observations)
-
-
-def as_scored(actions: th.Tensor, space: spaces.Space) -> th.Tensor:
-    """Return stored actions in the form that ``evaluate_actions`` takes."""
-    return actions.long().flatten() if isinstance(space, spaces.Discrete) else actions.float()
-
-
 @th.no_grad()
-def _values(policy: GaussPolicy, obs: Any) -> th.Tensor:
+def _predicted_values(policy: GaussPolicy, obs: Any) -> th.Tensor:
     return policy.predict_values(obs)
 
 
@@ -188,18 +199,3 @@ def _values(policy: GaussPolicy, obs: Any) -> th.Tensor:
 def _log_probs(policy: GaussPolicy, acted: list[Any], actions: th.Tensor) -> th.Tensor:
     outputs = [None if steps[0] is None else th.cat(steps) for steps in zip(*acted, strict=True)]
     return policy.distribution_of(*outputs).log_prob(as_scored(actions, policy.action_space))
-
-
-def _score(model: Any, buffer: Any, acted: list[Any], time_limits: list[tuple[np.ndarray, np.ndarray, Any]]) -> None:
-    """Compute the buffer's values and log-probabilities, and bootstrap the episodes that hit a time limit."""
-    policy, device = model.policy, model.device
-    policy.end_rollout(obs := flat_observations(buffer))
-    actions = th.as_tensor(buffer.actions.reshape(-1, buffer.action_dim), device=device)
-    buffer.log_probs[:] = _log_probs(policy, acted, actions).cpu().numpy().reshape(buffer.log_probs.shape)
-    values = th.cat(list(in_chunks(policy.predict_values, obs, device=device)))
-    buffer.values[:] = values.cpu().numpy().reshape(buffer.values.shape)
-    check_finite("value", buffer.values.T)
-    if time_limits:
-        steps, envs, last = zip(*time_limits, strict=True)
-        values = th.cat(list(in_chunks(policy.predict_values, combine_keys(np.concatenate, last), device=device)))
-        buffer.rewards[np.concatenate(steps), np.concatenate(envs)] += model.gamma * values.flatten().cpu().numpy()

@@ -27,6 +27,12 @@ class Symmetry:
     augment: bool
     loss_coef: float
     action_dtype: th.dtype
+    action_shape: tuple[int, ...]  # torch.compile cannot trace a Gymnasium space
+
+    def mirror_actions(self, actions: th.Tensor) -> th.Tensor:
+        """Apply the action's mirror to rows as a rollout stores them."""
+        image = self.action(actions.reshape(actions.shape[0], *self.action_shape).to(self.action_dtype))
+        return image.reshape(actions.shape).to(actions.dtype)
 
 
 class SignedPermutation:
@@ -58,7 +64,7 @@ def parse_symmetry(given: Any, observations: spaces.Space, actions: spaces.Space
         mirrors.append(_parse_mirror(f"symmetry[{key!r}]", given[key], space, device))
         _check_mirror(f"symmetry[{key!r}]", mirrors[-1], space, device)
     action_dtype = th.float32 if isinstance(actions, spaces.Box) else mirror_dtype(actions)
-    return Symmetry(mirrors[0], mirrors[1], augment, loss_coef, action_dtype)
+    return Symmetry(mirrors[0], mirrors[1], augment, loss_coef, action_dtype, actions.shape or ())
 
 
 def mirror_dtype(space: Any) -> th.dtype:

@@ -1,7 +1,7 @@
 """Parse and check the options of the action head, against the action space."""
 
 import inspect
-import math
+import re
 import warnings
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
@@ -98,11 +98,11 @@ def _choose_action_scale(options: Options, space: spaces.Box, family: ActionDist
 
 
 def _may_be_placeholder(space: spaces.Box) -> bool:
-    """Tell whether a bound is infinite or huge, or all are plus and minus one number such as 100, 999 or 1e6."""
+    """Tell whether a bound is infinite or huge, or all are plus and minus one number such as 50, 999 or 1e6."""
     low, high = flat_bounds(space)
     if not has_bounds(space).all():
         return True
-    is_round = high[0] >= 99 and any(math.log10(high[0] + step).is_integer() for step in (0, 1))
+    is_round = high[0] >= 50 and re.fullmatch(r"[125]0+|9+", f"{high[0]:.10g}")
     return bool(is_round and (high == high[0]).all() and (low == -high).all())
 
 

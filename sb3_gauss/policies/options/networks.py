@@ -1,6 +1,5 @@
 """Parse and check the options of the networks, against the observation space."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,7 +24,7 @@ from sb3_gauss.networks.mlp import WEIGHT_INITS, MLPOptions
 from sb3_gauss.networks.normalizer import NormalizerOptions
 from sb3_gauss.policies.options.head import Options
 
-NETWORK_KEYS = ("net_arch", "layer_norm", "activation_fn", "weight_init", "ortho_init", "normalize_observations")
+NETWORK_KEYS = ("net_arch", "activation_fn", "weight_init", "ortho_init", "normalize_observations")
 #: The options that are passed on to SB3's ``BaseModel``.
 STOCK_KEYS = (
     "features_extractor_class",
@@ -59,7 +58,7 @@ def _keywords(options: Options, name: str) -> dict[str, Any]:
     return dict(value or {})
 
 
-def parse_layers(options: Options) -> MLPOptions:
+def parse_layers(options: Options, norm: str | None, precision: str) -> MLPOptions:
     """Return the options that all MLPs of the policy share."""
     activation, weight_init = options["activation_fn"], options["weight_init"]
     if isinstance(activation, str):
@@ -71,19 +70,7 @@ def parse_layers(options: Options) -> MLPOptions:
             raise ValueError(f"weight_init={weight_init!r} and ortho_init both set the initialisation. Keep one.")
         weight_init = "orthogonal" if check_bool("ortho_init", options["ortho_init"]) else "torch"
     check_choice("weight_init", weight_init, WEIGHT_INITS)
-    return MLPOptions(activation, check_bool("layer_norm", options["layer_norm"]), weight_init)
-
-
-def parse_norm(options: Options, layers: MLPOptions) -> MLPOptions:
-    """Return ``layers`` with the off-policy option ``norm``. Its value "auto" leaves the choice to ``layer_norm``."""
-    given = options.maps[0]
-    norm = given.get("norm", "auto") if "layer_norm" in given else options["norm"]
-    check_choice("norm", norm, ("layer", "batch", None, "auto"))
-    if norm == "auto":
-        return layers
-    if "layer_norm" in given and layers.layer_norm != (norm == "layer"):
-        raise ValueError(f"norm={norm!r} and layer_norm={layers.layer_norm} contradict each other. Remove layer_norm.")
-    return dataclasses.replace(layers, layer_norm=norm == "layer", batch_norm=norm == "batch")
+    return MLPOptions(activation, norm == "layer", weight_init, precision == "bfloat16", batch_norm=norm == "batch")
 
 
 def parse_arch(options: Options, default: Mapping[str, Sequence[int]], keys: Sequence[str]) -> dict[str, list[int]]:

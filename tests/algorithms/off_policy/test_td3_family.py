@@ -8,10 +8,10 @@ from stable_baselines3 import TD3
 from stable_baselines3.common.logger import Logger
 
 from sb3_gauss import D2TD3, NASTD3, STD3
-from tests.algorithms.support import Bandit, make, same, snapshot
+from tests.algorithms.off_policy.support import Bandit, make, same, snapshot
 from tests.envs import SpacesEnv, box
 
-PLAIN = dict(layer_norm=False, n_atoms=None, normalize_observations=False)
+PLAIN = dict(norm=None, n_atoms=None, normalize_observations=False)
 
 
 @pytest.mark.parametrize(("optimizer", "rate"), [(th.optim.SGD, 0.05), (th.optim.Adam, 1e-3)])
@@ -91,7 +91,7 @@ def test_d2td3s_stds_stay_within_their_bounds():
 def test_noise_touches_neither_the_stored_weights_nor_predict(algorithm):
     model = make(algorithm).learn(20)
     before, observations = snapshot(model.policy), th.randn(16, 3)
-    assert not th.equal(model._training_actions(observations), model._training_actions(observations))
+    assert not th.equal(model.training_actions(observations), model.training_actions(observations))
     state = th.get_rng_state()
     np.testing.assert_array_equal(*(model.predict(observations.numpy())[0] for _ in range(2)))
     assert th.equal(state, th.get_rng_state())
@@ -115,11 +115,11 @@ def test_nastd3_picks_the_operation_that_the_task_needs(needed):
     model.learn(800, log_interval=None)
 
     assert model.architecture()["0->1"][needed] > 0.8
-    with model._trained_actor():
+    with model.policy.average.training(model.actor):
         assert model.actor.logits.exp().sum().item() == pytest.approx(1)
     assert model.actor.temperature.item() == pytest.approx(0.3 ** (499 / 100_000))
     x = th.linspace(-3, 3, 2000).unsqueeze(1)
-    predicted, trained = ((a - best_action(x)).square().mean() for a in (model.actor(x), model._training_actions(x)))
+    predicted, trained = ((a - best_action(x)).square().mean() for a in (model.actor(x), model.training_actions(x)))
     assert predicted < trained
 
 

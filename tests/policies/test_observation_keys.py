@@ -98,7 +98,8 @@ def test_each_network_reads_its_own_keys_also_after_loading(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["stock PPO", "LSTM", "MPO"])
 def test_a_custom_extractor_is_not_shown_the_others_keys(name):
-    model = make(name, features_extractor_class=Everything, normalize_observations=False, layer_norm=False)
+    plain = dict(layer_norm=False) if hasattr(make(name).policy, "value_net") else dict(norm=None)
+    model = make(name, features_extractor_class=Everything, normalize_observations=False, **plain)
     model.policy = copy.deepcopy(model.policy)
     assert reads(value, model) == {"sensor", "true"} and reads(training_action, model) == {"camera", "sensor"}
 

@@ -11,7 +11,7 @@ from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, VIREL, NonFiniteError, load
-from tests.algorithms.support import each_algorithm, is_finite, make, same, snapshot, spoil_rewards
+from tests.algorithms.off_policy.support import each_algorithm, is_finite, make, same, snapshot, spoil_rewards
 from tests.envs import Fault, SpacesEnv, box
 
 BAD_VALUES = [

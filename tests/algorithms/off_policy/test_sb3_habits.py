@@ -19,7 +19,15 @@ from stable_baselines3.common.vec_env import VecNormalize
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, VIREL, load
-from tests.algorithms.support import ALGORITHMS, camera_space, each_algorithm, is_finite, make, same, snapshot
+from tests.algorithms.off_policy.support import (
+    ALGORITHMS,
+    camera_space,
+    each_algorithm,
+    is_finite,
+    make,
+    same,
+    snapshot,
+)
 from tests.envs import SpacesEnv, box
 
 LOGGED = {

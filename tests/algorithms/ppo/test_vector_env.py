@@ -12,8 +12,8 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 from sb3_gauss import PPO, NonFiniteError, VectorEnvAdapter
+from tests.algorithms.ppo.support import make
 from tests.batched import BatchedClock, clocks
-from tests.ppo.support import make
 
 
 class OwnBuffer(RolloutBuffer):

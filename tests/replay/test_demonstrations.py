@@ -9,7 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 import sb3_gauss
 from sb3_gauss import MPO, SAC, STD3
 from sb3_gauss.imitation import Demonstrations
-from tests.algorithms.support import ALGORITHMS, Doubling, camera_space, is_finite
+from tests.algorithms.off_policy.support import ALGORITHMS, Doubling, camera_space, is_finite
 from tests.envs import SpacesEnv
 from tests.imitation.support import make, normalized, shown
 

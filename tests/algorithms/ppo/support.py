@@ -4,6 +4,7 @@ import stable_baselines3 as sb3
 from gymnasium import spaces
 
 from sb3_gauss import PPO, GaussPolicy
+from sb3_gauss.storage.migrations import added_since_first_release
 from tests.envs import SpacesEnv
 
 SETTINGS = dict(n_steps=16, batch_size=8, n_epochs=2, learning_rate=1e-2, gae_lambda=0.95, seed=0, device="cpu")
@@ -17,7 +18,7 @@ def make(env=None, policy="MlpPolicy", policy_kwargs=None, **kwargs):
 
 
 def make_as_stock(*args, **kwargs):
-    return make(*args, **{**PPO.added_arguments, **kwargs})
+    return make(*args, **{**added_since_first_release(PPO), **kwargs})
 
 
 def make_stock(env=None, policy=GaussPolicy, policy_kwargs=None, **kwargs):

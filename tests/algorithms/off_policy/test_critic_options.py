@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch as th
 from gymnasium import spaces
-from gymnasium.wrappers import TransformReward
+from gymnasium.wrappers import TransformObservation, TransformReward
 from torch import nn
 
 from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, VIREL, NonFiniteError, export_policy, load
@@ -14,7 +14,7 @@ from sb3_gauss.networks.batch_norm import batch_norms
 from sb3_gauss.networks.critic import Critic
 from sb3_gauss.networks.mlp import MLP
 from tests.accelerate.test_compiled import assert_same_run
-from tests.algorithms.support import Bandit, Doubling, each_algorithm, make, same, snapshot
+from tests.algorithms.off_policy.support import Bandit, Doubling, each_algorithm, make, same, snapshot
 from tests.envs import SpacesEnv, TargetEnv
 
 RECIPE = dict(norm="batch", n_atoms=51, weight_norm=True)
@@ -149,6 +149,7 @@ def test_the_log_has_the_discounted_return_that_the_critic_should_find(terminate
 
 def test_the_atoms_follow_values_that_outgrow_every_episodes_return():
     env = TransformReward(Doubling(terminates=False), lambda _: -1.0)
+    env = TransformObservation(env, np.zeros_like, None)  # or the last state's value is extrapolated
     rates = dict(gamma=0.95, tau=0.2, learning_rate=1e-2, policy_delay=1, train_freq=100, gradient_steps=600)
     model = make(STD3, env, policy_kwargs=dict(net_arch=[16], n_critics=1), weight_std=0, **rates).learn(100)
     batch = model._sample(16)
@@ -220,8 +221,11 @@ def test_the_default_critic_has_all_parts_and_only_sacs_actor_shares_them(algori
 
 @pytest.mark.parametrize("algorithm", [SAC, STD3])
 @pytest.mark.parametrize("layer_norm", [True, False])
-def test_layer_norm_keeps_its_meaning_beside_another_default(algorithm, layer_norm):
-    policy = make(algorithm, policy_kwargs=dict(layer_norm=layer_norm)).policy
+def test_a_saved_layer_norm_keeps_its_meaning(algorithm, layer_norm, tmp_path):
+    model = make(algorithm, policy_kwargs=dict(norm="layer" if layer_norm else None))
+    model.policy_kwargs = dict(net_arch=[8, 8], layer_norm=layer_norm)  # as earlier releases saved it
+    model.save(tmp_path / "model")
+    policy = load(tmp_path / "model").policy
     for network in (policy.actor, policy.critic):
         assert any(isinstance(module, nn.LayerNorm) for module in network.modules()) == layer_norm
         assert not batch_norms(network) and not network.weight_norm
@@ -250,7 +254,7 @@ def test_a_network_with_too_few_outputs_is_refused():
     ("arguments", "message"),
     [
         (dict(policy_kwargs=dict(norm="Batch")), "Did you mean 'batch'"),
-        (dict(policy_kwargs=dict(norm="batch", layer_norm=True)), "contradict"),
+        (dict(policy_kwargs=dict(layer_norm=True)), "Use norm='layer'"),
         (dict(policy_kwargs=dict(n_atoms=1)), "n_atoms=1"),
         (dict(policy_kwargs=dict(weight_norm="yes")), "weight_norm"),
         (dict(policy_kwargs=dict(plain_actor="no")), "plain_actor"),

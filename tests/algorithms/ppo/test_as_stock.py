@@ -16,10 +16,10 @@ from stable_baselines3.common.vec_env import VecNormalize
 import sb3_gauss
 from sb3_gauss import PPO, GaussPolicy
 from sb3_gauss.distributions import FAMILIES
-from tests.algorithms.support import camera_space
+from tests.algorithms.off_policy.support import camera_space
+from tests.algorithms.ppo.support import make, make_as_stock, make_stock
 from tests.envs import SpacesEnv, box
 from tests.policies.support import assert_round_trips, assert_same_actions, observations
-from tests.ppo.support import make, make_as_stock, make_stock
 
 
 def falling(first):
@@ -144,7 +144,7 @@ def test_every_family_and_space_is_traced_whole(case, traced):
 
 def test_it_takes_sb3s_arguments_in_their_order():
     stock, ours = (list(inspect.signature(algorithm).parameters.values()) for algorithm in (sb3.PPO, PPO))
-    assert [p.name for p in ours if p.kind is not p.KEYWORD_ONLY] == [p.name for p in stock]
+    assert [p.name for p in ours if p.kind is p.POSITIONAL_OR_KEYWORD] == [p.name for p in stock]
 
 
 def test_only_the_documented_defaults_differ_from_sb3s():
@@ -296,8 +296,8 @@ def test_an_archive_opens_in_all_three_ways_and_learns_on(tmp_path):
 def test_an_archive_of_sb3s_ppo_goes_on_as_sb3s_algorithm(tmp_path):
     make_stock().learn(16).save(tmp_path / "gauss")
     make_stock(policy="MlpPolicy").save(tmp_path / "stock")
-    model = PPO.load(tmp_path / "gauss", SpacesEnv()).learn(16)
-    assert {name: getattr(model, name) for name in PPO.added_arguments} == PPO.added_arguments
+    ours, stock = (kind.load(tmp_path / "gauss", SpacesEnv(), "cpu").learn(16).policy for kind in (PPO, sb3.PPO))
+    np.testing.assert_allclose(ours.parameters_to_vector(), stock.parameters_to_vector(), atol=1e-4)
     with pytest.raises(ValueError, match="from_stock"):
         PPO.load(tmp_path / "stock")
 

@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 from sb3_gauss import MPO
 from sb3_gauss.algorithms.off_policy.mpo_losses import bound_penalty, e_step, sampled_likelihood_loss, trust_region_loss
 from sb3_gauss.networks.duals import Duals
-from tests.algorithms.support import Bandit, make, same, snapshot
+from tests.algorithms.off_policy.support import Bandit, make, same, snapshot
 from tests.envs import SpacesEnv, box
 
 
@@ -146,8 +146,8 @@ def test_discrete_actions_learn_within_their_trust_region():
     assert model.target_kl_mean == 2.5e-3
 
 
-@pytest.mark.parametrize(("given", "expected"), [("auto", (3e-6, 0.005)), (None, (1e-5, 0.001)), (0.2, (0.2, 0.2))])
-def test_the_retuned_targets_keep_the_meaning_of_none(given, expected):
+@pytest.mark.parametrize(("given", "expected"), [("auto", (3e-6, 0.005)), (None, (3e-6, 0.005)), (0.2, (0.2, 0.2))])
+def test_auto_and_none_are_the_default_targets(given, expected):
     model = make(MPO, target_kl_std=given, target_kl_penalty=given)
     assert (model.target_kl_std, model.target_kl_penalty) == expected
 

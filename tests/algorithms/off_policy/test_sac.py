@@ -9,7 +9,7 @@ import torch as th
 from gymnasium.wrappers import TransformReward
 
 from sb3_gauss import SAC
-from tests.algorithms.support import Doubling, make
+from tests.algorithms.off_policy.support import Doubling, make
 from tests.envs import SpacesEnv
 
 

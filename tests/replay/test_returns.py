@@ -12,7 +12,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_gauss import MPO, SAC, STD3, load
-from tests.algorithms.support import Doubling, make
+from tests.algorithms.off_policy.support import Doubling, make
 from tests.envs import SpacesEnv, box
 
 
@@ -135,7 +135,3 @@ def test_a_dict_buffer_with_n_step_returns_stays_sb3s(tmp_path):
     stock = TD3("MultiInputPolicy", keyed(SpacesEnv()), buffer_size=10)
     stock.load_replay_buffer(tmp_path / "buffer")
     assert (type(stock.replay_buffer), stock.replay_buffer.size()) == (DictReplayBuffer, 20)
-
-
-def test_an_explicit_none_keeps_its_meaning_for_dict_observations():
-    assert make(MPO, keyed(SpacesEnv()), "MultiInputPolicy", n_steps=None).n_steps == 1

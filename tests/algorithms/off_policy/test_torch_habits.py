@@ -10,10 +10,10 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 from sb3_gauss import MPO, STD3, load
-from tests.algorithms.support import SCALAR, camera_space, each_algorithm, is_finite, make, same, snapshot
+from tests.algorithms.off_policy.support import SCALAR, camera_space, each_algorithm, is_finite, make, same, snapshot
 from tests.envs import SpacesEnv
 
-SMALL = dict(net_arch=[4], n_critics=1, layer_norm=False, activation_fn=nn.LeakyReLU)
+SMALL = dict(net_arch=[4], n_critics=1, norm=None, activation_fn=nn.LeakyReLU)
 
 
 def go_on(model, steps=4):
@@ -218,7 +218,7 @@ def test_autocast_can_be_entered_in_a_compiled_run(traced):
 @pytest.mark.parametrize("register", ["register_hook", "register_post_accumulate_grad_hook"])
 def test_a_hook_on_a_parameter_runs_at_every_update(register, traced):
     model, calls = make(STD3, policy_kwargs=SMALL, policy_delay=100), []
-    model._plan_updates(1e6, 16)
+    model._plan_updates(1e6)
     assert model.learn(18).compiled
     getattr(next(model.critic.parameters()), register)(calls.append)
     with pytest.warns(UserWarning, match="gradient hook"):

@@ -9,7 +9,7 @@ from gymnasium.wrappers import TransformReward
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 from sb3_gauss import VIREL
-from tests.algorithms.support import SCALAR, make
+from tests.algorithms.off_policy.support import SCALAR, make
 from tests.envs import SpacesEnv
 
 
@@ -65,7 +65,7 @@ def test_a_given_residual_scale_stays_in_the_rewards_units_when_rewards_are_norm
 
 def test_the_default_residual_scale_follows_the_critic_that_set_parameters_brings():
     model = make(VIREL, "Pendulum-v1", policy_delay=1, policy_kwargs=dict(net_arch=[4]))
-    model.set_parameters(Path(__file__).parents[1] / "stored" / "archive_v1" / "virel")
+    model.set_parameters(Path(__file__).parents[2] / "stored" / "archive_v1" / "virel")
     log = model.learn(17).logger.name_to_value
     assert model.policy.n_atoms is None
     assert log["train/temperature"] == pytest.approx(0.012 * model.policy.residual.item(), rel=1e-5)

@@ -11,14 +11,14 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 
 from sb3_gauss import MPO, SAC, STD3, NonFiniteError, load
 from sb3_gauss.networks import averaging
-from tests.algorithms.support import camera_space, each_algorithm, make, same, snapshot, spoil_rewards
+from tests.algorithms.off_policy.support import camera_space, each_algorithm, make, same, snapshot, spoil_rewards
 from tests.envs import SpacesEnv
 
 
 def learned(model):
     """Return the actor's parameters and the statistics of its batch norms, as one vector."""
     names = {name for name, _ in model.actor.named_parameters()}
-    state = model.actor.state_dict()
+    state = {name.removeprefix("actor."): x for name, x in model.policy.state_dict().items() if name[:6] == "actor."}
     return th.cat([x.flatten() for name, x in state.items() if name in names or ".running_" in name]).double().numpy()
 
 
@@ -117,8 +117,9 @@ def test_a_pretrained_policy_is_averaged_while_its_first_layer_follows_the_stati
     @th.no_grad()
     def read(model):
         """New statistics change the first layer's weights but not its outputs, so those stand for the layer."""
-        outputs = model.actor.mu[0](model.actor.normalizer(obs))
-        return th.cat([x.flatten() for x in (outputs, *model.actor.mu[1:].parameters())]).double().numpy()
+        actor = model.policy.average.averaged(model.actor)
+        outputs = actor.mu[0](actor.normalizer(obs))
+        return th.cat([x.flatten() for x in (outputs, *actor.mu[1:].parameters())]).double().numpy()
 
     assert check_against_a_plain_run(build, read=read).policy.pretrained
 
@@ -196,13 +197,40 @@ def test_the_average_of_a_pretrained_actor_keeps_its_actions_under_new_statistic
     obs = model.replay_buffer.observations[:60, 0].copy()
 
     def actions():
-        with model._trained_actor():
-            trained = model.predict(obs, deterministic=True)[0]
+        with model.policy.average.training(model.actor):
+            trained = model.actor.predict(obs, deterministic=True)[0]
         return np.stack([trained, model.predict(obs, deterministic=True)[0]])
 
     before, mean = actions(), model.actor.normalizer.parts[0].mean.clone()
     model.policy.observe(obs + 4)
-    with model._trained_actor():
-        model._commit_statistics()
+    with model.policy.average.training(model.actor):
+        model.policy.commit_statistics()
     assert (model.actor.normalizer.parts[0].mean - mean).min() > 1 and np.abs(before[0] - before[1]).max() > 1e-2
     np.testing.assert_allclose(actions(), before, atol=1e-4)
+
+
+@each_algorithm
+def test_a_callback_predicts_as_the_model_that_it_saves_while_no_step_exchanges_the_weights(algorithm, monkeypatch):
+    model, file, obs, writes = make(algorithm, actor_averaging=0.5).learn(30), io.BytesIO(), np.ones((4, 3)), []
+    monkeypatch.setattr(averaging, "_write", lambda *args, write=averaging._write: writes.append(write(*args)))
+    seen = []
+
+    def callback(*_):
+        if model.num_timesteps == 10:
+            model.save(file)
+            seen.extend(part.predict(obs, deterministic=True)[0] for part in (model, model.actor))
+        return True
+
+    model.learn(12, callback)
+    assert len(writes) == 2  # at the start and at the end
+    np.testing.assert_array_equal(seen[0], load(file).predict(obs, deterministic=True)[0])
+    assert not np.allclose(*seen, atol=1e-6)
+
+
+def test_a_prediction_in_the_middle_of_an_update_reads_the_average():
+    """As one from another thread would."""
+    model, obs, seen = make(STD3, actor_averaging=0.9, learning_rate=0.05).learn(40), np.ones(3), []
+    before = model.predict(obs, deterministic=True)[0]
+    model.critic.optimizer.register_step_post_hook(lambda *_: seen.append(model.predict(obs, deterministic=True)[0]))
+    model.train(1)
+    np.testing.assert_array_equal(seen, [before])

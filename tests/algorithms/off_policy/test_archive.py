@@ -15,8 +15,8 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, VIREL, load
-from sb3_gauss.algorithms.off_policy import base
-from tests.algorithms.support import each_algorithm, make, same, snapshot
+from sb3_gauss.algorithms.off_policy import collector
+from tests.algorithms.off_policy.support import each_algorithm, make, same, snapshot
 from tests.envs import SpacesEnv, box
 
 LEARNED = {
@@ -66,7 +66,7 @@ def test_an_archive_outlives_a_change_of_defaults(monkeypatch):
     model, file = make(MPO).learn(20), io.BytesIO()
     model.save(file)
     policy_class = type(model.policy)
-    monkeypatch.setattr(policy_class, "defaults", dict(policy_class.defaults, layer_norm=False, n_critics=2))
+    monkeypatch.setattr(policy_class, "defaults", dict(policy_class.defaults, norm=None, n_critics=2))
     loaded = load(file, SpacesEnv())
     assert same(snapshot(model.policy), snapshot(loaded.policy))
     assert not same(snapshot(model.actor), snapshot(loaded.learn(20).actor))
@@ -105,7 +105,7 @@ def test_without_its_buffer_a_loaded_model_waits_for_one_batch(tmp_path):
 
 @pytest.mark.parametrize(
     ("method", "name", "writer"),
-    [("save", "a.zip", (th, "save")), ("save_replay_buffer", "a.pkl", (base, "write_replay_buffer"))],
+    [("save", "a.zip", (th, "save")), ("save_replay_buffer", "a.pkl", (collector, "write_replay_buffer"))],
 )
 def test_a_failed_save_leaves_the_last_good_file(method, name, writer, tmp_path, monkeypatch):
     model = make(STD3).learn(20)

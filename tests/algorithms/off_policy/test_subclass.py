@@ -1,5 +1,6 @@
 """A new algorithm can be written outside the package, on the public base class alone."""
 
+import copy
 import inspect
 
 import numpy as np
@@ -8,7 +9,8 @@ import torch as th
 from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_gauss import STD3, OffPolicyActorCritic, export_policy, load
-from tests.algorithms.support import make, same, snapshot
+from sb3_gauss.networks import Target
+from tests.algorithms.off_policy.support import make, same, snapshot
 from tests.envs import TargetEnv
 
 
@@ -77,3 +79,32 @@ def test_load_gives_the_subclass_or_says_that_it_cannot(tmp_path):
     with pytest.raises(ValueError, match=r"Local, which cannot be imported.*its own load"):
         load(tmp_path / "local")
     assert type(Local.load(tmp_path / "local")) is Local
+
+
+class WithBaseline(SmoothDDPG):
+    """It has a network of its own, with an optimizer and a target."""
+
+    def build(self):
+        self.value = th.nn.Linear(self.critic.features_dim, 1).to(self.device)
+        self.value_target = copy.deepcopy(self.value).requires_grad_(False)
+        self.value_optimizer = th.optim.Adam(self.value.parameters(), fused=True)
+
+    def extra_optimizers(self):
+        return {"value_optimizer": 0.05}
+
+    def targets(self):
+        return [*super().targets(), Target(self.value, self.value_target, 0.5)]
+
+    def actor_loss(self, obs):
+        loss, stats = super().actor_loss(obs)
+        return loss + (self.value(self.critic.features(obs)) - 3).square().mean(), stats
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_a_network_of_ones_own_is_trained_followed_by_its_target_and_saved(compile, traced, tmp_path):
+    model = make(WithBaseline, compile=compile)
+    start = model.value.bias.item()
+    model.learn(17).save(tmp_path / "model")
+    loaded = load(tmp_path / "model")
+    assert (loaded.value.bias.item(), loaded.value_target.bias.item()) == pytest.approx((start + 0.05, start + 0.025))
+    assert same(snapshot(loaded.value_optimizer), snapshot(model.value_optimizer)) and model.compiled == compile

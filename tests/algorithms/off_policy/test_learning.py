@@ -3,7 +3,7 @@
 import numpy as np
 
 from sb3_gauss import MPO
-from tests.algorithms.support import each_algorithm, make
+from tests.algorithms.off_policy.support import each_algorithm, make
 from tests.envs import TargetEnv
 
 

@@ -14,10 +14,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_gauss import PPO, NonFiniteError, RecurrentGaussPolicy
 from sb3_gauss.algorithms.ppo.popart import ReturnScale
-from tests.algorithms.support import Doubling
+from tests.algorithms.off_policy.support import Doubling
+from tests.algorithms.ppo.support import make, make_as_stock
 from tests.envs import Fault, SpacesEnv, TargetEnv, box
 from tests.policies.support import is_finite, observations
-from tests.ppo.support import make, make_as_stock
 
 
 def moved(parameters, before):
@@ -58,8 +58,10 @@ def test_adaptive_kl_measures_the_exact_kl_and_moves_only_the_actors_rate(space)
         p, q = (stats.norm(normal.loc.numpy(), normal.scale.numpy()) for normal in (before, after))
         kl = np.trapezoid(p.pdf(x) * (p.logpdf(x) - q.logpdf(x)), x, axis=0).sum(1).mean()
     assert model.logger.name_to_value["train/kl"] == pytest.approx(kl, rel=1e-2)
-    with model._rates():
-        rates = [group["lr"] for group in model.policy.optimizer.param_groups]
+    rates = []
+    model.policy.optimizer.register_step_pre_hook(lambda own, *_: rates.extend(g["lr"] for g in own.param_groups))
+    model.learn(1)
+    del rates[2:]
     assert rates == pytest.approx([1e-2 * np.clip((0.005 / kl) ** 0.5, 1 / 1.5, 1.5), 1e-2], rel=1e-2)
 
 

@@ -16,9 +16,10 @@ from stable_baselines3.common.save_util import recursive_getattr
 
 import sb3_gauss
 from sb3_gauss.keys import join_keys, split_keys
+from sb3_gauss.storage import migrations
 from tests.envs import SpacesEnv
 
-FOLDER = Path(__file__).parent / "stored" / "archive_v1"
+FOLDER = Path(__file__).parents[1] / "stored" / "archive_v1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
 LOADERS = {"ppo": PPO.load, "recurrent": RecurrentPPO.load}
 
@@ -35,7 +36,10 @@ def test_a_stored_archive_predicts_the_same_and_learns_on(path, ppo):
     np.testing.assert_allclose(model.predict(observations, deterministic=True)[0], expected["actions"], atol=1e-5)
     if "std" in expected:
         np.testing.assert_allclose(model.policy.std(observations), expected["std"], rtol=1e-4)
-    assert model.policy.parameters_to_vector().sum() == pytest.approx(expected["weight_sum"], abs=1e-3)
+    weight_sum = model.policy.parameters_to_vector().sum()
+    if type(model) is sb3_gauss.SAC and path.parent.name.startswith("archive_v2"):
+        weight_sum -= model.critic.scale.log().item()  # log_ent_coef was in units of the critic's scale
+    assert weight_sum == pytest.approx(expected["weight_sum"], abs=1e-3)
 
     updates = model._n_updates
     assert model.learn(32, reset_num_timesteps=False)._n_updates > updates
@@ -46,8 +50,8 @@ def test_a_stored_archive_predicts_the_same_and_learns_on(path, ppo):
 def test_a_stored_archive_keeps_the_trained_weights_beside_their_average(name):
     folder = FOLDER.with_name("archive_v2_averaged")
     expected, model = json.loads((folder / "expected.json").read_text())[name], sb3_gauss.load(folder / name)
-    with model._trained_actor():
-        actions = model.predict(np.array(expected["observations"], np.float32), deterministic=True)[0]
+    with model.policy.average.training(model.actor):
+        actions = model.actor.predict(np.array(expected["observations"], np.float32), deterministic=True)[0]
     np.testing.assert_allclose(actions, expected["trained_actions"], atol=1e-5)
 
 
@@ -100,9 +104,9 @@ def test_a_released_archive_acts_the_same_once_its_statistics_are_renewed(name):
 
 def test_an_option_that_an_archive_lacks_takes_the_value_of_its_release_and_not_todays_default(monkeypatch):
     policy = type(load_released("nastd3")[0].policy)
-    monkeypatch.setattr(policy, "defaults", dict(policy.defaults, colour="new", layer_norm=False))
-    monkeypatch.setattr(policy, "added_options", dict(policy.added_options, colour="old"))
-    monkeypatch.setattr(sb3_gauss.NASTD3, "added_arguments", dict(sb3_gauss.NASTD3.added_arguments, size="old"))
+    monkeypatch.setattr(policy, "defaults", dict(policy.defaults, colour="new", norm=None))
+    monkeypatch.setitem(migrations._ADDED, "NASTD3Policy", dict(colour="old"))
+    monkeypatch.setitem(migrations._ADDED, "NASTD3", dict(size="old"))
     monkeypatch.setattr(sb3_gauss.NASTD3, "size", "new", raising=False)
     model, observations = load_released("nastd3")
     assert (model.size, model.policy._defaults["colour"]) == ("old", "old")
@@ -134,7 +138,7 @@ def test_an_archive_of_release_0_2_acts_the_same_also_far_from_its_data_and_lear
             np.testing.assert_allclose(values.detach().ravel(), expected["values"], atol=1e-4, rtol=1e-4)
 
     # The migrated statistics are the old ones, so that further training does not start with a jolt.
-    network = model.policy._normalized_networks()[0]
+    network = model.policy.normalized_networks()[0]
     before, renewed = network.normalizer.by_key[None].present(), model.policy.statistics.standardizations()[None]
     varied = before.varies & (before.scale > 1e-3)
     np.testing.assert_allclose(renewed.scale[varied], before.scale[varied], rtol=0.2)

@@ -10,8 +10,8 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from sb3_gauss import MPO, NASTD3, STD3, VIREL
-from tests.algorithms.support import ALGORITHMS as OFF_POLICY
-from tests.algorithms.support import SCALAR, camera_space, make
+from tests.algorithms.off_policy.support import ALGORITHMS as OFF_POLICY
+from tests.algorithms.off_policy.support import SCALAR, camera_space, make
 from tests.envs import SpacesEnv, box
 from tests.policies.support import ALGORITHMS, ROLLOUT, make_model, observations
 
@@ -124,7 +124,7 @@ def test_the_first_statistics_do_not_change_a_policy_that_was_trained_without_th
     before = outputs(model)
     model.policy.observe(observations(model.policy, 8))
     model.policy.commit_statistics()
-    assert all(network.normalizer.active for network in model.policy._normalized_networks())
+    assert all(network.normalizer.active for network in model.policy.normalized_networks())
     np.testing.assert_allclose(outputs(model), before, atol=1e-4)
 
 
@@ -134,7 +134,7 @@ def test_learn_switches_the_normaliser_on_in_that_way(algorithm, steps):
     evolve(model.policy)
     before = act(model)
     np.testing.assert_allclose(act(model.learn(steps)), before, atol=1e-4)
-    assert model.policy._normalized_networks()[0].normalizer.active
+    assert model.policy.normalized_networks()[0].normalizer.active
 
 
 @pytest.mark.parametrize(
@@ -155,9 +155,7 @@ def test_fit_normalizer_sets_the_statistics_and_keeps_what_was_learned(algorithm
     data |= dict(a=np.full((50, 1), 5.5), state=2 * data["state"] - 50 * np.array([0, 0, 2]))
     model.policy.fit_normalizer(data)
     np.testing.assert_allclose(outputs(model), before, atol=1e-4)
-    normalized = model.policy._normalized_networks()[0].normalizer(dict(state=th.tensor(data["state"]).float()))[
-        "state"
-    ]
+    normalized = model.policy.normalized_networks()[0].normalizer(dict(state=th.tensor(data["state"]).float()))["state"]
     np.testing.assert_allclose([normalized.mean(0), normalized.std(0, correction=0) - 1], 0, atol=1e-4)
 
 
@@ -165,7 +163,7 @@ def test_fit_normalizer_sets_the_statistics_and_keeps_what_was_learned(algorithm
 def test_frozen_statistics_come_from_fit_normalizer_alone(algorithm):
     model = build(algorithm, normalize_observations=dict(frozen=True))
     model.policy.fit_normalizer([[0, 0, 0], [2, 4, 200]])
-    normalizer = model.learn(24).policy._normalized_networks()[0].normalizer
+    normalizer = model.learn(24).policy.normalized_networks()[0].normalizer
     assert normalizer(th.tensor([[2.0, 0, 100]])).tolist() == [[1, -1, 0]]
 
 
@@ -189,7 +187,9 @@ def test_the_observations_units_do_not_change_a_run(algorithm, unit):
     def run(unit):
         env = SpacesEnv(action_space=box([-1, -1], [1, 1]))
         env = gym.wrappers.TransformObservation(env, lambda x: x * unit, box(SPACE.low * unit, SPACE.high * unit))
-        return act(build(algorithm, env, layer_norm=False).learn(24))
+        return act(
+            build(algorithm, env, **dict(norm=None) if algorithm in OFF_POLICY else dict(layer_norm=False)).learn(24)
+        )
 
     np.testing.assert_allclose(run(unit), run(1), atol=1e-3)  # the guard against noise depends a little on units
 

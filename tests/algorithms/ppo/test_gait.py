@@ -9,8 +9,8 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_gauss import PPO
+from tests.algorithms.ppo.support import make
 from tests.envs import SpacesEnv, box
-from tests.ppo.support import make
 
 SWAP = dict(permutation=[1, 0, 2], sign=[1, 1, -1])
 SYMMETRY = dict(observation=SWAP, action=dict(permutation=[1, 0]))
@@ -137,4 +137,13 @@ def test_what_does_not_fit_the_environment_is_refused():
     ],
 )
 def test_a_mirror_trains_on_the_type_that_it_was_tried_on(space, mirror):
-    make(SpacesEnv(space, space), symmetry=dict(observation=mirror, action=mirror)).learn(1)
+    types = []
+
+    def noting(x):
+        types.append(x.dtype)
+        return mirror(x)
+
+    model = make(SpacesEnv(space, space), symmetry=dict(observation=noting, action=noting))
+    tried = len(types)
+    model.learn(1)
+    assert set(types[tried:]) == set(types[:tried]) and len(set(types)) == 1

@@ -1,0 +1,293 @@
+"""The half of an off-policy algorithm that acts in the environment and fills the replay buffer."""
+
+import math
+from abc import abstractmethod
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import torch as th
+from gymnasium import spaces
+from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn
+from stable_baselines3.common.utils import obs_as_tensor
+from typing_extensions import Self
+
+from sb3_gauss.algorithms.common import Algorithm
+from sb3_gauss.algorithms.diagnostics import log_replay
+from sb3_gauss.algorithms.off_policy.returns import ReturnTracker
+from sb3_gauss.checks import check_int
+from sb3_gauss.envs.wrapping import reset_steps
+from sb3_gauss.finite import NonFiniteError, check_transition
+from sb3_gauss.policies.off_policy import ActorCritic
+from sb3_gauss.replay.buffers import check_fits, end_episodes, make_buffer, set_horizon
+from sb3_gauss.replay.replay import Replay
+from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
+from sb3_gauss.storage.files import writing
+
+_DEFAULT_WARM_UP = 100
+
+
+class Collector(Algorithm, OffPolicyAlgorithm):
+    """SB3's loop of acting, storing and training. Only finite values are stored, and the warm-up happens once."""
+
+    policy: ActorCritic
+    train_freq: Any
+    reward_scale: float
+    actor_averaging: float
+    demonstrations: object
+    _last_obs: Any
+
+    _earlier_timesteps = 0  # the steps of earlier calls of learn(), which num_timesteps no longer counts
+    _under_vec_normalize: bool | None = None  # whether VecNormalize normalised observations in the last learn()
+    _steps_of_call: int | None = None  # those that the running call of learn() was asked for
+
+    @abstractmethod
+    def _plan_updates(self, updates: float) -> None:
+        """Get ready for about this many updates, before the first step of a call of ``learn``."""
+
+    def exploration_noise(self, shape: tuple[int, ...]) -> np.ndarray | float:
+        """Return what is added to the normalised actions if the user has given no ``action_noise``."""
+        return 0.0
+
+    @property
+    def lifetime_steps(self) -> int:
+        """The environment steps of all calls of ``learn``."""
+        return self._earlier_timesteps + self.num_timesteps
+
+    @property
+    def replay(self) -> Replay:
+        """The source of the batches, up to date with the model's attributes."""
+        self._replay.use(self.replay_buffer, self.demonstrations, self.n_steps, self.gamma)
+        return self._replay
+
+    # Setting up
+
+    def check_arguments(self) -> None:
+        super().check_arguments()
+        self.learning_starts = check_int("learning_starts", self.learning_starts, 0)
+        self.gradient_steps = check_int("gradient_steps", self.gradient_steps, -1)
+        if isinstance(self.train_freq, list):  # as YAML gives it
+            self.train_freq = tuple(self.train_freq)
+        self._convert_train_freq()
+        check_int("train_freq", self.train_freq.frequency)
+        if self.train_freq.unit.value == "episode" and self.n_envs > 1:
+            raise ValueError(
+                f"train_freq counts episodes, which needs one environment, not {self.n_envs}. Count steps."
+            )
+        self._check_action_noise()
+
+    def _check_action_noise(self) -> None:
+        noise = self.action_noise
+        if noise is None:
+            return
+        if not isinstance(self.action_space, spaces.Box):
+            raise ValueError(f"action_noise needs a Box action space, not {self.action_space}. Remove it.")
+        if not (callable(noise) and hasattr(noise, "reset")):
+            raise ValueError(f"action_noise={noise!r} is not valid. Give one of SB3's ActionNoise objects.")
+        if isinstance(noise, VectorizedActionNoise):
+            if noise.n_envs != self.n_envs:  # the model was saved with another n_envs; learn() vectorises it again
+                self.action_noise = noise.base_noise
+            noise = noise.base_noise
+        # Read the shapes from SB3's attributes, because a trial draw would advance the random number generator.
+        shape = self.action_space.shape
+        for given in (np.shape(getattr(noise, name, 0)) for name in ("_mu", "_sigma")):
+            if any(size not in (1, own) for size, own in zip_longest(given[::-1], shape[::-1], fillvalue=1)):
+                raise ValueError(f"action_noise has shape {given}. Give it the actions' shape, {shape}.")
+
+    def _setup_replay(self) -> None:
+        self._replay, self._returns = Replay(self.policy), ReturnTracker(self.n_envs)
+        if self.replay_buffer is None:
+            self.replay_buffer = make_buffer(self, self.policy.actor.action_space)
+        else:  # from an archive that was saved with include=["replay_buffer"]
+            self._take_buffer(self.replay_buffer)
+
+    def _take_buffer(self, buffer: ReplayBuffer) -> None:
+        check_fits(buffer, self.observation_space, self.policy.actor.action_space, self.n_envs)
+        set_horizon(buffer, self.n_steps, self.gamma)
+        if isinstance(buffer, HerReplayBuffer):
+            buffer.env = self.env
+        buffer.device = self.device
+        self.replay_buffer = buffer
+
+    def _setup_learn(
+        self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any
+    ) -> tuple[int, BaseCallback]:
+        self._begin_learn()
+        self._check_action_noise()  # it may have been set as an attribute since the model was built
+        if self.replay_buffer is None:
+            self.replay_buffer = make_buffer(self, self.policy.actor.action_space)
+        self.replay.attach(self._environment(), has_reset_steps=reset_steps(self.env) is not None)
+        if reset_num_timesteps or self._last_obs is None:
+            self.replay.end_episodes()
+            self._returns = ReturnTracker(self.n_envs)
+        if self.lifetime_steps == 0:
+            self.policy.note_first_step()
+        warm_up = max(self.learning_starts - self.lifetime_steps, 0)
+        self._plan_updates(self._updates_in(max(total_timesteps - warm_up, 0)))
+        if reset_num_timesteps:
+            self._earlier_timesteps += self.num_timesteps
+        self._under_vec_normalize = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
+        result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
+        self._check_transition(self._last_obs, np.zeros(0), [])
+        return result
+
+    def _updates_in(self, steps: int) -> float:
+        """Estimate the number of updates in ``steps`` environment steps, assuming episodes of 1,000 steps."""
+        frequency, unit = self.train_freq
+        steps_per_call = frequency * (self.n_envs if unit.value == "step" else 1000)
+        return steps if self.gradient_steps < 0 else steps / steps_per_call * self.gradient_steps
+
+    # The loop
+
+    def learn(
+        self,
+        total_timesteps: int,
+        callback: MaybeCallback = None,
+        log_interval: int = 4,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Train for ``total_timesteps`` environment steps, and return self. The arguments are SB3's."""
+        steps, tb_log_name = total_timesteps, tb_log_name or self.name
+        total_timesteps, callback = self._setup_learn(steps, callback, reset_num_timesteps, tb_log_name, progress_bar)
+        callback.on_training_start(locals(), globals())
+        self._steps_of_call = steps
+        try:
+            with self.policy.average.training(self.policy.actor, resume=self.actor_averaging > 0):
+                while self.num_timesteps < total_timesteps:
+                    rollout = self.collect_rollouts(
+                        self.env,
+                        callback=callback,
+                        train_freq=self.train_freq,
+                        replay_buffer=self.replay_buffer,
+                        action_noise=self.action_noise,
+                        learning_starts=self.learning_starts,
+                        log_interval=log_interval,
+                    )
+                    if not rollout.continue_training:
+                        break
+                    gradient_steps = self.gradient_steps if self.gradient_steps >= 0 else rollout.episode_timesteps
+                    # Unlike SB3, count the warm-up from the model's first step, so that no later call repeats it.
+                    if gradient_steps > 0 and self.lifetime_steps > self.learning_starts:
+                        self.train(batch_size=self.batch_size, gradient_steps=gradient_steps)
+        finally:
+            self._steps_of_call = None
+        self._training_wrappers.update()
+        callback.on_training_end()
+        return self
+
+    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
+        rollout = super().collect_rollouts(*args, **kwargs)
+        if not rollout.continue_training:
+            self._last_obs = None  # SB3 drops the step on which a callback stops, so the episode cannot go on
+        return rollout
+
+    def _sample_action(
+        self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the actions for the environment, and in normalised units for the buffer."""
+        policy, space = self.policy, self.action_space
+        if self.lifetime_steps < learning_starts and not self._acts_in_warm_up():
+            return self._random_action(action_noise, n_envs)
+        if not policy.actor.normalizer.active:
+            policy.commit_statistics()  # the policy's first action may come before its first update
+        if policy.actor.training:
+            policy.set_training_mode(False)
+        with th.no_grad():
+            scaled = policy(obs_as_tensor(self._last_obs, self.device)).cpu().numpy()
+        if not isinstance(space, spaces.Box):
+            return scaled, scaled
+        scaled = scaled.reshape(n_envs, *space.shape)
+        noise = self.exploration_noise(scaled.shape) if action_noise is None else action_noise()
+        scaled = np.minimum(np.maximum(scaled + noise, -1), 1)
+        if math.isnan(scaled.sum()):
+            raise NonFiniteError(
+                f"The action at step {self.num_timesteps} is NaN, though the observation is finite. "
+                "Lower the learning rate, and check the action noise."
+            )
+        return policy.unscale_action(scaled), scaled
+
+    def _acts_in_warm_up(self) -> bool:
+        """Tell whether the policy is trained. New weights may be a mere initialisation, so a chosen warm-up stays."""
+        policy = self.policy
+        changed = self.learning_starts == _DEFAULT_WARM_UP and bool(policy.pretrained)
+        return changed or self._n_updates > 0 or policy.hand_over.cloned or policy.value_range.started
+
+    def _random_action(self, action_noise: ActionNoise | None, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
+        space = self.action_space
+        if not isinstance(space, spaces.Box) or self.policy.actor.action_space is space:
+            return super()._sample_action(self.num_timesteps + 1, action_noise, n_envs)
+        scaled = space.np_random.uniform(-1, 1, (n_envs, *space.shape))  # the warm-up stays within action_scale
+        scaled = scaled if action_noise is None else np.clip(scaled + action_noise(), -1, 1)
+        return self.policy.unscale_action(scaled), scaled
+
+    def _check_transition(self, observation: Any, reward: np.ndarray, infos: list[dict[str, Any]]) -> None:
+        try:
+            check_transition(observation, reward, infos, self.num_timesteps, self._vec_normalize_env)
+        except NonFiniteError:
+            self._last_obs = None  # the next learn() starts from a reset
+            raise
+
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Any,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        self._check_transition(new_obs, reward, infos)
+        self.policy.observe(self._last_obs)
+        if isinstance(replay_buffer, HerReplayBuffer):
+            # HER trains on achieved goals in the place of desired ones, which may vary far less, or not at all.
+            self.policy.observe({**self._last_obs, "desired_goal": self._last_obs["achieved_goal"]})
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+        resets = reset_steps(self.env)
+        self.replay.note_step(len(dones), resets)
+        self._log_returns(reward, dones, infos, resets)
+        if resets is not None:
+            dones[resets] = False  # SB3 goes on to count these dones as episodes
+
+    def _log_returns(self, rewards: np.ndarray, dones: np.ndarray, infos: Any, resets: np.ndarray | None) -> None:
+        time_limits = np.zeros_like(dones)
+        for env in dones.nonzero()[0]:
+            time_limits[env] = infos[env].get("TimeLimit.truncated", False)
+        obtained = self._returns.add(rewards, dones, time_limits, self.gamma)
+        for value in obtained if resets is None else obtained[~resets[dones]]:
+            self.logger.record_mean("train/discounted_return", self.reward_scale * value)
+
+    def dump_logs(self) -> None:
+        """Write the log as SB3 does, with the diagnostics of the newest transitions."""
+        if self.logger.output_formats and self.replay_buffer is not None and self.replay_buffer.size():
+            log_replay(self)
+        super().dump_logs()
+
+    # Saving and loading
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "_replay", "_returns", "_steps_of_call"]
+
+    def save_replay_buffer(self, path: Any) -> None:
+        """Save the replay buffer as SB3 does. The old file is replaced only once the new one is complete."""
+        with writing(path, "pkl") as file:
+            write_replay_buffer(self.replay_buffer, file)
+
+    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
+        """Load a replay buffer that this package or SB3 saved. It takes this model's ``n_steps`` and ``gamma``.
+
+        :param path: the file
+        :param truncate_last_traj: whether to end the episodes that were running when it was saved
+        """
+        buffer = read_replay_buffer(path)
+        if isinstance(buffer, HerReplayBuffer) and self.env is None:
+            raise ValueError("A HerReplayBuffer needs the environment. Pass env to load, or call set_env first.")
+        self._take_buffer(buffer)
+        if truncate_last_traj:
+            end_episodes(buffer, self.n_steps)

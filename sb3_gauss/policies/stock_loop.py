@@ -1,0 +1,125 @@
+"""What an on-policy policy has to infer, because SB3's own algorithms and users' training loops do not tell it.
+
+``sb3_gauss.PPO`` says when a rollout starts and ends, and checks its own gradients. For all other callers, the mode of
+the policy and that of autograd are the only signs of what is going on. No other file reads those signs.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import torch as th
+from stable_baselines3.common.type_aliases import PyTorchObs
+
+from sb3_gauss.finite import check_finite, check_gradients
+from sb3_gauss.keys import as_numpy, n_rows, split_keys
+from sb3_gauss.policies.hand_over import Tether
+
+if TYPE_CHECKING:
+    from sb3_gauss.policies.on_policy import OnPolicyBase
+
+# The handles of our hooks are attributes of the optimizer, because a copy of it has neither the hooks nor those.
+_CHECK, _RESTRAINT = "gradient_check", "restraint"
+
+
+class StockLoop:
+    """Turns the calls of a policy into its ``start_rollout``, ``observe`` and ``commit_statistics``."""
+
+    def __init__(self) -> None:
+        self.collects = True  # False while an algorithm calls start_rollout and end_rollout itself
+        self.pretraining = False  # whether the statistics come from training batches instead of rollouts
+
+    def on_mode(self, policy: "OnPolicyBase", training: bool) -> None:
+        """SB3 enters train mode for an update, and leaves it for a rollout or a prediction."""
+        if not training:
+            _unhook(policy.optimizer, _RESTRAINT)
+            return
+        if policy.clock.steps and not policy.clock.updated:
+            policy.hand_over.count(rollouts=1)
+            _restrain_actor(policy)
+        policy.clock.updated = True
+        check_each_step(policy.optimizer)
+        policy.commit_first_statistics()
+
+    def on_forward(self, policy: "OnPolicyBase", obs: PyTorchObs, deterministic: bool) -> bool:
+        """Tell whether a call of the policy is a step of a rollout, as one is that samples without gradients."""
+        if deterministic or th.is_grad_enabled():
+            self.on_batch(policy, obs)
+            return False
+        if self.collects:
+            self._count_step(policy, as_numpy(obs))
+        return True
+
+    def _count_step(self, policy: "OnPolicyBase", batch: Any) -> None:
+        """Count one step of a rollout. The first step after an update starts a new rollout."""
+        clock, steps = policy.clock, policy.clock.steps
+        check_finite("observation", batch, steps)
+        if steps == 0:
+            self.on_first_step(policy)
+        if clock.updated:
+            policy.start_rollout()
+        policy.observe(batch)
+        clock.steps += n_rows(batch)
+        # Until the first update, renew the statistics whenever the step count doubles. The critic's first values then
+        # do not depend on the observation's units.
+        if clock.steps.bit_length() > steps.bit_length() and not policy.is_trained():
+            policy.commit_statistics()
+
+    def on_batch(self, policy: "OnPolicyBase", obs: PyTorchObs) -> None:
+        """Take the statistics from training batches if there are none yet, as in a user's behaviour cloning."""
+        if th.compiler.is_dynamo_compiling() or policy.statistics.frozen:
+            return
+        if policy.statistics.count and not self.pretraining:
+            return
+        differentiated = th.jit.is_tracing() or any(part.requires_grad for part in split_keys(obs).values())
+        if policy.training and th.is_grad_enabled() and not differentiated:
+            batch = as_numpy(obs)
+            check_finite("observation", batch, rows="row")
+            self.pretraining = True
+            policy.observe(batch)
+            policy.commit_statistics()
+
+    def on_first_step(self, policy: "OnPolicyBase") -> None:
+        """End any pretraining."""
+        policy.note_first_step()
+        if self.pretraining and not policy.pretrained:
+            policy.statistics.clear()  # the policy evaluated those batches, but was not trained on them
+        self.pretraining = False
+
+
+def check_each_step(optimizer: th.optim.Optimizer) -> None:
+    """Make ``optimizer`` raise before a step with a gradient that is not finite."""
+    if not hasattr(optimizer, _CHECK):
+        setattr(optimizer, _CHECK, optimizer.register_step_pre_hook(_check_step))
+
+
+def _check_step(optimizer: th.optim.Optimizer, *_: object) -> None:
+    check_gradients([p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None])
+
+
+def _restrain_actor(policy: "OnPolicyBase") -> None:
+    """Apply the hand-over's rate to the update that one of SB3's algorithms is about to make.
+
+    These have one learning rate for the actor and the critic, so a hook scales down the actor's change after each step
+    of the optimizer. That also covers TRPO, which moves the actor without the optimizer before it updates the critic.
+    """
+    rate = policy.hand_over.actor_rate
+    if rate == 1:
+        return
+    tether = Tether(policy.actor_parameters())
+
+    def after_step(*_: object) -> None:
+        policy.hand_over.count(critic_steps=1)
+        tether.keep(rate)
+
+    setattr(policy.optimizer, _RESTRAINT, policy.optimizer.register_step_post_hook(after_step))
+
+
+def remove_hooks(optimizer: th.optim.Optimizer) -> None:
+    """Leave the gradient's check and a clone's restraint to the algorithm."""
+    _unhook(optimizer, _CHECK)
+    _unhook(optimizer, _RESTRAINT)
+
+
+def _unhook(optimizer: th.optim.Optimizer, name: str) -> None:
+    if hasattr(optimizer, name):
+        getattr(optimizer, name).remove()
+        delattr(optimizer, name)
