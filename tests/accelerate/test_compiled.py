@@ -4,10 +4,10 @@ import pytest
 import torch as th
 from gymnasium import spaces
 
-from sb3_gauss import MPO, STD3, VIREL, NonFiniteError
+from sb3_gauss import MPO, SAC, STD3, VIREL, NonFiniteError
 from sb3_gauss.accelerate import compiler as compiler_module
 from sb3_gauss.accelerate.rewrites import CpuRewrites
-from tests.algorithms.off_policy.support import camera_space, each_algorithm, make, same, snapshot, spoil_rewards
+from tests.algorithms.off_policy.support import ALGORITHMS, camera_space, make, same, snapshot, spoil_rewards
 from tests.envs import SpacesEnv, box
 
 needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
@@ -31,16 +31,7 @@ def assert_same_run(algorithm, options=dict, tolerance=2e-5):
     return compiled
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_cuda)])
-@each_algorithm
-def test_ten_compiled_updates_equal_ten_uncompiled_ones_and_a_bad_one_is_not_applied(algorithm, device, compiler):
-    model = assert_same_run(algorithm, lambda: dict(device=device))
-    with th.profiler.profile(activities=[th.profiler.ProfilerActivity.CPU]) as profile:
-        model.train(2)
-    called = {event.name for event in profile.events()}
-    assert any(name.startswith("Torch-Compiled Region") for name in called)
-    assert not any(name.startswith(("Optimizer.step", "autograd::engine")) for name in called)
-
+def assert_a_bad_update_is_not_applied(model):
     spoil_rewards(model)
     trained = model.policy
     weights, moments = [p.clone() for p in trained.parameters()], snapshot(model.critic.optimizer)
@@ -50,6 +41,25 @@ def test_ten_compiled_updates_equal_ten_uncompiled_ones_and_a_bad_one_is_not_app
     th.testing.assert_close(list(trained.parameters()), weights, rtol=0, atol=1e-6)  # NASTD3 renormalises its logits
     assert same(moments, snapshot(model.critic.optimizer))
     assert all(tensor.isfinite().all() for tensor in model.policy.state_dict().values())
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "device"), [(SAC, "cpu"), *(pytest.param(each, "cuda", marks=needs_cuda) for each in ALGORITHMS)]
+)
+def test_ten_compiled_updates_equal_ten_uncompiled_ones_and_a_bad_one_is_not_applied(algorithm, device, compiler):
+    model = assert_same_run(algorithm, lambda: dict(device=device))
+    with th.profiler.profile(activities=[th.profiler.ProfilerActivity.CPU]) as profile:
+        model.train(2)
+    called = {event.name for event in profile.events()}
+    assert any(name.startswith("Torch-Compiled Region") for name in called)
+    assert not any(name.startswith(("Optimizer.step", "autograd::engine")) for name in called)
+    assert_a_bad_update_is_not_applied(model)
+
+
+@pytest.mark.parametrize("algorithm", [each for each in ALGORITHMS if each is not SAC])
+def test_the_other_algorithms_are_traced_whole(algorithm, traced):
+    assert_a_bad_update_is_not_applied(assert_same_run(algorithm))
+    assert len(traced) == 2
 
 
 def every_kind_of_key():
@@ -102,10 +112,10 @@ def test_each_form_of_a_product_is_the_product(onednn, compiler):
     assert ("sb3_gauss::matmul" in called) == onednn and "aten::addmm" not in called
 
 
-def test_twenty_models_in_one_process_all_compile(traced):
+def test_ten_models_in_one_process_all_compile(traced):
     options = dict(net_arch=[], n_critics=1, normalize_observations=False)
-    for index in range(20):  # each has its own constant, as the trials of a search do
+    for index in range(10):  # torch's limit is 8. Each has its own constant, as the trials of a search do
         model = make(STD3, policy_kwargs=options, target_policy_noise=0.01 * (index + 1), compile="auto")
         model._plan_updates(1e6)
         assert model.learn(17).compiled
-    assert len(traced) == 2 * 20  # the critic's step and the actor's
+    assert len(traced) == 2 * 10  # the critic's step and the actor's

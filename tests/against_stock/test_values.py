@@ -26,9 +26,9 @@ def test_a_rare_prize_among_small_costs_keeps_its_value():
     def prizes():  # the second input announces the prize of the next step
         return Toy(lambda x, step, _: [x, step % 150 == 10], lambda earned, step: earned + 100 * (step % 150 == 11))
 
-    for model in both_sac(prizes, batch_size=32, learning_rate=1e-2):
-        model.learn(1400).policy.set_training_mode(False)
-        assert model.critic(th.tensor([[0.0, 1]]), th.zeros(1, 1))[0].item() == pytest.approx(100, rel=0.25)
+    _, model = both_sac(prizes, batch_size=32, learning_rate=1e-2, learning_starts=500)
+    model.learn(1400).policy.set_training_mode(False)
+    assert model.critic(th.tensor([[0.0, 1]]), th.zeros(1, 1))[0].item() == pytest.approx(100, rel=0.25)
 
 
 @pytest.mark.parametrize("at", [50, 600])

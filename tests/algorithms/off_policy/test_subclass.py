@@ -31,7 +31,7 @@ class SmoothDDPG(OffPolicyActorCritic):
         return self.smoothness * roughness - value, {"roughness": roughness}
 
 
-def test_ddpg_with_a_smoothness_loss_trains_compiled_saves_loads_and_exports(compiler, tmp_path):
+def test_ddpg_with_a_smoothness_loss_trains_compiled_saves_loads_and_exports(traced, tmp_path):
     env, observations = TargetEnv(), np.linspace(-1, 1, 21, dtype=np.float32)[:, None]
     options = dict(learning_starts=200, batch_size=64, learning_rate=3e-3, smoothness=0.2, compile=True)
     noise = NormalActionNoise(np.zeros(3), np.full(3, 0.2))
