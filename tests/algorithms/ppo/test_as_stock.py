@@ -77,6 +77,7 @@ def assert_same_as_stock(env=SpacesEnv, normalize=False, compile=False, device="
     for build, own in ((make_stock, {}), (make_as_stock, dict(compile=compile))):
         wrapped = make_vec_env(env, 2)
         model = build(VecNormalize(wrapped) if normalize else wrapped, **own, device=device, **kwargs)
+        model.policy.statistics.scaled_outside = [None] * normalize  # only our loop tells the policy of the wrapper
         if model.policy.statistics.width:  # the two loops estimate the first statistics differently, so fix them
             model.policy.fit_normalizer(observations(model.policy))
         model.policy.load_from_vector(1.01 * model.policy.parameters_to_vector())
