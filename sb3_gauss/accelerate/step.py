@@ -133,10 +133,10 @@ class Trainer:
         return self._compiles and not self._functions
 
     @contextmanager
-    def rehearsal(self, *networks: th.nn.Module) -> Iterator[None]:
+    def rehearsal(self, *networks: th.nn.Module, tensors: Sequence[th.Tensor] = ()) -> Iterator[None]:
         """Let the steps in the block only compile. They leave the networks, their optimizers and the seed alone."""
         network = th.nn.ModuleList(networks)
-        tensors = [tensor.detach() for tensor in (*network.parameters(), *network.buffers())]
+        tensors = [tensor.detach() for tensor in (*network.parameters(), *network.buffers(), *tensors)]
         values, gradients = [tensor.clone() for tensor in tensors], [p.grad for p in network.parameters()]
         numpy_state, compiled = np.random.get_state(), self.compiled
         self.applied.fill_(False)  # so no optimizer takes a step

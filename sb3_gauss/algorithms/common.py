@@ -69,7 +69,8 @@ class Algorithm(BaseAlgorithm):
 
     def _refuse_unknown(self, names: Iterable[str]) -> None:
         for name in {"policy_delay", "target_policy_noise", "target_noise_clip"}.intersection(names):
-            raise ValueError(f"{name} is an argument of TD3, and has no meaning in {type(self).__name__}. Remove it.")
+            cure = "Set it as an attribute of your class" if hasattr(self, name) else "Remove it"
+            raise ValueError(f"{name} is an argument of TD3, and not of {type(self).__name__}. {cure}.")
         for name in names:
             check_keys(f"{type(self).__name__}(...)", [name], accepted_arguments(type(self)).keys() - {name})
 

@@ -32,15 +32,28 @@ def _write(weights: list[th.Tensor], vector: th.Tensor) -> None:
     th.clear_autocast_cache()  # the cache holds copies of the earlier weights
 
 
-def _twin(part: Any, replace: Callable[[th.Tensor], th.Tensor]) -> Any:
-    """Return a module, in eval mode, that has other tensors than ``part`` and shares all else with it, as its hooks."""
-    if isinstance(part, nn.Module):
-        twin = object.__new__(type(part))
-        twin.__dict__.update({name: _twin(value, replace) for name, value in part.__dict__.items()}, training=False)
-        return twin
-    if isinstance(part, dict) and any(isinstance(value, nn.Module | th.Tensor) for value in part.values()):
-        return {name: _twin(value, replace) for name, value in part.items()}
-    return replace(part) if isinstance(part, th.Tensor) else part
+def _twin(network: Module, replace: Callable[[th.Tensor], th.Tensor]) -> Module:
+    """Return a network, in eval mode, that has other tensors and shares all else with ``network``, as its hooks."""
+    twins: dict[int, nn.Module] = {}
+
+    def convert(part: Any) -> Any:
+        if isinstance(part, nn.Module):
+            if id(part) not in twins:
+                twin = twins[id(part)] = object.__new__(type(part))
+                twin.__dict__.update({name: convert(value) for name, value in part.__dict__.items()}, training=False)
+            return twins[id(part)]
+        if isinstance(part, dict) and any(isinstance(value, nn.Module | th.Tensor) for value in part.values()):
+            return {name: convert(value) for name, value in part.items()}
+        if type(part) in (list, tuple):
+            return type(part)(map(convert, part))
+        return replace(part) if isinstance(part, th.Tensor) else part
+
+    return convert(network)
+
+
+def _has_replaced_method(network: nn.Module) -> bool:
+    """Tell whether a method has been replaced on an instance. It would go on calling the original from a twin."""
+    return any(callable(getattr(type(part), name, None)) for part in network.modules() for name in part.__dict__)
 
 
 class WeightAverage:
@@ -69,8 +82,13 @@ class WeightAverage:
         try:
             yield
         finally:
+            self.end_training(network)
+
+    def end_training(self, network: nn.Module) -> None:
+        """Give ``network`` the average, if it holds its trained weights."""
+        if self._training:
             self._exchange(network, self.trained, self.average)
-            self._training, self._cached_twin = False, None
+        self._training, self._updating, self._cached_twin = False, False, None
 
     def _exchange(self, network: nn.Module, expected: th.Tensor | None, new: th.Tensor) -> None:
         weights = _weights(network)
@@ -101,6 +119,9 @@ class WeightAverage:
         self._updating, self._cached_twin = True, None
         try:
             yield add_update
+        except BaseException:  # Ctrl-C may fall between a step and its add_update, and that is no change by other code
+            self.trained = _read(weights)
+            raise
         finally:
             self._updating, self._cached_twin = False, None
 
@@ -120,15 +141,26 @@ class WeightAverage:
         parts = self.average.split([weight.numel() for weight in weights])
         return {x.data_ptr(): part.as_strided(x.shape, x.stride()) for x, part in zip(weights, parts, strict=True)}
 
-    def averaged(self, network: Module) -> Module:
-        """Return a network that computes with the average: ``network`` itself, or during training its twin."""
-        if not self._is_set_aside(network):
-            return network
+    @contextmanager
+    def averaged(self, network: Module) -> Iterator[Module]:
+        """Yield a network that computes with the average: ``network`` itself, or during training its twin."""
         twin: Any = self._cached_twin
-        if twin is None:
+        if not self._is_set_aside(network):
+            yield network
+        elif twin is not None:
+            yield twin
+        elif _has_replaced_method(network):
+            weights = _weights(network)
+            present = _read(weights)
+            try:
+                _write(weights, self.average)
+                yield network
+            finally:
+                _write(weights, present)
+        else:
             views = self.views(network)
             twin = self._cached_twin = _twin(network, lambda tensor: views.get(tensor.data_ptr(), tensor))
-        return twin
+            yield twin
 
     def change_both(self, network: Module, change: Callable[[Module], None]) -> None:
         """Call ``change``, which edits a network in place, for the weights that it holds and for their average."""

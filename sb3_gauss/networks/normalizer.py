@@ -115,6 +115,10 @@ class ObservationNormalizer(nn.Module):
         for key, part in self.by_key.items():
             part.use(new[key])
 
+    def follow(self, other: "ObservationNormalizer") -> None:
+        """Share the standardisers of ``other``, of which this is a copy."""
+        self.by_key, self.parts = other.by_key, other.parts
+
     def keeping_scales(self, new: Standardizations) -> Standardizations:
         """Return ``new`` with the present scale for each constant input, since a trained network may rely on that."""
         kept = {}

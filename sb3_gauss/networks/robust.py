@@ -31,7 +31,7 @@ def mean_and_std(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     - Values that are far from the bulk are left out, however many they are.
     - Of the others, the few that stand out are clipped.
     - If what was left out or clipped is common and varies, it is a second mode, such as the force in a contact. The
-      first may then be only noise, so it is not amplified, and the centre is the mode that is nearer to 0.
+      first may then be only noise, so it is not amplified. A far wider second one that is nearer 0 is the centre.
     """
     values = np.sort(np.ascontiguousarray(sample.T, dtype=np.float64), axis=1)
     counted = _thin_out_repeats(values)
@@ -49,7 +49,8 @@ def mean_and_std(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     unique = (np.diff(values, axis=1, prepend=-np.inf) > 0) & (np.diff(values, axis=1, append=np.inf) > 0)
     common = np.quantile(distances * unique, 1 - _RARE, axis=1, keepdims=True)
     overall_std = (offsets * unique).clip(-common, common).std(axis=1)
-    far, centre = unique & ~near, median + mean
-    other = np.where(far.mean(axis=1, keepdims=True) > _COMMON, _quantile(values, far, 0.5), np.inf)
-    centre = np.where(abs(other) < abs(centre), other, centre)
-    return centre.ravel(), np.where(overall_std > 2 * std, np.maximum(std, np.minimum(overall_std, 1)), std)
+    far, centre = unique & ~near, (median + mean).ravel()
+    low, other, high = (_quantile(values, far, share).ravel().clip(max=1e300) for share in (0.25, 0.5, 0.75))
+    is_signal = (far.mean(axis=1) > _COMMON) & (high - low > 10 * std)
+    centre = np.where(is_signal & (abs(other) < abs(centre)), other, centre)
+    return centre, np.where(overall_std > 2 * std, np.maximum(std, np.minimum(overall_std, 1)), std)

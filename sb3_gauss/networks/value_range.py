@@ -28,6 +28,7 @@ class ValueRange(nn.Module):
         self.started = False  # whether a reward other than 0 has been sampled
         self.ceiling = nn.Buffer(th.zeros(()))
         self.floor = nn.Buffer(th.zeros(()))
+        self.largest_sampled = nn.Buffer(th.zeros(()), persistent=False)
         # These two are tensors, so that they can change without a recompilation.
         self.step_size = nn.Buffer(th.zeros(()), persistent=False)
         self.gamma = nn.Buffer(th.zeros(()), persistent=False)
@@ -55,7 +56,8 @@ class ValueRange(nn.Module):
 
     def make_room(self, reward: float) -> None:
         """Raise the floor to a recurring reward. It sinks slowly, as a loaded model starts with an empty buffer."""
-        self.floor.mul_(_FLOOR_DECAY).clamp_(min=min(reward, _LIMITS[1]))
+        sampled = self.largest_sampled.clamp(max=min(reward, _LIMITS[1]))  # a buffer may sample less than it stores
+        self.floor.copy_(th.maximum(_FLOOR_DECAY * self.floor, sampled))
 
     def follow(self, scale: th.Tensor, stats: dict[str, th.Tensor], tau: float, applied: th.Tensor) -> None:
         """Move ``scale`` by one step, if the update was ``applied``. This may be compiled.
@@ -64,6 +66,7 @@ class ValueRange(nn.Module):
         :param tau: how fast the target critic follows the critic, and so how fast values build up
         """
         reward = stats["largest_reward"]
+        self.largest_sampled.copy_(th.where(applied, self.largest_sampled.maximum(reward), self.largest_sampled))
         highest = reward + stats.get("largest_bonus", 0) + self.gamma * self.ceiling
         wanted = th.minimum(stats["largest_target"], highest).maximum(self.floor) / (_FILL * MAX_VALUE)
         step = (wanted / scale).abs().log().clamp(-1, 1)  # an evolution strategy may have made either negative

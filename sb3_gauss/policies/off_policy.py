@@ -180,6 +180,10 @@ class ActorCritic(ConfiguredPolicy):
         else:
             compensate(network, new)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.average.end_training(self.actor)  # a copy that is made in a callback is not being trained
+
     def _store_average(self, state: dict[str, th.Tensor], prefix: str, _: object) -> None:
         """Put the average into a state dict that is taken during training, when the actor holds its trained weights."""
         views = self.average.views(self.actor)
@@ -214,7 +218,8 @@ class ActorCritic(ConfiguredPolicy):
         return self.actor._predict(observation, deterministic)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        return self.average.averaged(self.actor)._predict(observation, deterministic)
+        with self.average.averaged(self.actor) as actor:
+            return actor._predict(observation, deterministic)
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
         return self.actor.scale_action(action)

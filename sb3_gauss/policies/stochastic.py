@@ -61,7 +61,8 @@ class StochasticPolicy(ActorCritic):
 
         :param observation: one observation or a batch, as for ``predict``
         """
-        return self._std(observation, lambda obs: self.average.averaged(self.actor).outputs(obs))
+        with self.average.averaged(self.actor) as actor:
+            return self._std(observation, actor.outputs)
 
     def set_std(self, value: Any) -> None:
         super().set_std(value)

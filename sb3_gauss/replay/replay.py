@@ -64,7 +64,7 @@ class Replay:
 
     def recurring_reward(self, normalize: VecNormalize | None) -> float:
         """Return the largest size of reward that has been stored at several different times."""
-        stored = [buffer.rewards[: buffer.size()] for buffer in self._sources() if buffer.size()]
+        stored = [each.rewards[: each.size()] for each in self._sources() if hasattr(each, "rewards") and each.size()]
         peaks = [np.maximum.reduceat(abs(rewards), np.arange(0, len(rewards), _BURST)).ravel() for rewards in stored]
         rank = max(_N_OUTLIERS, round(_OUTLIER_SHARE * (self.n_stored + self.n_shown))) + 1
         if sum(map(len, peaks)) < rank:

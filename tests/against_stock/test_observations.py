@@ -41,6 +41,11 @@ def test_a_noisy_reading_at_the_end_of_the_range_does_not_hide_the_others():
     assert error(ours) < max(error(stock), LEARNED)
 
 
+def test_noisy_dropouts_do_not_hide_a_reading_far_from_zero():
+    _, ours = both_ppo(lambda: Toy(lambda x, _, rng: [rng.normal(0, 0.1) if rng.random() < 0.15 else 1000 + 8 * x]))
+    assert error(ours, lambda x: [1000 + 8 * x]) < LEARNED
+
+
 @pytest.mark.parametrize(("code", "share"), [(9999, 0.1), (-1e30, 0.5)])
 def test_a_code_for_no_reading_does_not_hide_the_readings(code, share):
     stock, ours = both_ppo(lambda: Toy(lambda x, _, rng: [code if rng.random() < share else x]))

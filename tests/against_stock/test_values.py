@@ -6,6 +6,7 @@ import pytest
 import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.buffers import ReplayBuffer
 
 from sb3_gauss import MPO, SAC, STD3, VIREL
 from tests.against_stock.toy import LEARNED, Toy, both_ppo, both_sac, error
@@ -29,6 +30,16 @@ def test_a_rare_prize_among_small_costs_keeps_its_value():
     _, model = both_sac(prizes, batch_size=32, learning_rate=1e-2, learning_starts=500)
     model.learn(1400).policy.set_training_mode(False)
     assert model.critic(th.tensor([[0.0, 1]]), th.zeros(1, 1))[0].item() == pytest.approx(100, rel=0.25)
+
+
+def test_the_range_fits_what_a_buffer_samples_and_not_what_it_stores():
+    class Clipping(ReplayBuffer):
+        def sample(self, *args, **kwargs):
+            batch = super().sample(*args, **kwargs)
+            return batch._replace(rewards=batch.rewards.clamp(-1, 1))
+
+    env = Toy(reward=lambda earned, _: 1000 * earned)
+    assert make(SAC, env, replay_buffer_class=Clipping, learning_starts=200).learn(400).critic.scale < 0.5
 
 
 @pytest.mark.parametrize("at", [50, 600])

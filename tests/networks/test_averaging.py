@@ -117,9 +117,9 @@ def test_a_pretrained_policy_is_averaged_while_its_first_layer_follows_the_stati
     @th.no_grad()
     def read(model):
         """New statistics change the first layer's weights but not its outputs, so those stand for the layer."""
-        actor = model.policy.average.averaged(model.actor)
-        outputs = actor.mu[0](actor.normalizer(obs))
-        return th.cat([x.flatten() for x in (outputs, *actor.mu[1:].parameters())]).double().numpy()
+        with model.policy.average.averaged(model.actor) as actor:
+            outputs = actor.mu[0](actor.normalizer(obs))
+            return th.cat([x.flatten() for x in (outputs, *actor.mu[1:].parameters())]).double().numpy()
 
     assert check_against_a_plain_run(build, read=read).policy.pretrained
 
@@ -234,3 +234,48 @@ def test_a_prediction_in_the_middle_of_an_update_reads_the_average():
     model.critic.optimizer.register_step_post_hook(lambda *_: seen.append(model.predict(obs, deterministic=True)[0]))
     model.train(1)
     np.testing.assert_array_equal(seen, [before])
+
+
+def in_a_callback(model, read):
+    """Return what ``read`` gives at the step on which a callback stops the training."""
+    seen = []
+    model.learn(100, lambda *_: model.num_timesteps < 40 or bool(seen.append(read())))
+    return seen[0]
+
+
+@pytest.mark.parametrize("change", ["list", "method"])
+def test_a_callback_predicts_with_the_average_however_a_layer_is_reached(change):
+    class Listing(th.nn.Module):
+        def __init__(self, layer):
+            super().__init__()
+            self.layer, self.listed = layer, [layer]
+
+        def forward(self, x):
+            return self.listed[0](x)
+
+    model, observations = make(SAC, learning_rate=0.05, actor_averaging=1), np.ones((2, 3))
+    layer = next(module for module in model.actor.modules() if isinstance(module, th.nn.Linear))
+    if change == "method":
+        layer.forward = lambda x, original=layer.forward: original(x)
+    else:
+        model.actor.head.trunk[0] = Listing(layer)
+    during = in_a_callback(model, lambda: model.predict(observations, deterministic=True)[0])
+    np.testing.assert_allclose(during, model.predict(observations, deterministic=True)[0], atol=1e-6)
+
+
+def test_a_copy_that_a_callback_makes_holds_the_average():
+    model = make(SAC, learning_rate=0.05, actor_averaging=1)
+    copied = in_a_callback(model, lambda: copy.deepcopy(model.policy))
+    th.testing.assert_close([*copied.actor.parameters()], [*model.actor.parameters()])
+
+
+def test_ctrl_c_inside_an_update_keeps_the_average():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    model = make(SAC, learning_rate=0.05, actor_averaging=1, policy_delay=1).learn(40)
+    average = model.actor.parameters_to_vector()
+    model.actor.optimizer.register_step_post_hook(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(5)
+    np.testing.assert_allclose(model.actor.parameters_to_vector(), average, atol=1e-6)

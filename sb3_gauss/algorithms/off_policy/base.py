@@ -4,6 +4,7 @@ import os
 import warnings
 from abc import abstractmethod
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch as th
@@ -21,6 +22,7 @@ from torch import nn
 
 from sb3_gauss.accelerate.step import Stats
 from sb3_gauss.algorithms.diagnostics import ON_BOUND
+from sb3_gauss.algorithms.off_policy.additions import Additions
 from sb3_gauss.algorithms.off_policy.collector import Collector
 from sb3_gauss.checks import (
     check_action_space,
@@ -184,9 +186,9 @@ class OffPolicyActorCritic(Collector):
         """Return what the actor minimises, and a dict of tensors whose means go to the log."""
 
     def build(self) -> None:
-        """Create further networks and optimizers, once the policy exists. Those set as attributes here are saved."""
+        """Create further networks, optimizers and tensors, once the policy exists. As attributes, they are saved."""
 
-    def extra_optimizers(self) -> dict[str, float | None]:
+    def extra_optimizers(self) -> Mapping[str, float | Schedule | None]:
         """Return the further optimizers that minimise ``actor_loss``: each one's attribute, and its learning rate.
 
         A rate of None follows ``learning_rate``.
@@ -303,7 +305,7 @@ class OffPolicyActorCritic(Collector):
         self._update_learning_rate([optimizer for optimizer in rates if extra.get(optimizer) is None])
         for optimizer, rate in rates.items():
             if rate is not None:
-                update_learning_rate(optimizer, rate)
+                update_learning_rate(optimizer, rate(self._current_progress_remaining) if callable(rate) else rate)
         self.policy.value_range.prepare(self.critic.optimizer, self.gamma)
         self.before_updates()
 
@@ -396,7 +398,7 @@ class OffPolicyActorCritic(Collector):
 
     def _move(self, target: Target) -> None:
         rate = target.rate * self.applied  # a product, because a compiled graph cannot branch
-        if target.network is self.critic:
+        if target.copy is self.critic_target:
             self.policy.update_critic_target(rate)
         else:
             polyak_update(target.network, target.copy, rate)
@@ -411,9 +413,10 @@ class OffPolicyActorCritic(Collector):
         """Compile the update now if it is to be compiled, on a blank batch, so that this does not stall an episode."""
         self._trainer.plan(self.compile, updates, self.batch_size, self.actor, self.critic)
         if self._trainer.will_compile and updates:
-            own = [getattr(self, name) for name in self._built if isinstance(getattr(self, name), nn.Module)]
+            own = [getattr(self, name) for name in self._additions.networks]
+            tensors = [getattr(self, name) for name in self._additions.tensors]
             batch = self.replay.blank_batch(self.batch_size)
-            with self._trainer.rehearsal(self.policy, *own), self.policy.as_in_update():
+            with self._trainer.rehearsal(self.policy, *own, tensors=tensors), self.policy.as_in_update():
                 self._critic_step(batch)
                 self._actor_step(batch)
 
@@ -457,10 +460,10 @@ class OffPolicyActorCritic(Collector):
         self.policy = self.policy_class(self.observation_space, self.action_space, self.lr_schedule, **options)  # type: ignore[assignment]
         self.policy.to(self.device)
         self._setup_replay()
-        before = set(self.__dict__)
+        before = dict(self.__dict__)
         self.build()
-        new = {name: value for name, value in self.__dict__.items() if name not in before}
-        self._built = [name for name, value in new.items() if isinstance(value, nn.Module | th.optim.Optimizer)]
+        new = {name: value for name, value in self.__dict__.items() if value is not before.get(name)}
+        self._additions = Additions(new, [self.actor.normalizer, self.critic.normalizer])
         if self._replaced_at_load is None:
             self._check_networks()
             self._check_reward_scale()
@@ -498,9 +501,10 @@ class OffPolicyActorCritic(Collector):
         return self.policy.average
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_built"]
+        return [*super()._excluded_save_params(), "_additions"]
 
     def _get_torch_save_params(self) -> tuple[list[str], list[str]]:
-        extra = dict.fromkeys([*self._built, *self.extra_optimizers()])
-        tensors = ["_average.count", "_average.average", "_average.trained"]
+        own = self._additions
+        extra = dict.fromkeys([*own.networks, *own.optimizers, *self.extra_optimizers()])
+        tensors = ["_average.count", "_average.average", "_average.trained", *own.tensors]
         return ["policy", "actor.optimizer", "critic.optimizer", *extra], tensors

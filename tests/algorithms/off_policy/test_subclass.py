@@ -108,3 +108,49 @@ def test_a_network_of_ones_own_is_trained_followed_by_its_target_and_saved(compi
     loaded = load(tmp_path / "model")
     assert (loaded.value.bias.item(), loaded.value_target.bias.item()) == pytest.approx((start + 0.05, start + 0.025))
     assert same(snapshot(loaded.value_optimizer), snapshot(model.value_optimizer)) and model.compiled == compile
+
+
+class Anchored(SmoothDDPG):
+    """It has copies of the actor and the critic, a parameter with an optimizer, and a counter."""
+
+    def __init__(self, *args, **kwargs):
+        self.anchor = None
+        super().__init__(*args, **kwargs)
+
+    def build(self):
+        self.anchor, self.old_critic = copy.deepcopy(self.actor), copy.deepcopy(self.critic)
+        self.dual, self.steps = th.nn.Parameter(th.zeros(())), th.zeros(())
+        self.dual_optimizer = th.optim.Adam([self.dual])
+
+    def extra_optimizers(self):
+        return {"dual_optimizer": lambda _: 0.1}
+
+    def targets(self):
+        return [*super().targets(), Target(self.actor, self.anchor, 1.0), Target(self.critic, self.old_critic, 1.0)]
+
+    def after_actor_step(self, stats):
+        self.steps += 1
+
+    def actor_loss(self, obs):
+        loss, stats = super().actor_loss(obs)
+        return loss + self.dual, stats
+
+
+@pytest.mark.parametrize("compile", [False, True])
+def test_copies_and_tensors_of_ones_own_follow_and_are_saved(compile, traced, tmp_path):
+    make(Anchored, compile=compile, actor_averaging=0).learn(19).save(tmp_path / "model")
+    model, obs, actions = load(tmp_path / "model"), th.randn(4, 3), th.zeros(4, 3)
+    assert (model.dual.item(), model.steps.item()) == pytest.approx((-0.3, 3))
+    assert model.dual_optimizer.param_groups[0]["params"][0] is model.dual
+    th.testing.assert_close(model.anchor.eval()(obs), model.actor.eval()(obs))
+    th.testing.assert_close(*([*critic.parameters()] for critic in (model.old_critic, model.critic)))
+    assert not th.equal(model.critic_target(obs, actions)[0], model.critic(obs, actions)[0])
+
+
+def test_a_list_of_networks_is_refused():
+    class Listed(SmoothDDPG):
+        def build(self):
+            self.heads = [th.nn.Linear(1, 1)]
+
+    with pytest.raises(ValueError, match=r"sets heads to a list.*nn\.ModuleList"):
+        make(Listed)
