@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -17,6 +18,12 @@ def pytest_configure(config):
     logs = tempfile.TemporaryDirectory(prefix="sb3-gauss-tests-", ignore_cleanup_errors=True)
     os.environ["SB3_LOGDIR"] = logs.name
     config.add_cleanup(logs.cleanup)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the modules and the collected tests, which cost a tenth of the suite's time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture
