@@ -1,6 +1,6 @@
 """Move a target network towards its online one."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import torch as th
 from torch import nn
@@ -9,7 +9,8 @@ from sb3_gauss.checks import check_choice
 from sb3_gauss.networks.batch_norm import BatchNorm
 
 
-class Target(NamedTuple):
+@dataclass(frozen=True)
+class Target:
     """Declares a target network, which moves a share of the way to the network that it is a copy of.
 
     :param network: the network that is trained
