@@ -1,12 +1,12 @@
 """What PPO and the off-policy algorithms share: checking arguments, compiling, saving and loading."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.type_aliases import GymEnv
+from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
@@ -98,11 +98,15 @@ class Algorithm(BaseAlgorithm):
             raise ValueError(f"{self.name} has no environment to learn in. Pass env to load, or call set_env.")
         return self.env
 
+    def _keys_of_vec_normalize(self) -> Sequence[str | None]:
+        """Return the keys of the observation that a ``VecNormalize`` normalises. None stands for all of a Box."""
+        outer = self._vec_normalize_env
+        return (outer.norm_obs_keys or [None]) if outer and outer.norm_obs else ()
+
     def _begin_learn(self) -> None:
         self._training_wrappers = TrainingWrappers(self._environment())
-        outer = self._vec_normalize_env
-        self.policy.hand_over.check_observations(outer)
-        self.policy.statistics.scaled_outside = (outer.norm_obs_keys or [None]) if outer and outer.norm_obs else ()
+        self.policy.hand_over.check_observations(self._vec_normalize_env)
+        self.policy.statistics.scaled_outside = self._keys_of_vec_normalize()
         if needs_reset(self.env):
             self._last_obs = None
 
@@ -110,9 +114,8 @@ class Algorithm(BaseAlgorithm):
         """Stop at 0. The last steps may overshoot the total, and a linear schedule would then turn negative."""
         super()._update_current_progress_remaining(min(num_timesteps, total_timesteps), total_timesteps)
 
-    def _critic_rate(self) -> float | None:
-        """Return the critic's own learning rate at this point of the run, if it has one."""
-        rate = self.critic_learning_rate
+    def _present_rate(self, rate: float | Schedule | None) -> float | None:
+        """Return a learning rate, which may be a schedule, at this point of the run."""
         return rate(self._current_progress_remaining) if callable(rate) else rate
 
     def _diverged(self) -> NonFiniteError:

@@ -8,8 +8,8 @@ _REACH = 3.0  # times the 95th percentile of those distances, which for normal d
 _RARE, _COMMON = 0.025, 0.1  # the most that outliers may make up, and the least that a mode needs to be the centre
 
 
-def _quantile(values: np.ndarray, counted: np.ndarray, share: float) -> np.ndarray:
-    """Return a quantile of the counted values in each row, as a column. It is infinite where none is counted."""
+def _quantile(values: np.ndarray, counted: np.ndarray, share: float | np.ndarray) -> np.ndarray:
+    """Return quantiles of the counted values in each row, a column per share. They are infinite if none counts."""
     ordered = np.sort(np.where(counted, values, np.inf), axis=1)
     last = np.maximum(counted.sum(axis=1, keepdims=True) - 1, 0)
     return np.take_along_axis(ordered, (share * last).astype(int), axis=1)
@@ -50,7 +50,7 @@ def mean_and_std(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     common = np.quantile(distances * unique, 1 - _RARE, axis=1, keepdims=True)
     overall_std = (offsets * unique).clip(-common, common).std(axis=1)
     far, centre = unique & ~near, (median + mean).ravel()
-    low, other, high = (_quantile(values, far, share).ravel().clip(max=1e300) for share in (0.25, 0.5, 0.75))
+    low, other, high = _quantile(values, far, np.array([0.25, 0.5, 0.75])).clip(max=1e300).T
     is_signal = (far.mean(axis=1) > _COMMON) & (high - low > 10 * std)
     centre = np.where(is_signal & (abs(other) < abs(centre)), other, centre)
     return centre, np.where(overall_std > 2 * std, np.maximum(std, np.minimum(overall_std, 1)), std)

@@ -301,11 +301,12 @@ class OffPolicyActorCritic(Collector):
     def _advance_schedules(self) -> None:
         self.policy.advance_std(self.lifetime_steps)
         extra = {recursive_getattr(self, name): rate for name, rate in self.extra_optimizers().items()}
-        rates = {self.actor.optimizer: None, self.critic.optimizer: self._critic_rate(), **extra}
+        rates = {self.actor.optimizer: None, self.critic.optimizer: self.critic_learning_rate, **extra}
         self._update_learning_rate([optimizer for optimizer in rates if extra.get(optimizer) is None])
         for optimizer, rate in rates.items():
-            if rate is not None:
-                update_learning_rate(optimizer, rate(self._current_progress_remaining) if callable(rate) else rate)
+            present = self._present_rate(rate)
+            if present is not None:
+                update_learning_rate(optimizer, present)
         self.policy.value_range.prepare(self.critic.optimizer, self.gamma)
         self.before_updates()
 

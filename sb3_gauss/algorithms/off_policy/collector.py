@@ -131,7 +131,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         self._plan_updates(self._updates_in(max(total_timesteps - warm_up, 0)))
         if reset_num_timesteps:
             self._earlier_timesteps += self.num_timesteps
-        self._under_vec_normalize = self._vec_normalize_env is not None and self._vec_normalize_env.norm_obs
+        self._under_vec_normalize = bool(self._keys_of_vec_normalize())
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
         self._check_transition(self._last_obs, np.zeros(0), [])
         return result

@@ -186,7 +186,8 @@ class PPO(Collector):
         factor = (self._rate_factor if self.adaptive_kl else 1.0) * policy.hand_over.actor_rate
         self.logger.record("train/learning_rate", factor * policy.optimizer.param_groups[0]["lr"])
         in_units = standardized(policy.value_layers()[-1], mean, std) if self.normalize_returns else nullcontext()
-        with split_groups(policy, factor, self._critic_rate()) as self._n_actor_parameters, in_units:
+        critic_rate = self._present_rate(self.critic_learning_rate)
+        with split_groups(policy, factor, critic_rate) as self._n_actor_parameters, in_units:
             history = trainer.steps(self._objective, batches, [policy.optimizer], clip=self._clip, alike=alike)
         if not trainer.finite:
             raise self._diverged()
@@ -341,7 +342,7 @@ class PPO(Collector):
 
     def _setup_learn(self, total_timesteps: int, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
         self._begin_learn()
-        if self._symmetry and getattr(self._vec_normalize_env, "norm_obs", False):
+        if self._symmetry and self._keys_of_vec_normalize():
             raise ValueError(
                 "symmetry mirrors raw observations, and VecNormalize returns normalised ones. "
                 "Give it norm_obs=False: the policy normalises observations itself."
