@@ -16,6 +16,13 @@ class NonFiniteError(ValueError):
     """
 
 
+def fits_float32(x: np.ndarray) -> bool:
+    """Tell whether every element is finite, also once it is rounded to float32."""
+    if x.dtype.kind != "f" or float(np.vdot(x, x)) <= FLOAT32_MAX:  # the quickest test, which nearly all steps pass
+        return True
+    return float(np.maximum.reduce(abs(x), None)) <= FLOAT32_MAX
+
+
 def check_finite(
     field: str, batch: Any, step: int | None = None, first_env: int | None = 0, rows: str = "environment"
 ) -> None:
@@ -26,7 +33,7 @@ def check_finite(
     if isinstance(batch, dict):
         for key, value in batch.items():
             check_finite(f"{field}[{key!r}]", value, step, first_env, rows)
-    elif batch.dtype.kind == "f" and not float(np.maximum.reduce(abs(batch), None, initial=0)) <= FLOAT32_MAX:
+    elif not fits_float32(batch):
         index = tuple(int(i) for i in np.argwhere(~(np.abs(batch, dtype=np.float64) <= FLOAT32_MAX))[0])
         element = f" at index {list(index[1:])}" if index[1:] else ""
         where = "" if first_env is None else f" of {rows} {first_env + index[0]}"
@@ -37,18 +44,14 @@ def check_finite(
         )
 
 
-def check_transition(observation: Any, reward: np.ndarray, infos: list[dict], step: int, normalize: Any = None) -> None:
-    """Raise :class:`NonFiniteError` unless what a ``VecEnv`` returned is finite. A reset has an empty ``reward``."""
+def check_transition(observation: Any, reward: np.ndarray | None, step: int, normalize: Any = None) -> None:
+    """Raise :class:`NonFiniteError` unless what a ``VecEnv`` returned is finite. A reset has no ``reward``."""
     if normalize is not None:
         # One NaN spoils VecNormalize's output for every environment. Only the raw values show whose it was.
-        raw_reward = normalize.get_original_reward() if reward.size else reward  # a reset leaves the old one there
-        check_transition(normalize.get_original_obs(), raw_reward, [], step)
-    for index, info in enumerate(infos):
-        if (last := info.get("terminal_observation")) is not None:
-            last = {key: np.array([x]) for key, x in last.items()} if isinstance(last, dict) else np.array([last])
-            check_finite("terminal observation", last, step, first_env=index)
+        check_transition(normalize.old_obs, None if reward is None else normalize.old_reward, step)
     check_finite("observation", observation, step)
-    check_finite("reward", reward, step)
+    if reward is not None:
+        check_finite("reward", reward, step)
 
 
 def gradient_norm(gradients: list[th.Tensor]) -> th.Tensor:
@@ -56,7 +59,7 @@ def gradient_norm(gradients: list[th.Tensor]) -> th.Tensor:
 
     It is finite only if the gradients and their squares are finite. The squares matter because Adam stores them.
     """
-    if th.compiler.is_dynamo_compiling():  # the compiler fuses each sum with its gradient, avoiding a copy
+    if th.compiler.is_compiling():  # the compiler fuses each sum with its gradient, avoiding a copy
         return th.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
     return th.linalg.vector_norm(th.cat([gradient.ravel() for gradient in gradients]))
 

@@ -18,7 +18,9 @@ def join_keys(parts: Mapping[str | None, Any]) -> Any:
 
 def map_keys(function: Callable[[Any], Any], observation: Any) -> Any:
     """Return the observation with ``function`` applied to each part."""
-    return join_keys({key: function(part) for key, part in split_keys(observation).items()})
+    return (
+        {key: function(x) for key, x in observation.items()} if isinstance(observation, dict) else function(observation)
+    )
 
 
 def combine_keys(function: Callable[[list[Any]], Any], observations: Sequence[Any]) -> Any:

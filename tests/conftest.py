@@ -47,4 +47,8 @@ def traced(compiler, monkeypatch):
     monkeypatch.setattr(
         "sb3_gauss.accelerate.compiler.compile_fx", lambda graph, *_, **__: graphs.append(graph) or graph
     )
+    monkeypatch.setattr("sb3_gauss.accelerate.direct.load_code", lambda key: None)
+    monkeypatch.setattr(
+        "sb3_gauss.accelerate.direct._compile", lambda key, graph, _: graphs.append(graph) or (lambda x: graph(*x))
+    )
     return graphs

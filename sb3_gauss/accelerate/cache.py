@@ -1,23 +1,41 @@
-"""Remove what a killed compiler has left in torch's cache.
+"""Keep the code of direct graphs in torch's cache, and remove what a killed compiler has left there.
 
 torch builds each file under its final name, and takes any file of that name for finished. A partial one would fail
 every later run, or crash the process that loads it.
 """
 
+import runpy
 import shutil
 import struct
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from torch._inductor.runtime.cache_dir_utils import cache_dir, default_cache_dir
 
-from sb3_gauss.storage.files import LOCK_ERRORS
+from sb3_gauss.storage.files import LOCK_ERRORS, atomic_path
 
 _SCRATCH = "_CxxBuild"  # ends the name of a folder that torch makes for each build, and removes once it has succeeded
 _BUILT = (".so", ".o", ".gch", ".pch", ".pyd")
 _ELF_64 = b"\x7fELF\x02\x01"  # a 64-bit, little-endian library
 _ELF_HEADER = struct.Struct("<40xQ10xHH2x")  # the offset of the table of sections, the size of an entry, their number
+
+
+def _code_file(key: str) -> Path:
+    return Path(cache_dir(), "sb3_gauss", f"{key}.py")
+
+
+def store_code(key: str, source: str) -> None:
+    """Store the Python module that torch has generated for a graph."""
+    _code_file(key).parent.mkdir(exist_ok=True)
+    with atomic_path(_code_file(key)) as path:
+        path.write_text(source, encoding="utf-8")
+
+
+def load_code(key: str) -> Any:
+    """Return the entry point of a stored module, or None if there is none. It builds its library if that has gone."""
+    return runpy.run_path(str(_code_file(key)))["call"] if _code_file(key).exists() else None
 
 
 def remove_unfinished_builds() -> None:

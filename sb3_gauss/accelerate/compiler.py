@@ -1,5 +1,6 @@
 """Hand a function of tensors to ``torch.compile`` as one graph, without touching torch's global settings."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -15,18 +16,18 @@ from torch.compiler import set_stance
 from torch.utils._pytree import tree_flatten
 
 from sb3_gauss.accelerate.cache import remove_unfinished_builds
+from sb3_gauss.accelerate.graphs import VERSIONS
 from sb3_gauss.accelerate.hardware import prefers_onednn
 from sb3_gauss.accelerate.rewrites import CpuRewrites
 from sb3_gauss.accelerate.validation import without_validation
 
 FAILURES = (exc.TorchDynamoException, exc.FailOnRecompileLimitHit)
-_lock = threading.RLock()  # a call patches global settings, so models in several threads must take turns
+LOCK = threading.RLock()  # a call patches global settings, so models in several threads must take turns
 _TRACING = dict(
     trace_autograd_ops=True,  # the backward pass belongs to the same graph
     skip_nnmodule_hook_guards=False,  # notice a hook that is added later
     accumulated_recompile_limit=sys.maxsize,  # it counts the steps of all models, of which a search makes hundreds
 )
-_VERSIONS_OF_A_STEP = 4
 
 
 def obstacle(device: th.device) -> str | None:
@@ -35,6 +36,8 @@ def obstacle(device: th.device) -> str | None:
         return f"torch {th.__version__} is older than 2.13 (upgrade torch)"
     if device.type not in ("cpu", "cuda"):
         return f"the device {device.type!r} is not supported"
+    if config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1":
+        return "torch's compiler is switched off, as by TORCHDYNAMO_DISABLE"
     try:
         get_cpp_compiler()
     except (inductor_exc.InvalidCxxCompiler, RuntimeError):
@@ -42,10 +45,10 @@ def obstacle(device: th.device) -> str | None:
     return None
 
 
-def explain(error: Exception) -> str:
-    """Return a one-line reason why compiling has failed."""
+def explain(error: Exception) -> str | None:
+    """Return a one-line reason why compiling has failed, or None if it only had to be repeated too often."""
     if isinstance(error, exc.FailOnRecompileLimitHit):
-        return "a Python value that the step reads, such as an argument or a counter in a hook, keeps changing"
+        return None
     if isinstance(error, exc.BackendCompilerFailed):
         error = error.inner_exception
     frames = getattr(error, "real_stack", None)
@@ -54,19 +57,25 @@ def explain(error: Exception) -> str:
     return f"torch cannot compile the step ({type(error).__name__}: {first_line.rstrip('.')}{where})"
 
 
-def compile_step(function: Callable[..., Any], device: th.device, announce: Callable[[], None]) -> Callable[..., Any]:
-    """Return ``function`` compiled. It compiles at its first call, and again when something that it read has changed.
-
-    The result takes an additional first argument, which says whether to check for such a change.
-    """
+def inductor_options(device: th.device) -> dict[str, Any]:
+    """Return the settings of torch's code generator."""
     options: dict[str, Any] = {
         "fallback_random": True,  # draw the same random numbers as uncompiled code
-        "size_asserts": False,  # the guards have checked the shapes already
+        "size_asserts": False,  # the shapes have been checked already
     }
     if device.type == "cuda":
         options["triton.cudagraphs"] = True
     else:
         options["post_grad_custom_post_pass"] = CpuRewrites(prefers_onednn() and bool(th.backends.mkldnn.enabled))
+    return options
+
+
+def compile_step(function: Callable[..., Any], device: th.device, announce: Callable[[], None]) -> Callable[..., Any]:
+    """Return ``function`` compiled. It compiles at its first call, and again when something that it read has changed.
+
+    The result takes an additional first argument, which says whether to check for such a change.
+    """
+    options = inductor_options(device)
 
     def backend(graph: th.fx.GraphModule, inputs: list[Any]) -> Any:
         announce()
@@ -79,13 +88,13 @@ def compile_step(function: Callable[..., Any], device: th.device, announce: Call
             backend=backend,
             fullgraph=True,
             dynamic=False,
-            recompile_limit=_VERSIONS_OF_A_STEP,
+            recompile_limit=VERSIONS,
             isolate_recompiles=True,  # each model in the process has its own limit
         )
 
     def call(checked: bool, *args: Any) -> Any:
         settings = partial(config.patch, _TRACING) if checked else partial(set_stance, skip_guard_eval_unsafe=True)
-        with _lock, settings(), without_validation():
+        with LOCK, settings(), without_validation():
             if device.type != "cuda":
                 return compiled(*args)
             th.compiler.cudagraph_mark_step_begin()

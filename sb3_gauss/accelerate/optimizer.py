@@ -1,6 +1,7 @@
 """An optimizer's step as tensor operations, which the compiler fuses with the rest of the training step."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import torch as th
@@ -12,6 +13,7 @@ class AdamGroup(NamedTuple):
 
     parameters: list[th.Tensor]
     states: list[dict[str, th.Tensor]]
+    steps: th.Tensor  # each state's "step" is a view of one element
     learning_rate: th.Tensor  # a Python number would become a constant of the compiled graph
     options: dict[str, Any]
 
@@ -36,6 +38,17 @@ def keep_in_place(*tensors: th.Tensor) -> None:
             th._dynamo.mark_static_address(tensor, guard=False)
 
 
+def _joined_steps(states: list[dict[str, th.Tensor]], device: th.device) -> th.Tensor:
+    """Return the step counts as one vector, of which each state then holds a view. A graph is slow on many scalars."""
+    counts = [state["step"] for state in states]
+    steps = counts[0]._base if counts else None
+    if steps is None or steps.shape != (len(counts),) or any(count._base is not steps for count in counts):
+        steps = th.stack(counts) if counts else th.zeros(0, device=device)
+        for state, count in zip(states, steps, strict=True):
+            state["step"] = count
+    return steps
+
+
 def adam_groups(optimizer: th.optim.Optimizer, device: th.device) -> list[AdamGroup]:
     """Return the trainable parameters of a plain Adam with their state, which is initialised if necessary."""
     groups = []
@@ -46,28 +59,45 @@ def adam_groups(optimizer: th.optim.Optimizer, device: th.device) -> list[AdamGr
             if not state:
                 moments = {name: th.zeros_like(parameter) for name in ("exp_avg", "exp_avg_sq")}
                 state.update(step=th.zeros((), device=device), **moments)
-            if device.type == "cuda":
-                keep_in_place(*state.values())
+        steps = _joined_steps(states, device)
+        if device.type == "cuda":
+            keep_in_place(steps, *(state[name] for state in states for name in ("exp_avg", "exp_avg_sq")))
         options = {name: group[name] for name in ("weight_decay", "decoupled_weight_decay", "eps", "betas")}
-        groups.append(AdamGroup(parameters, states, th.full((), float(group["lr"]), device=device), options))
+        groups.append(AdamGroup(parameters, states, steps, th.full((), float(group["lr"]), device=device), options))
     return groups
 
 
+def set_rates(groups: Sequence[AdamGroup], optimizers: Sequence[th.optim.Optimizer]) -> None:
+    """Give the ``groups`` of ``optimizers`` their present learning rates."""
+    rates = (group["lr"] for optimizer in optimizers for group in optimizer.param_groups)
+    for group, rate in zip(groups, rates, strict=True):
+        group.learning_rate.fill_(rate)
+
+
 @th.no_grad()
-def adam_step(group: AdamGroup, gradients: Sequence[Any], apply: th.Tensor) -> None:
+def adam_step(groups: Sequence[AdamGroup], gradients: Sequence[Any], apply: th.Tensor) -> None:
     """Take Adam's step if ``apply``, and otherwise change nothing.
 
     A compiled graph cannot branch on ``apply``, so ``th.where`` selects the result. torch's own functional Adam is not
     used: compiled, it computes the bias corrections for every weight, and it gives NaN at a learning rate of 0.
     """
+    start = 0
+    for group in groups:
+        _step_group(group, gradients[start : start + len(group.parameters)], apply)
+        start += len(group.parameters)
+
+
+def _step_group(group: AdamGroup, gradients: Sequence[Any], apply: th.Tensor) -> None:
     rate, (beta1, beta2), decay = group.learning_rate, group.options["betas"], group.options["weight_decay"]
-    found = [entry for entry in zip(group.parameters, group.states, gradients, strict=True) if entry[2] is not None]
-    if not found:
+    has_gradient = [gradient is not None for gradient in gradients]
+    if not any(has_gradient):
         return
-    steps = th.stack([state["step"] for _, state, _ in found]) + 1
+    steps = group.steps + 1
     # Stacking makes the compiler compute these scalars once, instead of inside each loop over the weights.
     scalars = th.stack([rate / (1 - beta1**steps), (1 - beta2**steps).rsqrt(), apply.expand_as(steps).float()], dim=1)
-    for (parameter, state, gradient), (step_size, correction, applied) in zip(found, scalars, strict=True):
+    group.steps.add_(apply if all(has_gradient) else apply * steps.new_tensor(has_gradient))
+    entries = zip(group.parameters, group.states, gradients, scalars, strict=True)
+    for parameter, state, gradient, (step_size, correction, applied) in compress(entries, has_gradient):
         weight = parameter
         if decay and group.options["decoupled_weight_decay"]:
             weight = parameter * (1 - rate * decay)
@@ -78,4 +108,3 @@ def adam_step(group: AdamGroup, gradients: Sequence[Any], apply: th.Tensor) -> N
         weight = weight - step_size * mean / (square.sqrt() * correction + group.options["eps"])
         for old, new in ((parameter, weight), (state["exp_avg"], mean), (state["exp_avg_sq"], square)):
             old.copy_(th.where(applied > 0, new, old))
-        state["step"].add_(applied)

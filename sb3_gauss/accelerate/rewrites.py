@@ -8,7 +8,8 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch._inductor.inductor_prims import force_stride_order
 from torch._inductor.pattern_matcher import CallFunctionVarArgs
 
-_LARGE = 128  # oneDNN's set-up costs more than it saves when a side of the product is shorter
+_ONEDNN_WORK = 10**6  # oneDNN's set-up costs more than it saves on a product with fewer multiplications
+_LARGE = 128
 _NARROW = 32  # columns of a result
 _BLOCK = 8  # rows
 
@@ -38,7 +39,7 @@ def _matmul(a: th.Tensor, b: th.Tensor, onednn: bool) -> th.Tensor:
         return _sum_of_rows(a.t() * b)
     if 1 in (inner, columns):
         return (a.unsqueeze(2) * b.unsqueeze(0)).sum(1)
-    if onednn and min(rows, inner, columns) >= _LARGE:
+    if onednn and rows * inner * columns >= _ONEDNN_WORK:
         return th.ops.sb3_gauss.matmul(a, b)
     if columns < _NARROW <= rows and rows * inner >= _LARGE**2:  # BLAS is twice as fast with the long side last
         return (b.t() @ a.t()).t().contiguous()

@@ -4,18 +4,24 @@ import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
+from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
 from sb3_gauss.accelerate.hardware import resolve_precision
-from sb3_gauss.accelerate.step import Trainer
+from sb3_gauss.accelerate.trainer import Trainer
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import check_bool_or_auto, check_choice, check_keys, check_number
+from sb3_gauss.envs.episodes import is_batch
+from sb3_gauss.envs.quick_copies import copy_quickly
 from sb3_gauss.envs.wrapping import needs_reset, wrap_env
 from sb3_gauss.finite import NonFiniteError
+from sb3_gauss.keys import join_keys, split_keys
 from sb3_gauss.policies.base import ConfiguredPolicy
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.files import writing
@@ -27,6 +33,11 @@ def check_schedule(name: str, value: Any, *, above: bool = False) -> Any:
     """Return a number of at least 0, or a function of the remaining progress that starts at one."""
     number = check_number(name, value(1.0) if callable(value) else value, 0, above=above)
     return value if callable(value) else number
+
+
+def is_silent(callback: BaseCallback) -> bool:
+    """Tell whether ``callback`` is what SB3 uses in place of none. No step then has to prepare its ``locals``."""
+    return type(callback) is ConvertCallback and callback.callback is None
 
 
 class Algorithm(BaseAlgorithm):
@@ -46,7 +57,7 @@ class Algorithm(BaseAlgorithm):
     @property
     def compiled(self) -> bool:
         """Whether the last update ran compiled."""
-        return self._trainer.compiled
+        return self._trainer.path != "uncompiled"
 
     def check_arguments(self) -> None:
         """Refuse arguments that are out of range, and resolve those whose default depends on others.
@@ -89,9 +100,27 @@ class Algorithm(BaseAlgorithm):
             if replaced is None or any(name in str(error) for name in replaced):
                 raise
             warnings.warn(f"The model was saved with an argument out of range. {error}", stacklevel=5)
-        self._trainer = Trainer(type(self).__name__, self.device)
+        self._trainer = Trainer(type(self).__name__, self.device, self._bookkeeping)
         setattr(self, STAMP, stamp(self.name, type(self)))
         return dict(self.policy_kwargs, precision=resolve_precision(self.precision, self.device))
+
+    def _bookkeeping(self) -> list[object]:
+        """Return the parts of the policy that change all the time, and that no compiled function depends on."""
+        names = "statistics", "hand_over", "average", "clock", "stock_loop"
+        return [getattr(self.policy, name, None) for name in names]
+
+    def _is_built_in(self) -> bool:
+        """Tell whether the model has none of a user's methods, neither from a subclass nor set on the instance."""
+        kind = type(self)
+        return kind.__module__.startswith("sb3_gauss.") and not any(
+            callable(getattr(kind, x, None)) for x in vars(self)
+        )
+
+    def _blank_observation(self) -> Any:
+        """Return zeros in the form of the environment's observations, as tensors."""
+        parts = split_keys(self._environment().observation_space)
+        zeros = {key: np.zeros((self.n_envs, *part.shape), part.dtype) for key, part in parts.items()}
+        return obs_as_tensor(join_keys(zeros), self.device)
 
     def _environment(self) -> VecEnv:
         if self.env is None:
@@ -105,10 +134,17 @@ class Algorithm(BaseAlgorithm):
 
     def _begin_learn(self) -> None:
         self._training_wrappers = TrainingWrappers(self._environment())
+        copy_quickly(self._environment())
         self.policy.hand_over.check_observations(self._vec_normalize_env)
         self.policy.statistics.scaled_outside = self._keys_of_vec_normalize()
         if needs_reset(self.env):
             self._last_obs = None
+
+    def _update_info_buffer(self, infos: Any, dones: np.ndarray | None = None) -> None:
+        if is_batch(infos):  # build only as many dicts as the log keeps
+            ended = infos.ended.nonzero()[0][-self._stats_window_size :]
+            infos, dones = [infos.own(index) | {"episode": infos.episode(index)} for index in ended], infos.ended[ended]
+        super()._update_info_buffer(infos, dones)
 
     def _update_current_progress_remaining(self, num_timesteps: int, total_timesteps: int) -> None:
         """Stop at 0. The last steps may overshoot the total, and a linear schedule would then turn negative."""

@@ -18,7 +18,7 @@ from sb3_gauss.distributions import BetaDistribution
 from sb3_gauss.finite import check_gradients
 from sb3_gauss.keys import map_keys, split_keys
 from sb3_gauss.networks.actors import CategoricalActor
-from sb3_gauss.networks.batch_norm import batch_norms
+from sb3_gauss.networks.batch_norm import batch_norms, batch_statistics
 from sb3_gauss.networks.head import ActionHead, DiscreteHead
 from sb3_gauss.policies.base import ConfiguredPolicy
 from sb3_gauss.policies.hand_over import HandOver
@@ -113,6 +113,10 @@ class Student:
     def fit(self, data: Transitions, episodes: Episodes, n_rows: int, progress: tuple[float, float]) -> None:
         """Learn from ``n_rows`` steps of ``episodes``, while the share of the whole fit goes through ``progress``."""
         self.actor.train()
+        with batch_statistics(batch_norms(self.actor)):
+            self._fit(data, episodes, n_rows, progress)
+
+    def _fit(self, data: Transitions, episodes: Episodes, n_rows: int, progress: tuple[float, float]) -> None:
         done = 0
         while done < n_rows:
             for _, losses, _ in self._losses(data, episodes):

@@ -41,6 +41,7 @@ def _twin(network: Module, replace: Callable[[th.Tensor], th.Tensor]) -> Module:
             if id(part) not in twins:
                 twin = twins[id(part)] = object.__new__(type(part))
                 twin.__dict__.update({name: convert(value) for name, value in part.__dict__.items()}, training=False)
+                twin.__dict__.pop("uses_batch", None)  # another thread may be in a step
             return twins[id(part)]
         if isinstance(part, dict) and any(isinstance(value, nn.Module | th.Tensor) for value in part.values()):
             return {name: convert(value) for name, value in part.items()}
@@ -69,6 +70,8 @@ class WeightAverage:
         self.average, self.trained = th.zeros(0), th.zeros(0)
         self._training = self._updating = False
         self._cached_twin: nn.Module | None = None
+        self._flat: list[th.Tensor] = []  # views of the weights that are being updated
+        self._share = 0.0
 
     @contextmanager
     def training(self, network: nn.Module, resume: bool = True) -> Iterator[None]:
@@ -88,7 +91,7 @@ class WeightAverage:
         """Give ``network`` the average, if it holds its trained weights."""
         if self._training:
             self._exchange(network, self.trained, self.average)
-        self._training, self._updating, self._cached_twin = False, False, None
+        self._training, self._updating, self._cached_twin, self._flat = False, False, None, []
 
     def _exchange(self, network: nn.Module, expected: th.Tensor | None, new: th.Tensor) -> None:
         weights = _weights(network)
@@ -98,32 +101,34 @@ class WeightAverage:
             self.count.zero_()
 
     @contextmanager
-    def updating(self, network: nn.Module, share: float) -> Iterator[Callable[[th.Tensor], None]]:
-        """Yield a function to call after each update, with a boolean tensor that tells whether it was applied.
+    def updating(self, network: nn.Module, share: float, untouched: bool = False) -> Iterator[None]:
+        """Let ``network`` be updated in the block, which calls :meth:`add_update` after each update.
 
         :param share: the span of the average, as a share of the updates so far. With 0, there is no average
+        :param untouched: whether it is known that no other code has run since the last such block
         """
-        weights = _weights(network) if share else []
-        present = _read(weights)
-        if not (weights and self.count and th.equal(present, self.trained)):
-            self.count.zero_()
-            self.average = present
-
-        def add_update(applied: th.Tensor) -> None:
-            if weights:
-                self.trained = _read(weights)
-                self.count += 1
-                span = min(share * self.count.item(), MAX_SPAN)
-                self.average.lerp_(self.trained, applied / span if span > 1 else 1.0)
-
-        self._updating, self._cached_twin = True, None
+        if not (untouched and self._flat and share):
+            self._flat = [_flat(weight) for weight in _weights(network)] if share else []
+            present = _read(self._flat)
+            if not (self._flat and self.count and th.equal(present, self.trained)):
+                self.count.zero_()
+                self.average, self.trained = present.clone(), present
+        self._share, self._updating, self._cached_twin = share, True, None
         try:
-            yield add_update
+            yield
         except BaseException:  # Ctrl-C may fall between a step and its add_update, and that is no change by other code
-            self.trained = _read(weights)
+            self.trained = _read(self._flat)
             raise
         finally:
             self._updating, self._cached_twin = False, None
+
+    def add_update(self, applied: th.Tensor, moved: bool = True) -> None:
+        """Count an update, which was ``applied`` or not, and in which the network may have ``moved``."""
+        if self._flat:
+            self.trained = th.cat(self._flat) if moved else self.trained
+            self.count += 1
+            span = min(self._share * self.count.item(), MAX_SPAN)
+            self.average.lerp_(self.trained, applied / span if span > 1 else 1.0)
 
     def _is_set_aside(self, network: nn.Module) -> bool:
         """Tell whether ``network`` holds its trained weights, and there is an average of just those."""
@@ -168,5 +173,5 @@ class WeightAverage:
         if views:  # a frozen weight is the same in both, and must change only once
             change(_twin(network, lambda tensor: views.get(tensor.data_ptr(), tensor.detach().clone())))
         change(network)
-        if views:
+        if views or self._updating:
             self.trained = _read(_weights(network))

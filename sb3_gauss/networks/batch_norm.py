@@ -9,7 +9,13 @@ from torch.nn import functional as F
 
 
 class BatchNorm(nn.Module):
-    """``nn.BatchNorm1d`` for ``[B, F]``, with no integer counter. Statistics that are not finite are not tracked."""
+    """``nn.BatchNorm1d`` for ``[B, F]``, with no integer counter. Statistics that are not finite are not tracked.
+
+    It uses a batch's statistics only within :func:`batch_statistics`. Train mode alone does not make it, so that a
+    user's call on a single row cannot spoil them.
+    """
+
+    uses_batch = False
 
     def __init__(self, width: int, momentum: float = 0.01, eps: float = 1e-3) -> None:
         super().__init__()
@@ -20,7 +26,7 @@ class BatchNorm(nn.Module):
 
     def forward(self, x: th.Tensor) -> th.Tensor:
         x = x.to(self.weight.dtype)  # under autocast
-        if not self.training:
+        if not self.uses_batch:
             return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
         rows = x.shape[0]
         mean = x.sum(0) / rows
@@ -41,20 +47,16 @@ def batch_norms(network: nn.Module) -> list[BatchNorm]:
     return [module for module in network.modules() if isinstance(module, BatchNorm)]
 
 
-def use_batch_statistics(layers: list[BatchNorm], batch: bool) -> None:
-    """Make ``layers`` use and track each batch's statistics if ``batch``, and use the running statistics otherwise."""
-    for layer in layers:
-        vars(layer)["training"] = batch
-
-
 @contextmanager
 def batch_statistics(layers: list[BatchNorm]) -> Iterator[None]:
-    """Make ``layers`` use batch statistics until the block ends, and their running statistics afterwards."""
-    use_batch_statistics(layers, True)
+    """Make ``layers`` use and track each batch's statistics until the block ends."""
+    for layer in layers:
+        layer.uses_batch = True
     try:
         yield
     finally:
-        use_batch_statistics(layers, False)
+        for layer in layers:
+            del layer.uses_batch
 
 
 @th.no_grad()

@@ -103,7 +103,7 @@ class ActionHead(nn.Module):
             return HeadOutputs(mean, self.std(spread), None)
         return HeadOutputs(mean, self.std(spread[..., : self.std_dim]), spread[..., self.std_dim :])
 
-    def distribution(self, mean: th.Tensor, std: th.Tensor, shape: th.Tensor | None) -> ActionDistribution:
+    def distribution(self, mean: th.Tensor, std: th.Tensor, shape: th.Tensor | None = None) -> ActionDistribution:
         """Return a new distribution each time: TRPO and MPO hold an old one beside the current one."""
         return self.family.with_params(mean, std, shape)
 

@@ -66,7 +66,7 @@ class InwardClamp(th.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: th.Tensor) -> tuple[th.Tensor, None, None]:
-        if th.compiler.is_dynamo_compiling():  # a compiled step takes first derivatives only
+        if th.compiler.is_compiling():  # a compiled step takes first derivatives only
             return grad * (ctx.excess * grad >= 0), None, None
         plain, ctx.second_order = ctx.second_order or grad.requires_grad, False
         grad = grad * (ctx.excess == 0 if plain else ctx.excess * grad >= 0)
@@ -125,7 +125,7 @@ class BoundedStd(nn.Module):
         if not (raw.requires_grad and th.is_grad_enabled()) or th.jit.is_tracing():
             return self._to_std(raw).clamp_(self.low, self.high)
         # On the CPU it is cheap to check whether any std is out of bounds, and to skip the clamp if none is.
-        if raw.is_cpu and not th.compiler.is_dynamo_compiling():
+        if raw.is_cpu and not th.compiler.is_compiling():
             std = self._to_std(raw)
             if th.equal(std, std.detach().clamp(self.low, self.high)):
                 return std

@@ -79,11 +79,11 @@ def _parameter(head: ActionHead) -> th.Tensor:
     return head.spread_net.bias
 
 
-def read_log_std(head: ActionHead, last_batch: list[th.Tensor]) -> th.Tensor:
-    """Return the log std per dimension. A std that depends on the state is averaged over ``last_batch[0]``."""
+def read_log_std(head: ActionHead, batch_std: th.Tensor) -> th.Tensor:
+    """Return the log std per dimension. For a std that depends on the state, it is that of ``batch_std``."""
     if isinstance(head.spread_net, Constant):
         return head.std(head.spread_net.bias[: head.std_dim]).log()
-    return th.atleast_2d(last_batch[0]).mean(0).log()
+    return batch_std.log()
 
 
 @th.no_grad()

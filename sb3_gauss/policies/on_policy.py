@@ -142,7 +142,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         if isinstance(self.action_space, spaces.Box):
             head, self.scaling = parse_head(options, self.action_space, arch["std"])
             self.action_net = ActionNet(latent_dim, arch["pi"], layers, head, gain, scaling=self.scaling)
-            self._trained_std = [self.action_net.std.base.clone()]
+            self.batch_std = nn.Buffer(self.action_net.std.base.clone(), persistent=False)  # the mean of the last one
         else:
             refuse_head_options(options, self.action_space)
             self.action_net = DiscreteHead(latent_dim, arch["pi"], layers, self.action_space, gain)
@@ -227,8 +227,8 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         if isinstance(self.action_net, DiscreteHead):
             return (self.action_net(latent_pi),)
         outputs = self.action_net(latent_pi, all_outputs=True)
-        if self.training and outputs.std.requires_grad:
-            self._trained_std[0] = outputs.std.detach()
+        if self.training and outputs.std.requires_grad and outputs.std.dim() == 2:
+            self.batch_std.copy_(outputs.std.detach().mean(0))
         return outputs
 
     def distribution_of(self, *outputs: Any) -> Distribution:
@@ -253,7 +253,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         """
         if not isinstance(self.action_net, ActionHead):
             raise AttributeError("log_std")
-        return LogStd.of(self.action_net, functools.partial(read_log_std, self.action_net, self._trained_std))
+        return LogStd.of(self.action_net, functools.partial(read_log_std, self.action_net, self.batch_std))
 
     def start_rollout(self, first_observations: Any = None) -> None:
         """Update the observation statistics and the std's schedule. Both then stay fixed until the next rollout."""
@@ -391,7 +391,7 @@ class GaussPolicy(OnPolicyBase):
         outputs = self._head_outputs(self._actor_latent(obs))
         actions = self.distribution_of(*outputs).get_actions(deterministic)
         # An output that is the same in every state may be a view of a parameter, which a callback could change.
-        record.append([x if x is None or x.dim() == 2 else x.repeat(len(actions), 1) for x in outputs])
+        record.extend(x if x.dim() == 2 else x.expand(len(actions), -1).clone() for x in outputs if x is not None)
         shape = self.action_space.shape or ()
         return actions if actions.dim() == len(shape) + 1 else actions.reshape(-1, *shape)
 

@@ -65,7 +65,7 @@ class StockLoop:
 
     def on_batch(self, policy: "OnPolicyBase", obs: PyTorchObs) -> None:
         """Take the statistics from training batches if there are none yet, as in a user's behaviour cloning."""
-        if th.compiler.is_dynamo_compiling() or policy.statistics.frozen:
+        if th.compiler.is_compiling() or policy.statistics.frozen:
             return
         if policy.statistics.count and not self.pretraining:
             return

@@ -1,7 +1,6 @@
 """Choose, build and check replay buffers. Their files hold SB3's own classes, so they work with SB3's algorithms."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -9,43 +8,15 @@ from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer, ReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import get_obs_shape
-from stable_baselines3.common.vec_env import VecNormalize
 
 from sb3_gauss.checks import check_rows, within_memory
 
 STOCK_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
 
 
-class _Positions:
-    """A stand-in for an array of observations. Indexing it returns the index, which shows what SB3 has sampled."""
-
-    def __getitem__(self, index: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-        return np.stack(index)
-
-
-class _NStepDictView(NStepReplayBuffer):
-    """SB3's n-step sampling over the arrays of a ``DictReplayBuffer``, for which SB3 has none."""
-
-    def __init__(self, buffer: DictReplayBuffer, n_steps: int, gamma: float) -> None:
-        self.__dict__.update(buffer.__dict__, observations=_Positions(), next_observations=_Positions())
-        self.buffer: Any = buffer
-        self.n_steps, self.gamma = n_steps, gamma
-
-    def _normalize_obs(self, obs: Any, env: VecNormalize | None = None) -> Any:  # type: ignore[override]
-        return obs
-
-    def sample(self, batch_size: int, env: VecNormalize | None = None) -> Any:
-        data, buffer, found = super().sample(batch_size, env), self.buffer, {}
-        for name in ("observations", "next_observations"):
-            position = tuple(getattr(data, name).cpu().numpy())
-            obs = buffer._normalize_obs({key: array[position] for key, array in getattr(buffer, name).items()}, env)
-            found[name] = {key: self.to_torch(array) for key, array in obs.items()}
-        return data._replace(**found)  # type: ignore[arg-type]
-
-
-def n_step_view(buffer: ReplayBuffer, n_steps: int, gamma: float) -> ReplayBuffer:
-    """Return something to sample n-step transitions from: ``buffer`` itself, unless it has Dict observations."""
-    return _NStepDictView(buffer, n_steps, gamma) if n_steps > 1 and type(buffer) is DictReplayBuffer else buffer
+def is_stock(buffer: ReplayBuffer) -> bool:
+    """Tell whether ``buffer`` stores and samples as SB3's plain buffers do, so that its arrays can be used directly."""
+    return type(buffer) in STOCK_BUFFERS and not buffer.optimize_memory_usage and "sample" not in vars(buffer)
 
 
 def check_buffer_arguments(model: OffPolicyAlgorithm) -> None:

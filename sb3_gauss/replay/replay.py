@@ -7,13 +7,15 @@ import torch as th
 from gymnasium import spaces
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import DictReplayBuffer, ReplayBuffer
+from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_gauss.keys import combine_keys, map_keys, split_keys
 from sb3_gauss.networks.critic import Batch
 from sb3_gauss.policies.off_policy import ActorCritic
-from sb3_gauss.replay.buffers import STOCK_BUFFERS, end_episodes, n_step_view, set_horizon
+from sb3_gauss.replay.buffers import STOCK_BUFFERS, end_episodes, is_stock, set_horizon
 from sb3_gauss.replay.demonstrations import demonstration_buffer
+from sb3_gauss.replay.sampling import sample_arrays
 
 _BURST = 32  # large rewards within so many steps count as one event
 _N_OUTLIERS, _OUTLIER_SHARE = 3, 1e-5  # so many events, or this share of all steps, may be glitches
@@ -78,26 +80,33 @@ class Replay:
         """Draw a batch, of which ``demo_ratio`` are demonstrations if there are any."""
         n_shown = 0 if self.shown is None else round(demo_ratio * batch_size)
         batches = [
-            self._as_batch(n_step_view(buffer, self.n_steps, self.gamma).sample(size, env=normalize))
+            self._draw(buffer, size, normalize)
             for buffer, size in ((self.buffer, batch_size - n_shown), (self.shown, n_shown))
             if buffer is not None and size
         ]
         return batches[0] if len(batches) == 1 else Batch(*map(_concatenate, *batches))
+
+    def _draw(self, buffer: ReplayBuffer, size: int, normalize: VecNormalize | None) -> Batch:
+        if is_stock(buffer):
+            arrays = sample_arrays(buffer, size, self.n_steps, self.gamma, normalize)
+            return self._as_batch(*(obs_as_tensor(column, buffer.device) for column in arrays))
+        data = buffer.sample(size, env=normalize)
+        discounts = getattr(data, "discounts", None)
+        discounts = (1 - data.dones) * (self.gamma if discounts is None else discounts)
+        return self._as_batch(data.observations, data.actions, data.rewards, discounts, data.next_observations)
 
     def blank_batch(self, batch_size: int) -> Batch:
         """Return a batch of zeros with the shapes and types of a sampled one."""
         space = self.policy.observation_space
         kind: type[ReplayBuffer] = DictReplayBuffer if isinstance(space, spaces.Dict) else ReplayBuffer
         buffer = kind(1, space, self.policy.actor.action_space, self.policy.device)
-        return self._as_batch(buffer._get_samples(np.zeros(batch_size, int)))
+        data = buffer._get_samples(np.zeros(batch_size, int))
+        return self._as_batch(data.observations, data.actions, data.rewards, data.dones, data.next_observations)
 
-    def _as_batch(self, data: Any) -> Batch:
-        """Return SB3's samples with the actions that can vary, and all floats as float32."""
-        discounts = getattr(data, "discounts", None)
-        discounts = (1 - data.dones) * (self.gamma if discounts is None else discounts)
-        actions = self.policy.scaling.select(data.actions) if self.policy.squash_output else data.actions
-        columns = data.observations, actions, data.rewards, discounts, data.next_observations
-        return Batch(*(map_keys(lambda x: x.float() if x.dtype == th.float64 else x, column) for column in columns))
+    def _as_batch(self, obs: Any, actions: th.Tensor, *others: Any) -> Batch:
+        """Return the columns with only the actions that can vary, and all floats as float32."""
+        actions = self.policy.scaling.select(actions) if self.policy.squash_output else actions
+        return Batch(*(map_keys(_without_float64, column) for column in (obs, actions, *others)))
 
     # Collecting. No stored episode continues across a reset.
 
@@ -133,6 +142,10 @@ class Replay:
                 array[row, envs] = array[sources, envs]
         buffer.timeouts[row, envs] = np.where(buffer.dones[sources, envs], buffer.timeouts[sources, envs], 1)
         buffer.dones[row, envs] = 1
+
+
+def _without_float64(x: th.Tensor) -> th.Tensor:
+    return x.float() if x.dtype == th.float64 else x
 
 
 def _concatenate(first: Any, second: Any) -> Any:

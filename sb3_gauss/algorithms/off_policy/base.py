@@ -5,6 +5,8 @@ import warnings
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from operator import attrgetter
 from typing import Any, ClassVar
 
 import torch as th
@@ -14,13 +16,12 @@ from stable_baselines3 import sac, td3
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.policies import BasePolicy
-from stable_baselines3.common.save_util import recursive_getattr
 from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtractor, NatureCNN
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 from stable_baselines3.common.utils import configure_logger, update_learning_rate
 from torch import nn
 
-from sb3_gauss.accelerate.step import Stats
+from sb3_gauss.accelerate.step import Report, Stats, Step
 from sb3_gauss.algorithms.diagnostics import ON_BOUND
 from sb3_gauss.algorithms.off_policy.additions import Additions
 from sb3_gauss.algorithms.off_policy.collector import Collector
@@ -34,10 +35,9 @@ from sb3_gauss.checks import (
     check_rows,
 )
 from sb3_gauss.envs.wrapping import any_action_bounds, wrap_env
-from sb3_gauss.finite import gradient_norm
 from sb3_gauss.keys import as_numpy
 from sb3_gauss.networks.averaging import WeightAverage
-from sb3_gauss.networks.batch_norm import batch_norms, batch_statistics, track_statistics, use_batch_statistics
+from sb3_gauss.networks.batch_norm import batch_norms, batch_statistics, track_statistics
 from sb3_gauss.networks.critic import Batch, Critic, NextActions
 from sb3_gauss.networks.targets import Target, polyak_update
 from sb3_gauss.networks.values import MAX_VALUE
@@ -48,7 +48,6 @@ from sb3_gauss.storage.transitions import Transitions
 #: SB3's three names for a policy differ in the default features extractor.
 _EXTRACTORS = {"MlpPolicy": FlattenExtractor, "CnnPolicy": NatureCNN, "MultiInputPolicy": CombinedExtractor}
 _STOCK_POLICIES = {getattr(package, name): name for package in (td3, sac) for name in _EXTRACTORS}
-_GRADIENT_LOG_INTERVAL = 10  # gradient norms are measured once in this many updates of the actor
 _SCAN_INTERVAL = 100  # the stored rewards are searched for rare large ones once in this many updates
 
 
@@ -256,28 +255,34 @@ class OffPolicyActorCritic(Collector):
         batch_size, policy = batch_size or self.batch_size, self.policy
         if gradient_steps < 1 or not self._get_ready(gradient_steps, batch_size):
             return
-        policy.set_training_mode(True)
-        self._trainer.start()
-        history = defaultdict(list)
+        trainer, average, reports = self._trainer, policy.average, []
+        untouched = self._runs_alone and trainer.path == "direct"
+        if not untouched:
+            trainer.doubt()
+        trainer.start()
         share = self.actor_averaging if policy.hand_over.actor_rate else 0  # a frozen clone stays exactly as it is
-        with policy.average.training(self.actor, share > 0), policy.average.updating(self.actor, share) as average:
+        with average.training(self.actor, share > 0), average.updating(self.actor, share, untouched):
             self._advance_schedules()
             for _ in range(gradient_steps):
                 self._n_updates += 1
                 batch = self._sample(batch_size)
                 self._fit_scales(batch)
-                for name, value in self._update(batch).items():
-                    history[name].append(value)
-                average(self.applied)
-
-        means = [values[0] if len(values) == 1 else th.stack(values).mean() for values in history.values()]
-        finite, *values = th.stack([self._trainer.finite, *means]).tolist()
-        if not finite:
+                reports += self._update(batch)
+                moved = self._n_updates % self.policy_delay == 0 or trainer.path != "direct"
+                average.add_update(self.applied, moved)
+        if not trainer.finite:
             raise self._diverged()
         policy.hand_over.count(critic_steps=gradient_steps)
-        self.logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
-        for name, value in zip(history, values, strict=True):
-            self.logger.record_mean(f"train/{name}", value)
+        self._log_updates(reports)
+
+    def _log_updates(self, reports: list[Report]) -> None:
+        logger, history = self.logger, defaultdict(list)
+        values = th.cat([report.values for report in reports]).tolist()
+        for name, value in zip((name for report in reports for name in report.names), values, strict=True):
+            history[name].append(value)
+        logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
+        for name, found in history.items():
+            logger.record_mean(f"train/{name}", sum(found) / len(found))
 
     def _get_ready(self, gradient_steps: int, batch_size: int) -> bool:
         """Tell whether there is enough to sample. Outside ``learn``, also do what that would have prepared."""
@@ -300,7 +305,7 @@ class OffPolicyActorCritic(Collector):
 
     def _advance_schedules(self) -> None:
         self.policy.advance_std(self.lifetime_steps)
-        extra = {recursive_getattr(self, name): rate for name, rate in self.extra_optimizers().items()}
+        extra = {attrgetter(name)(self): rate for name, rate in self.extra_optimizers().items()}
         rates = {self.actor.optimizer: None, self.critic.optimizer: self.critic_learning_rate, **extra}
         self._update_learning_rate([optimizer for optimizer in rates if extra.get(optimizer) is None])
         for optimizer, rate in rates.items():
@@ -325,24 +330,33 @@ class OffPolicyActorCritic(Collector):
         if self.normalizes_rewards and self._n_updates % _SCAN_INTERVAL == 0:
             policy.value_range.make_room(self.reward_scale * replay.recurring_reward(self._vec_normalize_env))
 
-    def _update(self, batch: Batch) -> Stats:
-        stats = self._critic_step(batch)
+    def _update(self, batch: Batch) -> list[Report]:
+        reports = self._critic_step(batch)
         if self._n_updates % self.policy_delay == 0:
-            stats |= self._actor_step(batch) if self.policy.hand_over.actor_rate else self._wait_for_critic(batch)
+            reports += self._actor_step(batch) if self.policy.hand_over.actor_rate else self._wait_for_critic(batch)
         for target in self.targets():
             if target.is_due(self._n_updates):
                 self._move(target)
-        return stats
+        return reports
 
-    def _critic_step(self, batch: Batch) -> Stats:
-        norms = []  # a network uses batch statistics only in its own step
-        if self.policy.actor_has_batch_norm:
-            use_batch_statistics(batch_norms(self.actor), False)
-        if self.critic.stacks_batches:
-            norms = batch_norms(self.critic.q_networks) + batch_norms(self.critic_target.q_networks)
-        with batch_statistics(norms):
-            stats = self._trainer.step(self._critic_objective, batch, [self.critic.optimizer], self._end_critic_step)
-        return stats | self._gradient_norm("critic", self.critic)
+    def _training(self, *networks: nn.Module) -> AbstractContextManager[None]:
+        """Enter train mode. Only ``networks`` use batch statistics, and only in the context that is returned."""
+        if not (self.policy.training and self.actor.training):
+            self.policy.set_training_mode(True)
+        return batch_statistics([norm for network in networks for norm in batch_norms(network)])
+
+    def _critic_step(self, batch: Batch) -> list[Report]:
+        step = Step(
+            self._critic_objective,
+            [self.critic.optimizer],
+            after=self._end_critic_step,
+            mode=self._critic_mode,
+            norm_name="critic_gradient_norm",
+        )
+        return self._trainer.steps(step, [batch])
+
+    def _critic_mode(self) -> AbstractContextManager[None]:
+        return self._training(*[self.critic, self.critic_target] if self.critic.stacks_batches else [])
 
     def _critic_objective(self, batch: Batch) -> tuple[th.Tensor, Stats]:
         with th.no_grad():
@@ -362,12 +376,19 @@ class OffPolicyActorCritic(Collector):
             self.policy.value_range.follow(self.critic.scale, stats, self.tau, self.applied)
             stats["return_scale"] = self.critic.scale.clone()
 
-    def _actor_step(self, batch: Batch) -> Stats:
-        optimizers = [self.actor.optimizer, *(recursive_getattr(self, name) for name in self.extra_optimizers())]
-        norms = batch_norms(self.actor) if self.policy.actor_has_batch_norm else []
-        with batch_statistics(norms), self.policy.hand_over.slowing(self.actor.optimizer):
-            stats = self._trainer.step(self._actor_objective, batch.obs, optimizers, self._end_actor_step)
-        return stats | self._gradient_norm("actor", self.actor)
+    def _actor_step(self, batch: Batch) -> list[Report]:
+        step = Step(
+            self._actor_objective,
+            [self.actor.optimizer, *(attrgetter(name)(self) for name in self.extra_optimizers())],
+            after=self._end_actor_step,
+            mode=self._actor_mode,
+            norm_name="actor_gradient_norm",
+        )
+        with self.policy.hand_over.slowing(self.actor.optimizer):
+            return self._trainer.steps(step, [batch.obs])
+
+    def _actor_mode(self) -> AbstractContextManager[None]:
+        return self._training(*[self.actor] if self.policy.actor_has_batch_norm else [])
 
     def _actor_objective(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         loss, stats = self.actor_loss(obs)
@@ -380,7 +401,7 @@ class OffPolicyActorCritic(Collector):
         self._move_targets("actor")
 
     @th.no_grad()
-    def _wait_for_critic(self, batch: Batch) -> Stats:
+    def _wait_for_critic(self, batch: Batch) -> list[Report]:
         """Stand in for the step of a cloned actor, which is frozen while its critic catches up.
 
         Its batch norms already track the buffer, or their statistics would change its actions at its first steps.
@@ -390,7 +411,7 @@ class OffPolicyActorCritic(Collector):
         stats: Stats = {}
         self.after_actor_step(stats)
         self._move_targets("actor")
-        return stats
+        return [Report.of(stats, self.device)]
 
     def _move_targets(self, step: str) -> None:
         for target in self.targets():
@@ -404,12 +425,6 @@ class OffPolicyActorCritic(Collector):
         else:
             polyak_update(target.network, target.copy, rate)
 
-    def _gradient_norm(self, name: str, network: nn.Module) -> Stats:
-        if (self._n_updates - self.policy_delay) % (_GRADIENT_LOG_INTERVAL * self.policy_delay):
-            return {}
-        gradients = [parameter.grad for parameter in network.parameters() if parameter.grad is not None]
-        return {f"{name}_gradient_norm": gradient_norm(gradients)} if gradients else {}
-
     def _plan_updates(self, updates: float) -> None:
         """Compile the update now if it is to be compiled, on a blank batch, so that this does not stall an episode."""
         self._trainer.plan(self.compile, updates, self.batch_size, self.actor, self.critic)
@@ -420,6 +435,7 @@ class OffPolicyActorCritic(Collector):
             with self._trainer.rehearsal(self.policy, *own, tensors=tensors), self.policy.as_in_update():
                 self._critic_step(batch)
                 self._actor_step(batch)
+                self._trainer.act(self._act, self._blank_observation(), self._unread_by_actor)
 
     # Setting up, saving and loading
 

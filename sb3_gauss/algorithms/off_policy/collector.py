@@ -13,18 +13,21 @@ from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.noise import ActionNoise, VectorizedActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
-from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn
-from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn, TrainFreq
+from stable_baselines3.common.utils import obs_as_tensor, should_collect_more_steps
+from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
-from sb3_gauss.algorithms.common import Algorithm
+from sb3_gauss.algorithms.common import Algorithm, is_silent
 from sb3_gauss.algorithms.diagnostics import log_replay
 from sb3_gauss.algorithms.off_policy.returns import ReturnTracker
 from sb3_gauss.checks import check_int
+from sb3_gauss.envs.episodes import is_batch, last_observations, time_limits
 from sb3_gauss.envs.wrapping import reset_steps
-from sb3_gauss.finite import NonFiniteError, check_transition
+from sb3_gauss.finite import NonFiniteError, check_finite, check_transition
+from sb3_gauss.keys import map_keys, split_keys
 from sb3_gauss.policies.off_policy import ActorCritic
-from sb3_gauss.replay.buffers import check_fits, end_episodes, make_buffer, set_horizon
+from sb3_gauss.replay.buffers import check_fits, end_episodes, is_stock, make_buffer, set_horizon
 from sb3_gauss.replay.replay import Replay
 from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
 from sb3_gauss.storage.files import writing
@@ -45,6 +48,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     _earlier_timesteps = 0  # the steps of earlier calls of learn(), which num_timesteps no longer counts
     _under_vec_normalize: bool | None = None  # whether VecNormalize normalised observations in the last learn()
     _steps_of_call: int | None = None  # those that the running call of learn() was asked for
+    _runs_alone = False  # whether that call has neither a callback nor a user's override, which could change the model
 
     @abstractmethod
     def _plan_updates(self, updates: float) -> None:
@@ -133,7 +137,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             self._earlier_timesteps += self.num_timesteps
         self._under_vec_normalize = bool(self._keys_of_vec_normalize())
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
-        self._check_transition(self._last_obs, np.zeros(0), [])
+        self._check_transition(self._last_obs, None)
         return result
 
     def _updates_in(self, steps: int) -> float:
@@ -157,7 +161,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         steps, tb_log_name = total_timesteps, tb_log_name or self.name
         total_timesteps, callback = self._setup_learn(steps, callback, reset_num_timesteps, tb_log_name, progress_bar)
         callback.on_training_start(locals(), globals())
-        self._steps_of_call = steps
+        self._steps_of_call, self._runs_alone = steps, is_silent(callback) and self._is_built_in()
         try:
             with self.policy.average.training(self.policy.actor, resume=self.actor_averaging > 0):
                 while self.num_timesteps < total_timesteps:
@@ -177,16 +181,69 @@ class Collector(Algorithm, OffPolicyAlgorithm):
                     if gradient_steps > 0 and self.lifetime_steps > self.learning_starts:
                         self.train(batch_size=self.batch_size, gradient_steps=gradient_steps)
         finally:
-            self._steps_of_call = None
+            self._steps_of_call, self._runs_alone = None, False
         self._training_wrappers.update()
         callback.on_training_end()
         return self
 
-    def collect_rollouts(self, *args: Any, **kwargs: Any) -> RolloutReturn:
-        rollout = super().collect_rollouts(*args, **kwargs)
-        if not rollout.continue_training:
-            self._last_obs = None  # SB3 drops the step on which a callback stops, so the episode cannot go on
-        return rollout
+    def collect_rollouts(
+        self,
+        env: VecEnv,
+        callback: BaseCallback,
+        train_freq: TrainFreq,
+        replay_buffer: ReplayBuffer,
+        action_noise: ActionNoise | None = None,
+        learning_starts: int = 0,
+        log_interval: int | None = None,
+    ) -> RolloutReturn:
+        """Act and store until the next update is due. The local variables have SB3's names, for callbacks to read."""
+        num_collected_steps = num_collected_episodes = 0
+        continue_training = True
+        self._leave_train_mode()
+        callback.on_rollout_start()
+        while should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
+            if not self._runs_alone:
+                self._trainer.doubt()
+            actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
+            new_obs, rewards, dones, infos = env.step(actions)
+            self.num_timesteps += env.num_envs
+            num_collected_steps += 1
+            if not is_silent(callback):
+                callback.update_locals(locals())
+                if not callback.on_step():
+                    self._last_obs = None  # as in SB3 this step is dropped, so the episode cannot go on
+                    return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, False)
+            self._update_info_buffer(infos, dones)
+            self._store_transition(replay_buffer, buffer_actions, new_obs, rewards, dones, infos)
+            self._update_current_progress_remaining(self.num_timesteps, self._total_timesteps)
+            self._on_step()
+            if dones.any():
+                num_collected_episodes += self._end_episodes(dones, action_noise, log_interval)
+        callback.on_rollout_end()
+        return RolloutReturn(num_collected_steps * env.num_envs, num_collected_episodes, continue_training)
+
+    def _end_episodes(self, dones: np.ndarray, action_noise: Any, log_interval: int | None) -> int:
+        """Count the episodes that a step has ended, and return their number."""
+        resets = reset_steps(self.env)
+        ended, before = (dones if resets is None else dones & ~resets).nonzero()[0].tolist(), self._episode_num
+        self._episode_num += len(ended)
+        if action_noise is not None and ended:
+            action_noise.reset(**dict(indices=ended) if len(dones) > 1 else {})
+        if log_interval is not None and self._episode_num // log_interval > before // log_interval:
+            self.dump_logs()
+        return len(ended)
+
+    def _leave_train_mode(self) -> None:
+        if self.policy.training or self.policy.actor.training:
+            self.policy.set_training_mode(False)
+
+    def _act(self, obs: Any) -> list[th.Tensor]:
+        """Return the policy's normalised actions. This may be compiled."""
+        self._leave_train_mode()
+        return [self.policy(obs)]
+
+    def _unread_by_actor(self) -> list[object]:
+        return [self.policy.critic, self.policy.critic_target, self.policy.actor_target]
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -195,18 +252,22 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         policy, space = self.policy, self.action_space
         if self.lifetime_steps < learning_starts and not self._acts_in_warm_up():
             return self._random_action(action_noise, n_envs)
-        if not policy.actor.normalizer.active:
+        normalizer, obs, outputs = policy.actor.normalizer, obs_as_tensor(self._last_obs, self.device), None
+        if not normalizer.active:
             policy.commit_statistics()  # the policy's first action may come before its first update
-        if policy.actor.training:
-            policy.set_training_mode(False)
-        with th.no_grad():
-            scaled = policy(obs_as_tensor(self._last_obs, self.device)).cpu().numpy()
+            self._trainer.doubt()
+        if normalizer.active or policy.statistics.frozen:  # or else a graph would be compiled for this one step
+            outputs = self._trainer.act(self._act, obs, self._unread_by_actor)
+        if outputs is None:
+            with th.no_grad():
+                outputs = self._act(obs)
+        scaled = outputs[0].cpu().numpy()
         if not isinstance(space, spaces.Box):
             return scaled, scaled
         scaled = scaled.reshape(n_envs, *space.shape)
         noise = self.exploration_noise(scaled.shape) if action_noise is None else action_noise()
         scaled = np.minimum(np.maximum(scaled + noise, -1), 1)
-        if math.isnan(scaled.sum()):
+        if math.isnan(np.vdot(scaled, scaled)):
             raise NonFiniteError(
                 f"The action at step {self.num_timesteps} is NaN, though the observation is finite. "
                 "Lower the learning rate, and check the action noise."
@@ -221,15 +282,19 @@ class Collector(Algorithm, OffPolicyAlgorithm):
 
     def _random_action(self, action_noise: ActionNoise | None, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         space = self.action_space
-        if not isinstance(space, spaces.Box) or self.policy.actor.action_space is space:
-            return super()._sample_action(self.num_timesteps + 1, action_noise, n_envs)
+        if isinstance(space, spaces.Discrete):
+            actions = space.start + space.np_random.integers(space.n, size=n_envs)
+            return actions, actions
+        assert isinstance(space, spaces.Box)
         scaled = space.np_random.uniform(-1, 1, (n_envs, *space.shape))  # the warm-up stays within action_scale
         scaled = scaled if action_noise is None else np.clip(scaled + action_noise(), -1, 1)
         return self.policy.unscale_action(scaled), scaled
 
-    def _check_transition(self, observation: Any, reward: np.ndarray, infos: list[dict[str, Any]]) -> None:
+    def _check_transition(self, observation: Any, reward: np.ndarray | None, last: Any = None) -> None:
         try:
-            check_transition(observation, reward, infos, self.num_timesteps, self._vec_normalize_env)
+            check_transition(observation, reward, self.num_timesteps, self._vec_normalize_env)
+            if last is not None:
+                check_finite("terminal observation", last, self.num_timesteps)
         except NonFiniteError:
             self._last_obs = None  # the next learn() starts from a reset
             raise
@@ -241,25 +306,32 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         new_obs: Any,
         reward: np.ndarray,
         dones: np.ndarray,
-        infos: list[dict[str, Any]],
+        infos: Any,
     ) -> None:
-        self._check_transition(new_obs, reward, infos)
-        self.policy.observe(self._last_obs)
+        """Store a step in the environment's own units, with the last observation of each episode that has ended."""
+        outer, obs, cut = self._vec_normalize_env, self._last_obs, time_limits(infos, dones)
+        last, ended = last_observations(new_obs, infos, dones) if dones.any() else (None, None)
+        self._check_transition(new_obs, reward, last)
+        self.policy.observe(obs)
         if isinstance(replay_buffer, HerReplayBuffer):
             # HER trains on achieved goals in the place of desired ones, which may vary far less, or not at all.
-            self.policy.observe({**self._last_obs, "desired_goal": self._last_obs["achieved_goal"]})
-        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+            self.policy.observe({**obs, "desired_goal": obs["achieved_goal"]})
+
+        raw_obs, raw_next, raw_reward = obs, new_obs if last is None else last, reward
+        if outer is not None:
+            raw_obs, raw_next, raw_reward = self._last_original_obs, outer.get_original_obs(), outer.old_reward
+            for key, part in split_keys(raw_next).items() if last is not None else ():
+                part[ended] = split_keys(outer.unnormalize_obs(last))[key][ended]
+        if is_batch(infos) and is_stock(replay_buffer):  # its add would read each environment's dict
+            replay_buffer.add(raw_obs, raw_next, buffer_action, raw_reward, dones, [{}])
+            replay_buffer.timeouts[replay_buffer.pos - 1] = cut & replay_buffer.handle_timeout_termination
+        else:
+            replay_buffer.add(raw_obs, map_keys(np.copy, raw_next), buffer_action, raw_reward, dones, infos)
+        self._last_obs, self._last_original_obs = new_obs, obs if outer is None else outer.get_original_obs()
+
         resets = reset_steps(self.env)
         self.replay.note_step(len(dones), resets)
-        self._log_returns(reward, dones, infos, resets)
-        if resets is not None:
-            dones[resets] = False  # SB3 goes on to count these dones as episodes
-
-    def _log_returns(self, rewards: np.ndarray, dones: np.ndarray, infos: Any, resets: np.ndarray | None) -> None:
-        time_limits = np.zeros_like(dones)
-        for env in dones.nonzero()[0]:
-            time_limits[env] = infos[env].get("TimeLimit.truncated", False)
-        obtained = self._returns.add(rewards, dones, time_limits, self.gamma)
+        obtained = self._returns.add(reward, dones, cut, self.gamma)
         for value in obtained if resets is None else obtained[~resets[dones]]:
             self.logger.record_mean("train/discounted_return", self.reward_scale * value)
 
@@ -272,7 +344,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_replay", "_returns", "_steps_of_call"]
+        return [*super()._excluded_save_params(), "_replay", "_returns", "_steps_of_call", "_runs_alone"]
 
     def save_replay_buffer(self, path: Any) -> None:
         """Save the replay buffer as SB3 does. The old file is replaced only once the new one is complete."""

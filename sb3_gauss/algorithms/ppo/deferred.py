@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-from stable_baselines3.common.callbacks import CallbackList
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 
 
 class Deferred(functools.partial):
@@ -25,7 +25,8 @@ class Locals(dict):
 
     def update(self, *other: Any, **named: Any) -> None:
         """Take over deferred values as they are. A plain dict that is updated from this one computes them."""
-        super().update(*(dict.items(x) if isinstance(x, Locals) else x for x in other), **named)
+        if named or len(other) != 1 or other[0] is not self:  # all callbacks share one, unless they have made a copy
+            super().update(*(dict.items(x) if isinstance(x, Locals) else x for x in other), **named)
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if name in self else default  # noqa: SIM401
@@ -40,5 +41,13 @@ class Locals(dict):
 class DeferringCallback(CallbackList):
     """Gives its callbacks ``locals`` in which ``values`` and ``log_probs`` are computed on demand."""
 
+    def __init__(self, callback: BaseCallback) -> None:
+        super().__init__([callback])
+        self.locals = Locals()
+
     def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
         super().on_training_start(Locals(locals_), globals_)
+
+    def update_locals(self, locals_: dict[str, Any]) -> None:
+        dict.update(self.locals, locals_)
+        self.update_child_locals(self.locals)

@@ -20,7 +20,7 @@ from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import explained_variance
 from typing_extensions import Self
 
-from sb3_gauss.accelerate.step import Stats
+from sb3_gauss.accelerate.step import Report, Stats, Step
 from sb3_gauss.algorithms.common import check_schedule
 from sb3_gauss.algorithms.ppo.losses import penalties
 from sb3_gauss.algorithms.ppo.minibatches import (
@@ -33,7 +33,7 @@ from sb3_gauss.algorithms.ppo.minibatches import (
     with_mirror_image,
 )
 from sb3_gauss.algorithms.ppo.popart import ReturnScale, standardized
-from sb3_gauss.algorithms.ppo.rates import adapted_factor, clip_norm, split_groups
+from sb3_gauss.algorithms.ppo.rates import adapted_factor, split_groups
 from sb3_gauss.algorithms.ppo.rollout import Collector
 from sb3_gauss.algorithms.ppo.symmetry import parse_symmetry
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_number, check_rows, within_memory
@@ -182,13 +182,14 @@ class PPO(Collector):
 
         policy.start_update()
         trainer.start()
+        trainer.doubt()
         self._update_learning_rate(policy.optimizer)  # a subclass may override this to give each group its own rate
         factor = (self._rate_factor if self.adaptive_kl else 1.0) * policy.hand_over.actor_rate
         self.logger.record("train/learning_rate", factor * policy.optimizer.param_groups[0]["lr"])
         in_units = standardized(policy.value_layers()[-1], mean, std) if self.normalize_returns else nullcontext()
         critic_rate = self._present_rate(self.critic_learning_rate)
-        with split_groups(policy, factor, critic_rate) as self._n_actor_parameters, in_units:
-            history = trainer.steps(self._objective, batches, [policy.optimizer], clip=self._clip, alike=alike)
+        with split_groups(policy, factor, critic_rate) as n_actor_parameters, in_units:
+            history = trainer.steps(self._step(n_actor_parameters), batches, alike)
         if not trainer.finite:
             raise self._diverged()
         self._return_scale = (scale.mean, scale.std)
@@ -219,11 +220,14 @@ class PPO(Collector):
         weights = {name: th.tensor(float(x), device=self.device) for name, x in used.items()}
         for batch in rollout.minibatches(n_epochs, self.batch_size, mean, std, pairs=bool(self.smoothness_coef)):
             image = symmetry and mirrored(symmetry.observation, batch.obs, self.observation_space)
-            yield batch._replace(mirrored_obs=image, clip_ranges=clips, weights=weights)
+            yield Minibatch(*batch[:-3], mirrored_obs=image, clip_ranges=clips, weights=weights)
 
-    # The next two methods make up one gradient step. They may be compiled, so they use only tensor operations.
+    def _step(self, n_actor_parameters: int) -> Step:
+        split = n_actor_parameters if self.separate_clipping else 0
+        return Step(self._objective, [self.policy.optimizer], split=split, max_norm=self.max_grad_norm)
 
     def _objective(self, batch: Minibatch) -> tuple[th.Tensor, Stats]:
+        """Return the loss and its statistics. This may be compiled, so it uses only tensor operations."""
         original, symmetry, (clip, value_clip) = batch, self._symmetry, batch.clip_ranges
         if symmetry is not None and symmetry.augment:
             batch = with_mirror_image(batch, symmetry.mirror_actions(batch.actions))
@@ -251,11 +255,6 @@ class PPO(Collector):
                 self._trainer.stop_if(stats["approx_kl"] > 1.5 * self.target_kl)
         return loss, {**stats, "loss": loss}
 
-    def _clip(self, gradients: list[th.Tensor | None]) -> list[th.Tensor | None]:
-        """Scale the gradients down to ``max_grad_norm``. The actor's gradients come first in the list."""
-        split = self._n_actor_parameters if self.separate_clipping else 0
-        return clip_norm(gradients[:split], self.max_grad_norm) + clip_norm(gradients[split:], self.max_grad_norm)
-
     def _distributions(self, obs: Any) -> list[Any]:
         return list(in_chunks(self.policy.get_distribution, obs, device=self.device))
 
@@ -267,9 +266,9 @@ class PPO(Collector):
             return th.cat([before.normalized.kl(after.normalized) for before, after in pairs]).mean().item()
         return th.cat([kl_divergence(*pair).reshape(len(pair[0].mode()), -1).sum(1) for pair in pairs]).mean().item()
 
-    def _log_update(self, history: list[Stats], std: float, others: dict[str, float]) -> None:
+    def _log_update(self, history: list[Report], std: float, others: dict[str, float]) -> None:
         """Log the mean of each statistic, but as in SB3 the KL divergence of the last epoch and the last loss."""
-        logged = {name: th.stack([stats[name] for stats in history]).cpu().numpy() for name in history[0]}
+        logged = dict(zip(history[0].names, th.stack([x.values for x in history], dim=1).cpu().numpy(), strict=True))
         per_epoch = math.ceil(self.rollout_buffer.returns.size / self.batch_size)
         if self._trainer.applied:  # every epoch was completed, and a custom buffer may yield any number of minibatches
             per_epoch = math.ceil(len(history) / self.n_epochs)
@@ -357,12 +356,13 @@ class PPO(Collector):
     def _rehearse(self) -> None:
         """Compile the step now, for each size of minibatch in a blank rollout, so that it does not stall an episode."""
         policy, trainer, blank = self.policy, self._trainer, Rollout.blank(self.rollout_buffer, self.batch_size)
-        with trainer.rehearsal(policy), policy.as_in_update(), split_groups(policy, 0, 0) as self._n_actor_parameters:
+        with trainer.rehearsal(policy), policy.as_in_update(), split_groups(policy, 0, 0) as n_actor_parameters:
             for batch in self._minibatches(blank, 1, 0.0, 1.0, (0.0, 0.0)):
-                trainer.steps(self._objective, [batch], [policy.optimizer], clip=self._clip)
+                trainer.steps(self._step(n_actor_parameters), [batch])
+            self._rehearse_action()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_n_actor_parameters", "_symmetry"]
+        return [*super()._excluded_save_params(), "_symmetry"]
 
     @classmethod
     def _inspect(cls, path: Any) -> tuple[Any, dict[str, Any]]:

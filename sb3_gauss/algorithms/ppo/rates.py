@@ -1,4 +1,4 @@
-"""Give the actor and the critic, which share one optimizer in SB3, their own learning rates and gradient clipping."""
+"""Give the actor and the critic, which share one optimizer in SB3, their own learning rates."""
 
 import math
 from collections.abc import Iterator
@@ -6,9 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-import torch as th
 
-from sb3_gauss.finite import gradient_norm
 from sb3_gauss.policies.on_policy import GaussPolicy
 
 # The largest factor by which adaptive_kl changes the actor's learning rate in one update, and in total.
@@ -41,13 +39,6 @@ def split_groups(policy: GaussPolicy, actor_factor: float, critic_rate: float | 
             stepped = next((split for split in optimizer.param_groups if split["params"][0] in own), group)
             group.update(stepped, params=group["params"], lr=group["lr"])
         optimizer.param_groups = groups
-
-
-def clip_norm(gradients: list[th.Tensor | None], max_norm: float) -> list[th.Tensor | None]:
-    """Return the gradients, scaled down to a joint norm of at most ``max_norm``."""
-    found = [gradient for gradient in gradients if gradient is not None]
-    factor = (max_norm / (gradient_norm(found) + 1e-6)).clamp(max=1) if found else 1
-    return [None if gradient is None else gradient * factor for gradient in gradients]
 
 
 def adapted_factor(factor: float, kl: float, wanted: float) -> float:

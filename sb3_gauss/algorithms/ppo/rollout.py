@@ -4,7 +4,6 @@ Each step computes only the action. Values and log-probabilities are computed in
 latter from the parameters that each action was drawn with.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -16,14 +15,15 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_gauss.algorithms.common import Algorithm
+from sb3_gauss.algorithms.common import Algorithm, is_silent
 from sb3_gauss.algorithms.diagnostics import log_rollout
+from sb3_gauss.algorithms.ppo.advantages import estimate_advantages
 from sb3_gauss.algorithms.ppo.deferred import Deferred, DeferringCallback, Locals
 from sb3_gauss.algorithms.ppo.minibatches import Rollout, as_scored, flat_observations, in_chunks, is_stock
-from sb3_gauss.envs.vector_env import Infos
+from sb3_gauss.envs.episodes import last_observations, time_limits
 from sb3_gauss.envs.wrapping import reset_steps
-from sb3_gauss.finite import NonFiniteError, check_finite, check_transition
-from sb3_gauss.keys import combine_keys, map_keys, split_keys
+from sb3_gauss.finite import NonFiniteError, check_finite, check_transition, fits_float32
+from sb3_gauss.keys import combine_keys, map_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
 
 
@@ -44,7 +44,10 @@ class Collector(Algorithm, sb3.PPO):
         return [*super()._excluded_save_params(), "_resets"]
 
     def _init_callback(self, *args: Any, **kwargs: Any) -> BaseCallback:
-        callback = DeferringCallback([super()._init_callback(*args, **kwargs)])
+        callback = super()._init_callback(*args, **kwargs)
+        if is_silent(callback):
+            return callback
+        callback = DeferringCallback(callback)
         callback.model = self  # init_callback would initialise the inner callback a second time
         return callback
 
@@ -72,10 +75,22 @@ class Collector(Algorithm, sb3.PPO):
         """Record the finished episodes and the resets of a step. Both loops call this before they store the step."""
         if self._resets is not None:
             self._resets[self.rollout_buffer.pos] = reset_steps(self.env)
-        if isinstance(infos, Infos) and not infos.made:  # build only as many dicts as the log keeps
-            ended = infos.ended.nonzero()[0][-self._stats_window_size :]
-            infos, dones = [infos.own(index) | {"episode": infos.episode(index)} for index in ended], infos.ended[ended]
         super()._update_info_buffer(infos, dones)
+
+    def _act(self, obs: Any) -> list[th.Tensor]:
+        """Return the drawn actions, and then the parameters of their distribution. This may be compiled."""
+        parameters: list[th.Tensor] = []
+        if self.policy.training:
+            self.policy.set_training_mode(False)
+        actions = self.policy(obs, record=parameters)
+        return [actions, *parameters]
+
+    def _unread_by_actor(self) -> list[object]:
+        return [self.policy.value_net]
+
+    def _rehearse_action(self) -> None:
+        if _can_collect(self.policy, self.rollout_buffer):
+            self._trainer.act(self._act, self._blank_observation(), self._unread_by_actor)
 
     def _collect(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
@@ -84,64 +99,69 @@ class Collector(Algorithm, sb3.PPO):
 
         The local variables have SB3's names, because callbacks read them.
         """
-        policy, space, n_steps = self.policy, self.action_space, 0
+        policy, trainer, space, n_steps = self.policy, self._trainer, self.action_space, 0
         policy.set_training_mode(False)
         rollout_buffer.reset()
-        check_transition(self._last_obs, np.zeros(0), [], self.num_timesteps, self._vec_normalize_env)
+        check_transition(self._last_obs, None, self.num_timesteps, self._vec_normalize_env)
         policy.start_rollout(self._last_obs)
         callback.on_rollout_start()
+        trainer.doubt()
+        has_callback, is_built_in = not is_silent(callback), self._is_built_in()
         values: Any
         log_probs: Any
-        time_limits = []
+        infos: Any
+        cut_off = []  # the step, the environments and the last observations of episodes that hit a time limit
         acted: list[Any] = []  # for each step, the parameters of its actions' distribution
 
         while n_steps < n_rollout_steps:
             obs_tensor = obs_as_tensor(self._last_obs, self.device)
-            with th.no_grad():
-                drawn = policy(obs_tensor, record=acted)
-            clipped_actions = actions = drawn.cpu().numpy()
+            outputs = trainer.act(self._act, obs_tensor, self._unread_by_actor)
+            if outputs is None:
+                with th.no_grad():
+                    outputs = self._act(obs_tensor)
+            acted.append(outputs[1:])
+            clipped_actions = actions = outputs[0].numpy(force=True)
             if isinstance(space, spaces.Box):
                 clipped_actions = np.minimum(np.maximum(actions, space.low), space.high)
-                if not math.isfinite(np.add.reduce(actions, None)):
+                if not fits_float32(actions):
                     raise NonFiniteError(
                         f"The action at step {self.num_timesteps} is not finite, though the observation is. "
                         "Scale down observations that are near the limit of float32, or lower the learning rate."
                     )
-            infos: Any
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             self.num_timesteps += env.num_envs
-            ended = dones.nonzero()[0]
-            if _is_batch(infos) and infos.last_obs is not new_obs:
-                check_finite("observation", infos.last_obs, self.num_timesteps)
-            listed = infos if len(ended) and not _is_batch(infos) else []
-            check_transition(new_obs, rewards, listed, self.num_timesteps, self._vec_normalize_env)
+            check_transition(new_obs, rewards, self.num_timesteps, self._vec_normalize_env)
 
-            values, log_probs = (
-                Deferred(_predicted_values, policy, obs_tensor),
-                Deferred(_log_probs, policy, acted[-1:], drawn),
-            )
-            callback.update_locals(Locals(locals()))
-            if not callback.on_step():
-                return False
+            if has_callback:
+                values = Deferred(_predicted_values, policy, obs_tensor)
+                log_probs = Deferred(_log_probs, policy, acted[-1:], outputs[0])
+                callback.update_locals(locals() if type(callback) is DeferringCallback else Locals(locals()))
+                if not callback.on_step():
+                    return False
+            if has_callback or not is_built_in:
+                trainer.doubt()
             self._update_info_buffer(infos, dones)
-            cut = _time_limits(infos, ended) if len(ended) else None
-            if cut:
-                time_limits.append((np.full_like(cut[0], n_steps), *cut))
+            if np.count_nonzero(dones):
+                cut_off += self._cut_off(n_steps, new_obs, dones, infos)
             _store(rollout_buffer, self._last_obs, actions, rewards, self._last_episode_starts)
             self._last_obs, self._last_episode_starts, n_steps = new_obs, dones, n_steps + 1
 
-        self._score(rollout_buffer, acted, time_limits)
+        self._score(rollout_buffer, acted, cut_off)
         with th.no_grad():
             values = policy.predict_values(obs_as_tensor(self._last_obs, self.device))
-        rollout_buffer.compute_returns_and_advantage(last_values=values, dones=self._last_episode_starts)
+        estimate_advantages(rollout_buffer, values.numpy(force=True).ravel(), self._last_episode_starts)
         log_probs = th.as_tensor(rollout_buffer.log_probs[-1], device=self.device)
         callback.update_locals(locals())
         callback.on_rollout_end()
         return True
 
-    def _score(
-        self, buffer: RolloutBuffer, acted: list[Any], time_limits: list[tuple[np.ndarray, np.ndarray, Any]]
-    ) -> None:
+    def _cut_off(self, step: int, new_obs: Any, dones: np.ndarray, infos: Any) -> list[tuple[Any, ...]]:
+        """Return what is needed to bootstrap the episodes that hit a time limit, if there are any."""
+        last, envs = last_observations(new_obs, infos, time_limits(infos, dones))
+        check_finite("terminal observation", last, self.num_timesteps)
+        return [(np.full_like(envs, step), envs, map_keys(lambda part: part[envs], last))] if len(envs) else []
+
+    def _score(self, buffer: RolloutBuffer, acted: list[Any], cut_off: list[tuple[Any, ...]]) -> None:
         """Compute the buffer's values and log-probabilities, and bootstrap the episodes that hit a time limit."""
         policy, device = self.policy, self.device
         obs = flat_observations(buffer)
@@ -151,8 +171,8 @@ class Collector(Algorithm, sb3.PPO):
         values = th.cat(list(in_chunks(policy.predict_values, obs, device=device)))
         buffer.values[:] = values.cpu().numpy().reshape(buffer.values.shape)
         check_finite("value", buffer.values.T)
-        if time_limits:
-            steps, envs, last = zip(*time_limits, strict=True)
+        if cut_off:
+            steps, envs, last = zip(*cut_off, strict=True)
             values = th.cat(list(in_chunks(policy.predict_values, combine_keys(np.concatenate, last), device=device)))
             buffer.rewards[np.concatenate(steps), np.concatenate(envs)] += self.gamma * values.flatten().cpu().numpy()
 
@@ -165,26 +185,11 @@ def _can_collect(policy: GaussPolicy, buffer: RolloutBuffer) -> bool:
     )
 
 
-def _is_batch(infos: Any) -> bool:
-    """Tell whether ``infos`` comes from a ``VectorEnv``, and no wrapper or callback can have changed it."""
-    return type(infos) is Infos and not infos.made
-
-
-def _time_limits(infos: Any, ended: np.ndarray) -> tuple[np.ndarray, Any] | None:
-    """Return the indices of the environments that hit a time limit, and their last observations."""
-    if _is_batch(infos):
-        envs = infos.time_limits.nonzero()[0]
-        return (envs, map_keys(lambda part: part[envs], infos.last_obs)) if len(envs) else None
-    last = {i: infos[i].get("terminal_observation") for i in ended.tolist() if infos[i].get("TimeLimit.truncated")}
-    last = {i: obs for i, obs in last.items() if obs is not None}
-    return (np.array(list(last)), combine_keys(np.array, list(last.values()))) if last else None
-
-
 def _store(buffer: Any, obs: Any, actions: np.ndarray, rewards: np.ndarray, episode_starts: np.ndarray) -> None:
     """Add a step that has no values and log-probabilities yet."""
-    row, stored = buffer.pos, split_keys(buffer.observations)
-    for key, part in split_keys(obs).items():
-        stored[key][row] = part.reshape(stored[key].shape[1:])
+    row, stored = buffer.pos, buffer.observations
+    for array, part in [(stored[key], obs[key]) for key in stored] if isinstance(obs, dict) else [(stored, obs)]:
+        array[row] = part.reshape(array.shape[1:])
     buffer.actions[row] = actions.reshape(buffer.n_envs, -1)
     buffer.rewards[row], buffer.episode_starts[row] = rewards, episode_starts
     buffer.pos, buffer.full = row + 1, row + 1 == buffer.buffer_size
@@ -197,5 +202,5 @@ def _predicted_values(policy: GaussPolicy, obs: Any) -> th.Tensor:
 
 @th.no_grad()
 def _log_probs(policy: GaussPolicy, acted: list[Any], actions: th.Tensor) -> th.Tensor:
-    outputs = [None if steps[0] is None else th.cat(steps) for steps in zip(*acted, strict=True)]
+    outputs = [th.cat(steps) for steps in zip(*acted, strict=True)]
     return policy.distribution_of(*outputs).log_prob(as_scored(actions, policy.action_space))

@@ -1,0 +1,40 @@
+"""Draw n-step transitions from the arrays of SB3's own buffers: the rows that SB3 would draw, in a third of the time.
+
+Unlike SB3's, this also serves Dict observations.
+"""
+
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.vec_env import VecNormalize
+
+from sb3_gauss.keys import map_keys
+
+
+def sample_arrays(buffer: Any, size: int, n_steps: int, gamma: float, normalize: VecNormalize | None) -> list[Any]:
+    """Return the observations, actions, returns, discounts and next observations of ``size`` transitions."""
+    n_envs, rows = buffer.n_envs, np.random.randint(0, buffer.size(), size)
+    envs = np.random.randint(0, n_envs, size) if n_envs > 1 else 0
+    first = last = rows * n_envs + envs  # an index into an array whose first two axes are merged
+    if n_steps == 1:
+        returns, discounts = buffer._normalize_reward(buffer.rewards.take(first), normalize), np.float32(gamma)
+    else:
+        rows = (rows + np.arange(n_steps)[:, None]) % buffer.buffer_size  # [n_steps, size]
+        steps = rows * n_envs + envs
+        # A return stops at the end of an episode, and at the newest row, after which the buffer has its oldest.
+        goes_on = (buffer.dones.take(steps) + buffer.timeouts.take(steps) == 0) & (
+            rows != (buffer.pos - 1) % buffer.buffer_size
+        )
+        counted = np.ones_like(goes_on)
+        np.logical_and.accumulate(goes_on[:-1], out=counted[1:])
+        powers, length = gamma ** np.arange(n_steps + 1, dtype=np.float32), counted.sum(0)
+        returns = powers[:-1] @ (counted * buffer._normalize_reward(buffer.rewards.take(steps), normalize))
+        last, discounts = steps[length - 1, np.arange(size)], powers[length]
+    discounts = discounts * (buffer.dones.take(last) <= buffer.timeouts.take(last))  # 0 after a termination
+
+    def gather(stored: Any, index: np.ndarray) -> Any:
+        return map_keys(lambda array: array.reshape(-1, *array.shape[2:]).take(index, 0), stored)
+
+    obs = buffer._normalize_obs(gather(buffer.observations, first), normalize)
+    next_obs = buffer._normalize_obs(gather(buffer.next_observations, last), normalize)
+    return [obs, gather(buffer.actions, first), returns[:, None], discounts[:, None], next_obs]
