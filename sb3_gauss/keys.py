@@ -17,10 +17,10 @@ def join_keys(parts: Mapping[str | None, Any]) -> Any:
 
 
 def map_keys(function: Callable[[Any], Any], observation: Any) -> Any:
-    """Return the observation with ``function`` applied to each part."""
-    return (
-        {key: function(x) for key, x in observation.items()} if isinstance(observation, dict) else function(observation)
-    )
+    """Return the observation, or its space, with ``function`` applied to each part."""
+    if isinstance(observation, dict) or type(observation) is spaces.Dict:
+        return {key: function(part) for key, part in observation.items()}
+    return function(observation)
 
 
 def combine_keys(function: Callable[[list[Any]], Any], observations: Sequence[Any]) -> Any:

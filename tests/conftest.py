@@ -41,14 +41,28 @@ def compiler():
 def traced(compiler, monkeypatch):
     """Run each traced graph as it is, without generating code: the same tracing and guards in a tenth of the time.
 
-    Return the list of the graphs.
+    Return the list of the graphs of training steps.
     """
     graphs = []
     monkeypatch.setattr(
         "sb3_gauss.accelerate.compiler.compile_fx", lambda graph, *_, **__: graphs.append(graph) or graph
     )
-    monkeypatch.setattr("sb3_gauss.accelerate.direct.load_code", lambda key: None)
-    monkeypatch.setattr(
-        "sb3_gauss.accelerate.direct._compile", lambda key, graph, _: graphs.append(graph) or (lambda x: graph(*x))
-    )
+    code = {}
+
+    def compile_direct(key, graph, inputs):
+        if "logical_and" in graph.code:  # only a training step checks its gradient
+            graphs.append(graph)
+        return code.setdefault(key, lambda tensors: graph(*tensors))
+
+    monkeypatch.setattr("sb3_gauss.accelerate.direct.load_code", code.get)
+    monkeypatch.setattr("sb3_gauss.accelerate.direct._compile", compile_direct)
     return graphs
+
+
+@pytest.fixture
+def take_path(monkeypatch):
+    """Return a function that makes later models take the "direct" or the "guarded" path, if they compile."""
+    from sb3_gauss.accelerate import watch
+
+    plain = watch._PLAIN_CLASSES
+    return lambda path: monkeypatch.setattr(watch, "_PLAIN_CLASSES", () if path == "guarded" else plain)

@@ -11,6 +11,7 @@ import torch as th
 from torch._inductor import config
 from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_gauss.accelerate.cache import load_code, remove_unfinished_builds, store_code
 from sb3_gauss.accelerate.compiler import LOCK, inductor_options
@@ -51,9 +52,9 @@ class Graph:
     def __init__(
         self, function: Callable[..., list[th.Tensor]], inputs: list[th.Tensor], announce: Callable[[], None]
     ) -> None:
+        inputs = [th.empty(x.shape, dtype=x.dtype) for x in inputs]
         with LOCK, without_validation(), _without_collector():
-            with th.compiler._compile_session_context():
-                module = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)(*map(th.clone, inputs))
+            module = _trace(function, inputs)
             self._bound = _bind_tensors(module)
             self._draws = _hoist_noise(module.graph)
             self._bound += [noise for _, noise in self._draws]
@@ -68,6 +69,24 @@ class Graph:
         for draw, noise in self._draws:
             draw(noise)
         return self._call(inputs + self._bound)
+
+
+class _LeaveRealTensors(TorchDispatchMode):
+    """Send each write to a fake view of its tensor. torch would really carry out arithmetic that has no fake operand."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func._schema.is_mutable and type(args[0]) in (th.Tensor, th.nn.Parameter):
+            func(_aten.alias(args[0]), *args[1:], **kwargs or {})
+            return args[0]
+        return func(*args, **kwargs or {})
+
+
+def _trace(function: Callable[..., list[th.Tensor]], inputs: list[th.Tensor]) -> th.fx.GraphModule:
+    def harmless(*fakes: th.Tensor) -> list[th.Tensor]:
+        with th.compiler._compile_session_context(), _LeaveRealTensors():
+            return function(*fakes)
+
+    return make_fx(harmless, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
 
 
 @contextmanager

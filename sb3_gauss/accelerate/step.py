@@ -68,6 +68,9 @@ def _checked(
     if max_norm == math.inf:
         return gradients
     factor = (max_norm / (norm + 1e-6)).clamp(max=1)
+    if not th.compiler.is_compiling():
+        th._foreach_mul_(found, factor)
+        return gradients
     return [None if gradient is None else gradient * factor for gradient in gradients]
 
 

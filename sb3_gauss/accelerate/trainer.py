@@ -223,7 +223,7 @@ class Trainer:
             stats, gradients, compiled = result or training_step(step, inputs, parameters, None, flags)
             fused, self.path = fused and result is not None, "guarded" if result and compiled else "uncompiled"
             unchanged = unchanged + 1 if n_compiles == self._n_compiles else 0
-            if not fused:
+            if result and not fused:
                 _set_gradients(trained, gradients)
             if not fused and self.applied:
                 for optimizer in step.optimizers:

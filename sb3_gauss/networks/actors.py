@@ -77,7 +77,7 @@ class HeadActor(Actor):
         return squashed.rsample_with_log_prob()
 
     def forward(self, obs: PyTorchObs, deterministic: bool = False, all_outputs: bool = False) -> Any:
-        outputs = self.head(self.features(obs))
+        outputs = self.head(self.features(obs), for_mode=deterministic and not all_outputs)
         return outputs if all_outputs else self.head.distribution(*outputs).get_actions(deterministic).clamp(-1, 1)
 
 

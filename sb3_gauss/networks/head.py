@@ -12,12 +12,13 @@ from stable_baselines3.common.distributions import Distribution, make_proba_dist
 from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import nn
 
-from sb3_gauss.distributions import ActionDistribution
+from sb3_gauss.distributions import ActionDistribution, ClippedDistribution, GaussianDistribution, SquashedDistribution
 from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, MLPOptions, full_precision
 from sb3_gauss.networks.scaling import ActionScaling
 from sb3_gauss.networks.std import BoundedStd, StdOptions
 
 STD_SOURCES = ("fixed", "global", "head", "tower")
+_MODE_IGNORES_STD = (GaussianDistribution, SquashedDistribution, ClippedDistribution)
 _OVERSHOOT = 0.01  # a raw std that momentum has carried this far beyond a bound returns by itself
 
 
@@ -93,12 +94,15 @@ class ActionHead(nn.Module):
         reads_std = self.source == "tower" or (self.source == "head" and not self.trunk)
         return [(self.trunk or self.mean_net)[0], *([self.spread_net[0]] if reads_std else [])]
 
-    def forward(self, features: th.Tensor) -> HeadOutputs:
+    def forward(self, features: th.Tensor, for_mode: bool = False) -> HeadOutputs:
+        """Return the distribution's parameters. If they are only ``for_mode``, the std may be a placeholder."""
         latent = self.trunk(features)
         mean = full_precision(self.mean_net(latent))
-        spread = full_precision(self.spread_net(latent if self.source == "head" else features))
         if (mean_range := self.mean_range) is not None:
             mean = th.addcmul(mean_range[0], mean_range[1], mean.tanh())
+        if for_mode and type(self.family) in _MODE_IGNORES_STD and self.family.shape_dim == 0:
+            return HeadOutputs(mean, mean, None)
+        spread = full_precision(self.spread_net(latent if self.source == "head" else features))
         if self.family.shape_dim == 0:
             return HeadOutputs(mean, self.std(spread), None)
         return HeadOutputs(mean, self.std(spread[..., : self.std_dim]), spread[..., self.std_dim :])
@@ -135,8 +139,8 @@ class ActionNet(ActionHead):
         super().__init__(*args, **kwargs)
         self.scaling = scaling
 
-    def forward(self, features: th.Tensor, all_outputs: bool = False) -> Any:
-        outputs = super().forward(features)
+    def forward(self, features: th.Tensor, all_outputs: bool = False, for_mode: bool = False) -> Any:  # type: ignore[override]
+        outputs = super().forward(features, for_mode or not all_outputs)
         return outputs if all_outputs else self.scaling.to_env(self.distribution(*outputs).mode())
 
 

@@ -13,16 +13,6 @@ from torch.nn import functional as F
 from sb3_gauss.keys import split_keys
 
 
-def set_mode(module: nn.Module, training: bool) -> None:
-    """Do what ``module.train(training)`` does, in a third of the time. The mode changes twice per training step."""
-    if type(module).train is not nn.Module.train:
-        module.train(training)
-        return
-    vars(module)["training"] = training
-    for child in module.children():
-        set_mode(child, training)
-
-
 class Preprocessor:
     """Turns raw observations into floats as SB3 does. SB3's function reads the space, which a compiler cannot trace.
 

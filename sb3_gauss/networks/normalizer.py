@@ -12,6 +12,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor, FlattenExtr
 from torch import nn
 
 from sb3_gauss.networks.batch_norm import BatchNorm
+from sb3_gauss.networks.modes import may_branch_on
 
 _LINEAR = 10.0  # standardised values beyond this are squashed
 _LARGEST = 1e30  # without a clip, this limit keeps a product with a huge observation finite
@@ -89,11 +90,13 @@ class Standardizer(nn.Module):
     def forward(self, x: th.Tensor) -> th.Tensor:
         if not self.active:
             return x
-        z = th.addcmul(self.offset, x - self.mean, self.inverse_std).clamp_(-self.clip, self.clip)
+        z = th.addcmul(self.offset, x - self.mean, self.inverse_std)
         if not self.squashes:
-            return z
+            return z.clamp(-self.clip, self.clip)
         linear = z.clamp(-_LINEAR, _LINEAR)
-        excess = z - linear
+        if may_branch_on(z) and th.equal(z, linear):
+            return z
+        excess = z.clamp(-self.clip, self.clip) - linear
         return th.addcmul(linear, excess.sign(), excess.abs().log1p())
 
 

@@ -9,6 +9,8 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
+from sb3_gauss.networks.modes import may_branch_on
+
 
 class Parameterization(NamedTuple):
     """Maps a raw output to the ratio ``std / base`` and back. ``base`` is the std at a raw output of 0."""
@@ -105,7 +107,7 @@ class BoundedStd(nn.Module):
 
     def _to_std(self, raw: th.Tensor) -> th.Tensor:
         options = self.options
-        raw = raw if options.rate == 1 else options.rate * raw
+        raw = raw if options.rate == 1 else raw.mul(options.rate)
         return PARAMETERIZATIONS[options.parameterization].to_ratio(raw, self.base) * self.start
 
     def advance(self, steps: int) -> None:
@@ -125,7 +127,7 @@ class BoundedStd(nn.Module):
         if not (raw.requires_grad and th.is_grad_enabled()) or th.jit.is_tracing():
             return self._to_std(raw).clamp_(self.low, self.high)
         # On the CPU it is cheap to check whether any std is out of bounds, and to skip the clamp if none is.
-        if raw.is_cpu and not th.compiler.is_compiling():
+        if may_branch_on(raw):
             std = self._to_std(raw)
             if th.equal(std, std.detach().clamp(self.low, self.high)):
                 return std

@@ -1,5 +1,6 @@
 """Keep a critic's scale, and with it the range of its atoms, fitted to the targets that it is trained on."""
 
+import numpy as np
 import torch as th
 from torch import nn
 
@@ -25,7 +26,7 @@ class ValueRange(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.started = False  # whether a reward other than 0 has been sampled
+        self._started = np.zeros((), bool)  # written in place, since setting an attribute makes a graph look outdated
         self.ceiling = nn.Buffer(th.zeros(()))
         self.floor = nn.Buffer(th.zeros(()))
         self.largest_sampled = nn.Buffer(th.zeros(()), persistent=False)
@@ -33,11 +34,16 @@ class ValueRange(nn.Module):
         self.step_size = nn.Buffer(th.zeros(()), persistent=False)
         self.gamma = nn.Buffer(th.zeros(()), persistent=False)
 
+    @property
+    def started(self) -> bool:
+        """Whether a reward other than 0 has been sampled."""
+        return bool(self._started)
+
     def get_extra_state(self) -> th.Tensor:
         return th.tensor(float(self.started))
 
     def set_extra_state(self, state: th.Tensor) -> None:
-        self.started = bool(state > 0.5)
+        self._started[()] = bool(state > 0.5)
 
     def prepare(self, optimizer: th.optim.Optimizer, gamma: float) -> None:
         """Take the discount, and set the step by the critic's optimizer. The scale of a frozen critic stays."""
@@ -49,7 +55,7 @@ class ValueRange(nn.Module):
         """Set the ``scales`` by the first batch of rewards that are not all 0, so that their units do not matter."""
         sizes = rewards[rewards.abs() > 0].abs()
         if len(sizes):
-            self.started = True
+            self._started[()] = True
             self.ceiling.copy_(sizes.quantile(0.95, interpolation="lower").clamp(*_LIMITS))
             for scale in scales:
                 scale.copy_(self.ceiling / 2)

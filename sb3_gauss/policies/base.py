@@ -123,6 +123,17 @@ class ConfiguredPolicy(NormalizingPolicy):
         return dict(**spaces_, lr_schedule=self._dummy_schedule, **own, **self._options)
 
     def obs_to_tensor(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[PyTorchObs, bool]:
+        space = self.observation_space
+        if (
+            type(space) is spaces.Box
+            and type(observation) is np.ndarray
+            and observation.shape[-1:] == space.shape
+            and 0 < observation.ndim <= 2
+        ):
+            # A vector, or a batch of them, needs none of SB3's slower tests.
+            batch, vectorized = np.array(observation, ndmin=2), observation.ndim == 2
+            check_finite("observation", batch, first_env=0 if vectorized else None)
+            return th.from_numpy(batch).to(self.device), vectorized
         tensor, vectorized = super().obs_to_tensor(observation)
         # A single observation, as SB3 passes at a time limit, may be any environment's.
         check_finite("observation", as_numpy(tensor), first_env=0 if vectorized else None)

@@ -34,6 +34,14 @@ class NormalizingPolicy(BasePolicy):
         self.initial_weight_sums = nn.Buffer(self._weight_sums())
         self.pretrained = nn.Buffer(th.zeros(()))  # 1 if it had been trained before its first step in an environment
 
+    @property
+    def device(self) -> th.device:
+        """The device of the policy's tensors. SB3 would search the modules for a parameter at each prediction."""
+        try:
+            return self.pretrained.device
+        except AttributeError:  # it is still being built
+            return super().device
+
     def normalized_networks(self) -> list[Any]:
         """Return the modules that have a ``normalizer``, a ``features_extractor`` and ``input_layers``."""
         raise NotImplementedError

@@ -17,7 +17,8 @@ from sb3_gauss.networks.averaging import WeightAverage
 from sb3_gauss.networks.batch_norm import batch_norms
 from sb3_gauss.networks.critic import Critic
 from sb3_gauss.networks.mlp import MLPOptions, initialize
-from sb3_gauss.networks.network import Network, set_mode
+from sb3_gauss.networks.modes import set_mode
+from sb3_gauss.networks.network import Network
 from sb3_gauss.networks.normalizer import ObservationNormalizer, Standardizations, compensate
 from sb3_gauss.networks.statistics import ObservationStatistics
 from sb3_gauss.networks.targets import polyak_update

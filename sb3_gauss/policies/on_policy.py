@@ -21,6 +21,7 @@ from sb3_gauss.keys import as_numpy, n_rows
 from sb3_gauss.networks.clock import RolloutClock
 from sb3_gauss.networks.head import ActionHead, ActionNet, DiscreteHead
 from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, full_precision, initialize
+from sb3_gauss.networks.modes import set_mode
 from sb3_gauss.networks.network import Preprocessor
 from sb3_gauss.networks.normalizer import ObservationNormalizer
 from sb3_gauss.networks.scaling import ScaledDistribution
@@ -96,7 +97,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
 
     def __getattr__(self, name: str) -> Any:
         try:
-            return super().__getattr__(name)
+            return nn.Module.__getattr__(self, name)
         except AttributeError:
             if name in ("actor", "q_net", "lstm_actor"):  # what SAC and TD3, DQN, and RecurrentPPO ask for first
                 raise self._wrong_algorithm() from None
@@ -297,7 +298,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
 
     def set_training_mode(self, mode: bool) -> None:
         self.stock_loop.on_mode(self, mode)
-        super().set_training_mode(mode)
+        set_mode(self, mode)
 
     def _stock_forward(self, obs: PyTorchObs, *args: Any, deterministic: bool) -> Any:
         """Run SB3's ``forward``. The recurrent version also takes and returns the LSTM's states."""
@@ -413,6 +414,13 @@ class GaussPolicy(OnPolicyBase):
 
     def _actor_latent(self, obs: PyTorchObs) -> th.Tensor:
         return self.mlp_extractor.forward_actor(self.actor_features(obs))
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
+        head = self.action_net
+        if not (deterministic and type(self) is GaussPolicy and type(head) is ActionNet) or self.training:
+            return super()._predict(observation, deterministic)
+        outputs = head(self._actor_latent(observation), all_outputs=True, for_mode=True)
+        return head.scaling.to_env(head.distribution(*outputs).mode())
 
     def get_distribution(self, obs: PyTorchObs) -> Distribution:
         # TRPO differentiates this distribution and then moves the weights without the optimizer, whose hook checks all

@@ -65,12 +65,12 @@ class StockLoop:
 
     def on_batch(self, policy: "OnPolicyBase", obs: PyTorchObs) -> None:
         """Take the statistics from training batches if there are none yet, as in a user's behaviour cloning."""
-        if th.compiler.is_compiling() or policy.statistics.frozen:
+        if not (policy.training and th.is_grad_enabled()) or th.compiler.is_compiling() or policy.statistics.frozen:
             return
         if policy.statistics.count and not self.pretraining:
             return
         differentiated = th.jit.is_tracing() or any(part.requires_grad for part in split_keys(obs).values())
-        if policy.training and th.is_grad_enabled() and not differentiated:
+        if not differentiated:
             batch = as_numpy(obs)
             check_finite("observation", batch, rows="row")
             self.pretraining = True

@@ -37,4 +37,4 @@ def sample_arrays(buffer: Any, size: int, n_steps: int, gamma: float, normalize:
 
     obs = buffer._normalize_obs(gather(buffer.observations, first), normalize)
     next_obs = buffer._normalize_obs(gather(buffer.next_observations, last), normalize)
-    return [obs, gather(buffer.actions, first), returns[:, None], discounts[:, None], next_obs]
+    return [obs, gather(buffer.actions, first), returns.reshape(-1, 1), discounts.reshape(-1, 1), next_obs]

@@ -13,15 +13,15 @@ from tests.envs import SpacesEnv, box
 needs_cuda = pytest.mark.skipif(not th.cuda.is_available(), reason="needs a GPU")
 
 
-def ten_updates(algorithm, compile, options):
+def ten_updates(algorithm, path, options):
     options = {"policy_kwargs": dict(net_arch=[8]), "learning_rate": lambda left: 1e-2 * left + 1e-3, **options()}
-    model = make(algorithm, compile=compile, actor_averaging=0.5, **options).learn(26)
-    assert (model._n_updates, model.compiled) == (10, compile)
+    model = make(algorithm, compile=path != "uncompiled", actor_averaging=0.5, **options).learn(26)
+    assert (model._n_updates, model._trainer.path, model.compiled) == (10, path, path != "uncompiled")
     return model
 
 
-def assert_same_run(algorithm, options=dict, tolerance=2e-5):
-    compiled, plain = (ten_updates(algorithm, compile, options) for compile in (True, False))
+def assert_same_run(algorithm, options=dict, tolerance=2e-5, path="direct"):
+    compiled, plain = (ten_updates(algorithm, each, options) for each in (path, "uncompiled"))
     for name, state in plain.get_parameters().items():
         found = compiled.get_parameters()[name]
         found, state = (x["state"] if name.endswith("optimizer") else x for x in (found, state))
@@ -43,22 +43,37 @@ def assert_a_bad_update_is_not_applied(model):
     assert all(tensor.isfinite().all() for tensor in model.policy.state_dict().values())
 
 
-@pytest.mark.parametrize(
-    ("algorithm", "device"), [(SAC, "cpu"), *(pytest.param(each, "cuda", marks=needs_cuda) for each in ALGORITHMS)]
-)
-def test_ten_compiled_updates_equal_ten_uncompiled_ones_and_a_bad_one_is_not_applied(algorithm, device, compiler):
-    model = assert_same_run(algorithm, lambda: dict(device=device))
+def operations(work):
     with th.profiler.profile(activities=[th.profiler.ProfilerActivity.CPU]) as profile:
-        model.train(2)
-    called = {event.name for event in profile.events()}
-    assert any(name.startswith("Torch-Compiled Region") for name in called)
-    assert not any(name.startswith(("Optimizer.step", "autograd::engine")) for name in called)
+        work()
+    return {event.name for event in profile.events()}
+
+
+def test_ten_direct_updates_equal_ten_uncompiled_ones_and_a_bad_one_is_not_applied(compiler):
+    model = assert_same_run(SAC)
+    called = operations(lambda: model.learn(2, reset_num_timesteps=False))
+    assert "aten::mm" in called
+    assert not any(
+        x.startswith(("Optimizer.step", "autograd::engine", "Torch-Compiled", "aten::linear")) for x in called
+    )
     assert_a_bad_update_is_not_applied(model)
 
 
-@pytest.mark.parametrize("algorithm", [each for each in ALGORITHMS if each is not SAC])
-def test_the_other_algorithms_are_traced_whole(algorithm, traced):
-    assert_a_bad_update_is_not_applied(assert_same_run(algorithm))
+@needs_cuda
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_ten_updates_on_a_gpu_equal_ten_uncompiled_ones_and_a_bad_one_is_not_applied(algorithm, compiler):
+    assert_a_bad_update_is_not_applied(assert_same_run(algorithm, lambda: dict(device="cuda"), path="guarded"))
+
+
+@pytest.mark.parametrize("path", ["direct", "guarded"])
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_each_algorithm_is_traced_whole_on_either_path(algorithm, path, traced, take_path):
+    take_path(path)
+    model = assert_same_run(algorithm, path=path)
+    called = operations(lambda: model.train(2))
+    assert any(name.startswith("Torch-Compiled Region") for name in called) == (path == "guarded")
+    assert not any(name.startswith("Optimizer.step") for name in called)
+    assert_a_bad_update_is_not_applied(model)
     assert len(traced) == 2
 
 
@@ -87,8 +102,8 @@ def networks(**options):
     ],
     ids=["keys", "discrete", "full", "adamw", "weight_decay", "rmsprop", "bfloat16"],
 )
-def test_other_options_are_traced_whole(algorithm, options, traced):
-    assert_same_run(algorithm, options)
+def test_other_options_are_traced_whole(algorithm, options, traced, request):
+    assert_same_run(algorithm, options, path="guarded" if "rmsprop" in request.node.name else "direct")
     assert len(traced) == 2  # the critic's step and the actor's; rates and schedules do not compile again
 
 
@@ -112,7 +127,8 @@ def test_each_form_of_a_product_is_the_product(onednn, compiler):
     assert ("sb3_gauss::matmul" in called) == onednn and "aten::addmm" not in called
 
 
-def test_ten_models_in_one_process_all_compile(traced):
+def test_ten_models_in_one_process_all_compile_under_torchs_guards(traced, take_path):
+    take_path("guarded")
     options = dict(net_arch=[], n_critics=1, normalize_observations=False)
     for index in range(10):  # torch's limit is 8. Each has its own constant, as the trials of a search do
         model = make(STD3, policy_kwargs=options, target_policy_noise=0.01 * (index + 1), compile="auto")

@@ -86,6 +86,7 @@ def test_a_module_that_cannot_be_traced_gives_the_uncompiled_run_and_one_warning
 
 def test_a_failure_of_code_generation_falls_back_too(compiler, monkeypatch):
     monkeypatch.setattr(compiler_module, "compile_fx", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("sb3_gauss.accelerate.direct._load_or_compile", lambda *_: 1 / 0)
     with pytest.warns(UserWarning, match="uncompiled.*ZeroDivisionError"):
         assert begin(small(), LONG)._n_updates == 4
 

@@ -6,7 +6,7 @@ import torch as th
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sb3_gauss.networks.batch_norm import BatchNorm
+from sb3_gauss.networks.batch_norm import BatchNorm, batch_statistics
 from sb3_gauss.networks.values import CategoricalValues
 
 
@@ -36,8 +36,10 @@ def test_batch_norm_equals_torchs_and_tracks_only_finite_statistics():
     ours, torchs = BatchNorm(4), th.nn.BatchNorm1d(4, eps=1e-3, momentum=0.01)
     for training in (True, True, False):
         x = (3 * th.randn(9, 4) + 1).requires_grad_()
-        outputs = [layer.train(training)(x) for layer in (ours, torchs)]
+        with batch_statistics([ours] if training else []):
+            outputs = [ours.train()(x), torchs.train(training)(x)]
         th.testing.assert_close(*outputs)
         th.testing.assert_close(*(th.autograd.grad(y.sin().sum(), x) for y in outputs))
-    ours.train()(th.tensor([[th.nan, th.inf, 1e30, -1e30], [0, 0, 0, 0]]))
+    with batch_statistics([ours]):
+        ours(th.tensor([[th.nan, th.inf, 1e30, -1e30], [0, 0, 0, 0]]))
     th.testing.assert_close((ours.running_mean, ours.running_var), (torchs.running_mean, torchs.running_var))

@@ -341,8 +341,7 @@ class OffPolicyActorCritic(Collector):
 
     def _training(self, *networks: nn.Module) -> AbstractContextManager[None]:
         """Enter train mode. Only ``networks`` use batch statistics, and only in the context that is returned."""
-        if not (self.policy.training and self.actor.training):
-            self.policy.set_training_mode(True)
+        self.policy.set_training_mode(True)
         return batch_statistics([norm for network in networks for norm in batch_norms(network)])
 
     def _critic_step(self, batch: Batch) -> list[Report]:

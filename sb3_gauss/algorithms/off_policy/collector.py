@@ -199,7 +199,8 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         """Act and store until the next update is due. The local variables have SB3's names, for callbacks to read."""
         num_collected_steps = num_collected_episodes = 0
         continue_training = True
-        self._leave_train_mode()
+        if self.policy.training:
+            self.policy.set_training_mode(False)
         callback.on_rollout_start()
         while should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
             if not self._runs_alone:
@@ -233,13 +234,9 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             self.dump_logs()
         return len(ended)
 
-    def _leave_train_mode(self) -> None:
-        if self.policy.training or self.policy.actor.training:
-            self.policy.set_training_mode(False)
-
     def _act(self, obs: Any) -> list[th.Tensor]:
         """Return the policy's normalised actions. This may be compiled."""
-        self._leave_train_mode()
+        self.policy.set_training_mode(False)
         return [self.policy(obs)]
 
     def _unread_by_actor(self) -> list[object]:

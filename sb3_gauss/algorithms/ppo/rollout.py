@@ -80,7 +80,7 @@ class Collector(Algorithm, sb3.PPO):
     def _act(self, obs: Any) -> list[th.Tensor]:
         """Return the drawn actions, and then the parameters of their distribution. This may be compiled."""
         parameters: list[th.Tensor] = []
-        if self.policy.training:
+        if self.policy.training:  # as in the rehearsal
             self.policy.set_training_mode(False)
         actions = self.policy(obs, record=parameters)
         return [actions, *parameters]

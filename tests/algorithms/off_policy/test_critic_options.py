@@ -83,7 +83,7 @@ def test_only_the_network_that_learns_uses_batch_statistics():
     model, calls = make(SAC).learn(17), []
     for name in ("actor", "critic", "critic_target"):
         layer = batch_norms(getattr(model, name))[0]
-        layer.register_forward_hook(lambda m, x, _, name=name: calls.append((name, len(x[0]), m.training)))
+        layer.register_forward_hook(lambda m, x, _, name=name: calls.append((name, len(x[0]), m.uses_batch)))
     model.train(1)
     critics_step = [("actor", 16, False), ("critic_target", 32, True), ("critic", 32, True)]
     assert calls == [*critics_step, ("actor", 16, True), ("critic", 16, False)]
@@ -110,7 +110,7 @@ def test_the_scalar_loss_on_the_stacked_batch_equals_one_from_torchs_layers():
 
     target = (batch.returns + batch.discounts * model.critic_target.scale * q(model.critic_target)[16:]) / scale
     expected = nn.functional.mse_loss(q(model.critic)[:16], target)
-    stats = model._update(batch)
+    stats = dict(zip(*model._update(batch)[0], strict=True))
     th.testing.assert_close((stats["critic_loss"], stats["td_error"]), (expected, scale * expected.sqrt()))
 
 
