@@ -59,8 +59,6 @@ def gradient_norm(gradients: list[th.Tensor]) -> th.Tensor:
 
     It is finite only if the gradients and their squares are finite. The squares matter because Adam stores them.
     """
-    if th.compiler.is_compiling():  # the compiler fuses each sum with its gradient, avoiding a copy
-        return th.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
     return th.linalg.vector_norm(th.cat([gradient.ravel() for gradient in gradients]))
 
 

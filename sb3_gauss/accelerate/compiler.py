@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,10 +18,10 @@ from sb3_gauss.accelerate.cache import remove_unfinished_builds
 from sb3_gauss.accelerate.graphs import VERSIONS
 from sb3_gauss.accelerate.hardware import prefers_onednn
 from sb3_gauss.accelerate.rewrites import CpuRewrites
-from sb3_gauss.accelerate.validation import without_validation
+from sb3_gauss.accelerate.settings import LOCK, without_validation
 
+NO_COMPILER = "there is no C++ compiler (install one, such as g++, or name it in the variable CXX)"
 FAILURES = (exc.TorchDynamoException, exc.FailOnRecompileLimitHit)
-LOCK = threading.RLock()  # a call patches global settings, so models in several threads must take turns
 _TRACING = dict(
     trace_autograd_ops=True,  # the backward pass belongs to the same graph
     skip_nnmodule_hook_guards=False,  # notice a hook that is added later
@@ -41,7 +40,7 @@ def obstacle(device: th.device) -> str | None:
     try:
         get_cpp_compiler()
     except (inductor_exc.InvalidCxxCompiler, RuntimeError):
-        return "there is no C++ compiler (install one, such as g++, or name it in the variable CXX)"
+        return NO_COMPILER
     return None
 
 

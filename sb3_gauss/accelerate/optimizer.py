@@ -75,27 +75,49 @@ def set_rates(groups: Sequence[AdamGroup], optimizers: Sequence[th.optim.Optimiz
 
 
 @th.no_grad()
-def adam_step(groups: Sequence[AdamGroup], gradients: Sequence[Any], apply: th.Tensor) -> None:
+def adam_step(groups: Sequence[AdamGroup], gradients: Sequence[Any], apply: th.Tensor, fuses: bool) -> None:
     """Take Adam's step if ``apply``, and otherwise change nothing.
 
-    A compiled graph cannot branch on ``apply``, so ``th.where`` selects the result. torch's own functional Adam is not
-    used: compiled, it computes the bias corrections for every weight, and it gives NaN at a learning rate of 0.
+    :param fuses: whether a compiler fuses the arithmetic with its neighbours. If not, torch's own kernel is called
     """
     start = 0
     for group in groups:
-        _step_group(group, gradients[start : start + len(group.parameters)], apply)
-        start += len(group.parameters)
+        own, start = gradients[start : start + len(group.parameters)], start + len(group.parameters)
+        has_gradient = [gradient is not None for gradient in own]
+        if any(has_gradient):
+            group.steps.add_(apply if all(has_gradient) else apply * group.steps.new_tensor(has_gradient))
+            (_spelled_out if fuses else _by_torch)(group, own, has_gradient, apply)
 
 
-def _step_group(group: AdamGroup, gradients: Sequence[Any], apply: th.Tensor) -> None:
+def _by_torch(group: AdamGroup, gradients: Sequence[Any], has_gradient: list[bool], apply: th.Tensor) -> None:
+    options, states = group.options, list(compress(group.states, has_gradient))
+    (th._fused_adamw_ if options["decoupled_weight_decay"] else th._fused_adam_)(
+        list(compress(group.parameters, has_gradient)),
+        list(compress(gradients, has_gradient)),
+        [state["exp_avg"] for state in states],
+        [state["exp_avg_sq"] for state in states],
+        [],
+        [state["step"] for state in states],
+        lr=group.learning_rate,
+        beta1=options["betas"][0],
+        beta2=options["betas"][1],
+        weight_decay=options["weight_decay"],
+        eps=options["eps"],
+        amsgrad=False,
+        maximize=False,
+        found_inf=(~apply).float(),
+    )
+
+
+def _spelled_out(group: AdamGroup, gradients: Sequence[Any], has_gradient: list[bool], apply: th.Tensor) -> None:
+    """A compiled graph cannot branch on ``apply``, so ``th.where`` selects the result.
+
+    torch's functional Adam would compute the bias corrections for every weight, and give NaN at a learning rate of 0.
+    """
     rate, (beta1, beta2), decay = group.learning_rate, group.options["betas"], group.options["weight_decay"]
-    has_gradient = [gradient is not None for gradient in gradients]
-    if not any(has_gradient):
-        return
-    steps = group.steps + 1
+    steps = group.steps
     # Stacking makes the compiler compute these scalars once, instead of inside each loop over the weights.
     scalars = th.stack([rate / (1 - beta1**steps), (1 - beta2**steps).rsqrt(), apply.expand_as(steps).float()], dim=1)
-    group.steps.add_(apply if all(has_gradient) else apply * steps.new_tensor(has_gradient))
     entries = zip(group.parameters, group.states, gradients, scalars, strict=True)
     for parameter, state, gradient, (step_size, correction, applied) in compress(entries, has_gradient):
         weight = parameter

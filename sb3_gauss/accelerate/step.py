@@ -54,34 +54,38 @@ def _scalar(value: Any, device: th.device) -> th.Tensor:
     return value if value.dim() == 0 and value.dtype == th.float32 else value.float().mean()
 
 
-def _checked(
-    gradients: list[Any], max_norm: float, flags: Flags, stats: Stats | None = None, name: str | None = None
-) -> list[Any]:
-    """Note whether the joint norm of ``gradients`` is finite, and return them scaled down to ``max_norm``."""
+def _clip(gradients: list[Any], max_norm: float, fuses: bool) -> tuple[list[Any], th.Tensor | None]:
+    """Return ``gradients`` scaled down to a joint norm of ``max_norm``, and the norm that they had.
+
+    :param fuses: whether a compiler fuses the operations on each gradient. If not, few large ones are faster
+    """
     found = [gradient for gradient in gradients if gradient is not None]
     if not found:
-        return gradients
-    norm = gradient_norm(found)
-    flags.finite.logical_and_(norm.isfinite() | ~flags.applied)
-    if stats is not None and name:
-        stats[name] = norm
+        return gradients, None
+    norm = th.stack([x.square().sum() for x in found]).sum().sqrt() if fuses else gradient_norm(found)
     if max_norm == math.inf:
-        return gradients
+        return gradients, norm
     factor = (max_norm / (norm + 1e-6)).clamp(max=1)
-    if not th.compiler.is_compiling():
-        th._foreach_mul_(found, factor)
-        return gradients
-    return [None if gradient is None else gradient * factor for gradient in gradients]
+    if fuses:
+        return [None if gradient is None else gradient * factor for gradient in gradients], norm
+    th._foreach_mul_(found, factor)
+    return gradients, norm
 
 
 def training_step(
-    step: Step, inputs: Any, parameters: list[list[th.Tensor]], groups: list[Any] | None, flags: Flags
+    step: Step,
+    inputs: Any,
+    parameters: list[list[th.Tensor]],
+    groups: list[Any] | None,
+    flags: Flags,
+    replayed: bool = False,
 ) -> tuple[Stats, list[th.Tensor | None], bool]:
     """Compute the loss and its gradients. Return the statistics, the gradients, and whether this is being compiled.
 
     :param parameters: those that each optimizer trains
     :param groups: the same as Adam's groups, which then take their step here before ``step.after`` is called. With
         None, both are left to the caller
+    :param replayed: whether it is traced for a graph whose operations run one by one, and so should be few
     """
     trained = [parameter for owned in parameters for parameter in owned]
     loss, stats = step.loss(inputs)
@@ -94,11 +98,17 @@ def training_step(
     with th.no_grad():
         stats = {name: _scalar(value, loss.device) for name, value in stats.items()}
         split = len(parameters[0]) if step.split is None else step.split
-        first, rest = gradients[:split], gradients[split:]
-        gradients = _checked(first, step.max_norm, flags, stats, step.norm_name) + _checked(rest, step.max_norm, flags)
-        flags.applied.logical_and_(flags.finite)
+        fuses = th.compiler.is_compiling() and not replayed
+        first, first_norm = _clip(gradients[:split], step.max_norm, fuses)
+        rest, rest_norm = _clip(gradients[split:], step.max_norm, fuses)
+        gradients, norms = first + rest, [norm for norm in (first_norm, rest_norm) if norm is not None]
+        if step.norm_name and first_norm is not None:
+            stats[step.norm_name] = first_norm
+        if norms:
+            flags.finite.logical_and_((sum(norms[1:], norms[0]) < math.inf) | ~flags.applied)
+            flags.applied.logical_and_(flags.finite)
         if groups is not None:
-            adam_step(groups, gradients, flags.applied)
+            adam_step(groups, gradients, flags.applied, fuses)
             if step.after is not None:
                 step.after(stats)
     return stats, gradients, th.compiler.is_compiling()

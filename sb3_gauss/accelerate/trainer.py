@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
+from sb3_gauss.accelerate.actions import Acting
 from sb3_gauss.accelerate.graphs import Graphs
 from sb3_gauss.accelerate.optimizer import AdamGroup, adam_groups, is_plain_adam, keep_in_place, set_rates
 from sb3_gauss.accelerate.step import Flags, Report, Step, training_step
@@ -52,22 +53,25 @@ class Trainer:
 
     A step that runs only code of this package and of torch is a direct graph. Any other goes through ``torch.compile``,
     whose guards check at each call that it still fits the model. A step with a non-finite gradient is not applied, nor
-    is any later one until the next :meth:`start`.
+    is any later one until the next :meth:`start`. Without a C++ compiler, a direct graph is replayed.
 
     :param owner: the algorithm's name, for messages
-    :param bookkeeping: returns the parts of the model whose changes do not concern a direct graph
+    :param acting: computes the model's actions, and follows the steps in whether it uses a graph
+    :param bookkeeping: returns the parts of the model whose changes do not concern a graph
     """
 
-    def __init__(self, owner: str, device: th.device, bookkeeping: Callable[[], Iterable[object]]) -> None:
-        self.owner, self.device, self._bookkeeping = owner, device, bookkeeping
+    def __init__(
+        self, owner: str, device: th.device, acting: Acting, bookkeeping: Callable[[], Iterable[object]]
+    ) -> None:
+        self.owner, self.device, self.acting, self._bookkeeping = owner, device, acting, bookkeeping
         self.finite, self.applied = (th.ones((), dtype=th.bool, device=device) for _ in Flags._fields)
-        self.path = "uncompiled"  # how the last step ran, or else "direct" or "guarded"
+        self.path = "uncompiled"  # how the last step ran, or else "direct", "guarded" or "replayed"
         self._planned, self._n_compiles = 0.0, 0
-        self._compiles = self._required = self._failed = False
+        self._compiles = self._replays = self._required = self._failed = False
         self._guarded: dict[str, Callable[..., Any]] = {}
         self._direct: dict[str, Graphs] = {}
         self._groups: dict[str, list[AdamGroup]] = {}
-        self._checked: set[str] = set()  # the direct functions that are known to fit the model
+        self._checked: set[str] = set()  # the steps whose graphs are known to fit the model
 
     def __getstate__(self) -> dict[str, Any]:  # compiled functions cannot be pickled
         return {**vars(self), "_guarded": {}, "_direct": {}, "_groups": {}, "_checked": set()}
@@ -80,6 +84,7 @@ class Trainer:
     def doubt(self) -> None:
         """Note that a user's code has run, and may have changed the model. Each direct graph is checked before use."""
         self._checked.clear()
+        self.acting.doubt()
 
     def stop_if(self, condition: th.Tensor) -> None:
         """Skip this step and the rest of the run if ``condition`` holds. A loss may call this."""
@@ -95,7 +100,28 @@ class Trainer:
         was_on, self._compiles = self._compiles, self._required or automatic
         if self._compiles and not was_on and (obstacle := _compiler().obstacle(self.device)):
             self._give_up(obstacle)
+            self._replays = obstacle == _compiler().NO_COMPILER
+        if self._replays and compile != "auto":
+            self._replays, self._direct = False, {}
+            self.acting.use_python()
+        if self._has_graphs:
+            self.acting.use_graph(self._announcer)
+        else:
+            self.acting.use_python()
         self.doubt()
+
+    @property
+    def _has_graphs(self) -> bool:
+        return (self._compiles or self._replays) and self.device.type == "cpu"
+
+    @property
+    def _announcer(self) -> Callable[[], None] | None:
+        return None if self._replays else self._announce
+
+    @property
+    def has_only_known_code(self) -> bool:
+        """Whether every step runs as a graph, which shows that none has a user's code in it."""
+        return self._has_graphs and bool(self._direct) and all(graphs.usable for graphs in self._direct.values())
 
     @property
     def will_compile(self) -> bool:
@@ -121,24 +147,6 @@ class Trainer:
             self.path = path
             self.doubt()
 
-    def act(self, method: Any, inputs: Any, unread: Callable[[], Iterable[object]]) -> Sequence[th.Tensor] | None:
-        """Return ``method(inputs)``, a list of tensors, from a direct graph. Return None if there cannot be one.
-
-        torch's guards would cost more than they save on a single observation, so the caller then runs it uncompiled.
-
-        :param unread: returns the parts of the model that the method does not use, and whose check it can be spared
-        """
-        if not self._compiles or self.device.type != "cpu":
-            return None
-        name = method.__name__
-        graphs = self._direct.get(name) or self._direct.setdefault(name, Graphs(self._announce))
-        if name not in self._checked:
-            self._checked.add(name)
-            if graphs.is_stale(method, classes=False):
-                graphs.start(method, Watch([method], (), [self, *self._bookkeeping(), *unread()]))
-        result = graphs.usable and graphs.run(partial(_without_gradients, method), inputs)
-        return result[1] if result else None
-
     def steps(self, step: Step, batches: Iterable[Any], alike: bool = False) -> list[Report]:
         """Take a step on each batch, until one is not applied.
 
@@ -156,10 +164,10 @@ class Trainer:
     # The direct path
 
     def _has_direct_graphs(self, step: Step) -> bool:
-        if not self._compiles or self.device.type != "cpu":
+        if not self._has_graphs:
             return False
         name = step.loss.__name__
-        graphs = self._direct.get(name) or self._direct.setdefault(name, Graphs(self._announce))
+        graphs = self._direct.get(name) or self._direct.setdefault(name, Graphs(self._announcer))
         if name not in self._checked:
             self._checked.add(name)
             if graphs.is_stale(step):
@@ -169,7 +177,7 @@ class Trainer:
                 if all(map(is_plain_adam, step.optimizers)):  # this creates their state, so it comes before the watch
                     self._groups[name] = [g for each in step.optimizers for g in adam_groups(each, self.device)]
                 methods = [method for method in (step.loss, step.after, step.mode) if hasattr(method, "__self__")]
-                graphs.start(step, Watch(methods, step.optimizers, [self, *self._bookkeeping()]))
+                graphs.start(step, Watch(methods, step.optimizers, self._bookkeeping()))
         return graphs.usable
 
     def _direct_steps(self, step: Step, batches: Iterator[Any], reports: list[Report]) -> Iterable[Any] | None:
@@ -187,7 +195,7 @@ class Trainer:
             (names, parameters), (values, *gradients) = result
             reports.append(Report(names, values))
         if reports:
-            self.path = "direct"
+            self.path = "replayed" if self._replays else "direct"
             _set_gradients(parameters, gradients)  # for callbacks that read them, as after SB3's updates
             th.autograd.graph.increment_version(parameters)  # so autograd notices that a user's old graph is outdated
         return left
@@ -195,7 +203,9 @@ class Trainer:
     def _whole_step(self, step: Step, groups: list[AdamGroup], inputs: Any) -> tuple[Any, list[th.Tensor]]:
         parameters = _trained(step)
         with step.mode():
-            stats, gradients, _ = training_step(step, inputs, parameters, groups, Flags(self.finite, self.applied))
+            stats, gradients, _ = training_step(
+                step, inputs, parameters, groups, Flags(self.finite, self.applied), self._replays
+            )
         names, values = Report.of(stats, self.device)
         found = {p: g for p, g in zip(chain(*parameters), gradients, strict=True) if g is not None}
         return (names, list(found)), [values, *found.values()]
@@ -258,12 +268,8 @@ class Trainer:
 
     def _give_up(self, reason: str, cause: Exception | None = None) -> None:
         self._compiles = False
+        self.acting.use_python()
         if self._required:
             raise ValueError(f"{self.owner} cannot be compiled: {reason}. Use compile='auto' or False.") from cause
         self._failed = True
         warnings.warn(f"{self.owner} trains uncompiled, and so more slowly: {reason}.", stacklevel=2)
-
-
-@th.no_grad()
-def _without_gradients(method: Callable[[Any], list[th.Tensor]], inputs: Any) -> tuple[None, list[th.Tensor]]:
-    return None, method(inputs)

@@ -112,6 +112,8 @@ class Watch:
         for base in type(owner).__mro__:
             self._classes[base] = dict(vars(base))
             self._require(all(is_plain(vars(base).get(name)) for name in self._names))
+        if isinstance(owner, nn.Module):
+            self._watch(owner)
         self._optimizers = list(optimizers)
         self._require(all(map(is_plain_adam, self._optimizers)))
         self._trained = [p for each in self._optimizers for group in each.param_groups for p in group["params"]]

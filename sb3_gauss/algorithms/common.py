@@ -1,6 +1,7 @@
 """What PPO and the off-policy algorithms share: checking arguments, compiling, saving and loading."""
 
 import warnings
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -13,6 +14,7 @@ from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
 from typing_extensions import Self
 
+from sb3_gauss.accelerate.actions import Acting
 from sb3_gauss.accelerate.hardware import resolve_precision
 from sb3_gauss.accelerate.trainer import Trainer
 from sb3_gauss.arguments import accepted_arguments
@@ -57,7 +59,7 @@ class Algorithm(BaseAlgorithm):
     @property
     def compiled(self) -> bool:
         """Whether the last update ran compiled."""
-        return self._trainer.path != "uncompiled"
+        return self._trainer.path in ("direct", "guarded")
 
     def check_arguments(self) -> None:
         """Refuse arguments that are out of range, and resolve those whose default depends on others.
@@ -100,14 +102,23 @@ class Algorithm(BaseAlgorithm):
             if replaced is None or any(name in str(error) for name in replaced):
                 raise
             warnings.warn(f"The model was saved with an argument out of range. {error}", stacklevel=5)
-        self._trainer = Trainer(type(self).__name__, self.device, self._bookkeeping)
+        acting = Acting(self._act, self._unread_by_actor)
+        self._trainer = Trainer(type(self).__name__, self.device, acting, self._bookkeeping)
         setattr(self, STAMP, stamp(self.name, type(self)))
         return dict(self.policy_kwargs, precision=resolve_precision(self.precision, self.device))
+
+    @abstractmethod
+    def _act(self, obs: Any) -> list[th.Tensor]:
+        """Return the actions of a step, and anything else that the rollout keeps. This may be compiled."""
+
+    @abstractmethod
+    def _unread_by_actor(self) -> list[object]:
+        """Return the parts of the policy that :meth:`_act` does not depend on."""
 
     def _bookkeeping(self) -> list[object]:
         """Return the parts of the policy that change all the time, and that no compiled function depends on."""
         names = "statistics", "hand_over", "average", "clock", "stock_loop"
-        return [getattr(self.policy, name, None) for name in names]
+        return [self._trainer, *(getattr(self.policy, name, None) for name in names)]
 
     def _is_built_in(self) -> bool:
         """Tell whether the model has none of a user's methods, neither from a subclass nor set on the instance."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch as th
 
-from sb3_gauss.accelerate.validation import without_validation
+from sb3_gauss.accelerate.settings import without_validation
 from sb3_gauss.export.graph import PolicyGraph
 from sb3_gauss.keys import join_keys
 

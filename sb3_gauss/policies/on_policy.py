@@ -15,6 +15,7 @@ from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
+from sb3_gauss.accelerate.actions import Acting
 from sb3_gauss.checks import check_action_space, check_bool, check_number, check_observation_space
 from sb3_gauss.finite import NonFiniteError, check_finite, check_gradients
 from sb3_gauss.keys import as_numpy, n_rows
@@ -132,7 +133,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self._prepare_input_of(extractor, space)
         self.preprocess = Preprocessor(self.observation_space, self.normalize_images)
         self.clock = RolloutClock()
-        self.stock_loop = StockLoop()
+        self.stock_loop = StockLoop(Acting(self._rollout_step, self._bookkeeping))
 
         self._build_mlp_extractor()
         if not isinstance(self.mlp_extractor, SharedTrunk):
@@ -304,7 +305,10 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         """Run SB3's ``forward``. The recurrent version also takes and returns the LSTM's states."""
         is_rollout = self.stock_loop.on_forward(self, obs, deterministic)
         forward: Any = super().forward
-        actions, values, log_prob, *states = forward(obs, *args, deterministic)
+        is_step = is_rollout and not (args or self.training)
+        actions, values, log_prob, *states = (
+            self.stock_loop.acting(obs) if is_step else forward(obs, *args, deterministic)
+        )
         if not is_rollout:
             return actions, values, log_prob, *states
         if not math.isfinite(log_prob.sum().item()):
@@ -313,6 +317,12 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
                 "Scale down observations that are near the limit of float32, or lower the learning rate."
             )
         return actions, full_precision(values), log_prob, *states
+
+    def _rollout_step(self, obs: PyTorchObs) -> list[th.Tensor]:
+        return list(super().forward(obs))  # type: ignore[arg-type]
+
+    def _bookkeeping(self) -> list[object]:
+        return [self.statistics, self.hand_over, self.clock, self.stock_loop]
 
     def evaluate_actions(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> Any:
         self.stock_loop.on_batch(self, obs)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
+from sb3_gauss.accelerate.actions import Acting
 from sb3_gauss.finite import check_finite, check_gradients
 from sb3_gauss.keys import as_numpy, n_rows, split_keys
 from sb3_gauss.policies.hand_over import Tether
@@ -16,6 +17,7 @@ from sb3_gauss.policies.hand_over import Tether
 if TYPE_CHECKING:
     from sb3_gauss.policies.on_policy import OnPolicyBase
 
+_STEPS_TO_REPAY = 2000
 # The handles of our hooks are attributes of the optimizer, because a copy of it has neither the hooks nor those.
 _CHECK, _RESTRAINT = "gradient_check", "restraint"
 
@@ -23,7 +25,8 @@ _CHECK, _RESTRAINT = "gradient_check", "restraint"
 class StockLoop:
     """Turns the calls of a policy into its ``start_rollout``, ``observe`` and ``commit_statistics``."""
 
-    def __init__(self) -> None:
+    def __init__(self, acting: Acting) -> None:
+        self.acting = acting
         self.collects = True  # False while an algorithm calls start_rollout and end_rollout itself
         self.pretraining = False  # whether the statistics come from training batches instead of rollouts
 
@@ -56,6 +59,9 @@ class StockLoop:
             self.on_first_step(policy)
         if clock.updated:
             policy.start_rollout()
+            if steps >= _STEPS_TO_REPAY and policy.device.type == "cpu":
+                self.acting.use_graph(None)
+        self.acting.doubt(classes=False)  # SB3 has run the user's callback
         policy.observe(batch)
         clock.steps += n_rows(batch)
         # Until the first update, renew the statistics whenever the step count doubles. The critic's first values then

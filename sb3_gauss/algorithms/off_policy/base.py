@@ -256,7 +256,7 @@ class OffPolicyActorCritic(Collector):
         if gradient_steps < 1 or not self._get_ready(gradient_steps, batch_size):
             return
         trainer, average, reports = self._trainer, policy.average, []
-        untouched = self._runs_alone and trainer.path == "direct"
+        untouched = self._runs_alone and trainer.has_only_known_code
         if not untouched:
             trainer.doubt()
         trainer.start()
@@ -268,7 +268,7 @@ class OffPolicyActorCritic(Collector):
                 batch = self._sample(batch_size)
                 self._fit_scales(batch)
                 reports += self._update(batch)
-                moved = self._n_updates % self.policy_delay == 0 or trainer.path != "direct"
+                moved = self._n_updates % self.policy_delay == 0 or not trainer.has_only_known_code
                 average.add_update(self.applied, moved)
         if not trainer.finite:
             raise self._diverged()
@@ -434,7 +434,7 @@ class OffPolicyActorCritic(Collector):
             with self._trainer.rehearsal(self.policy, *own, tensors=tensors), self.policy.as_in_update():
                 self._critic_step(batch)
                 self._actor_step(batch)
-                self._trainer.act(self._act, self._blank_observation(), self._unread_by_actor)
+                self._trainer.acting(self._blank_observation())
 
     # Setting up, saving and loading
 

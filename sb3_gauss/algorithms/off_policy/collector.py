@@ -235,12 +235,11 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         return len(ended)
 
     def _act(self, obs: Any) -> list[th.Tensor]:
-        """Return the policy's normalised actions. This may be compiled."""
         self.policy.set_training_mode(False)
         return [self.policy(obs)]
 
     def _unread_by_actor(self) -> list[object]:
-        return [self.policy.critic, self.policy.critic_target, self.policy.actor_target]
+        return [*self._bookkeeping(), self.policy.critic, self.policy.critic_target, self.policy.actor_target]
 
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
@@ -249,16 +248,13 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         policy, space = self.policy, self.action_space
         if self.lifetime_steps < learning_starts and not self._acts_in_warm_up():
             return self._random_action(action_noise, n_envs)
-        normalizer, obs, outputs = policy.actor.normalizer, obs_as_tensor(self._last_obs, self.device), None
+        normalizer, act = policy.actor.normalizer, self._trainer.acting
         if not normalizer.active:
             policy.commit_statistics()  # the policy's first action may come before its first update
             self._trainer.doubt()
-        if normalizer.active or policy.statistics.frozen:  # or else a graph would be compiled for this one step
-            outputs = self._trainer.act(self._act, obs, self._unread_by_actor)
-        if outputs is None:
-            with th.no_grad():
-                outputs = self._act(obs)
-        scaled = outputs[0].cpu().numpy()
+        if not (normalizer.active or policy.statistics.frozen):  # no graph is worth compiling for this one step
+            act = th.no_grad()(self._act)
+        scaled = act(obs_as_tensor(self._last_obs, self.device))[0].numpy(force=True)
         if not isinstance(space, spaces.Box):
             return scaled, scaled
         scaled = scaled.reshape(n_envs, *space.shape)

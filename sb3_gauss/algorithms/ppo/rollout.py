@@ -86,11 +86,11 @@ class Collector(Algorithm, sb3.PPO):
         return [actions, *parameters]
 
     def _unread_by_actor(self) -> list[object]:
-        return [self.policy.value_net]
+        return [*self._bookkeeping(), self.policy.value_net]
 
     def _rehearse_action(self) -> None:
         if _can_collect(self.policy, self.rollout_buffer):
-            self._trainer.act(self._act, self._blank_observation(), self._unread_by_actor)
+            self._trainer.acting(self._blank_observation())
 
     def _collect(
         self, env: VecEnv, callback: BaseCallback, rollout_buffer: RolloutBuffer, n_rollout_steps: int
@@ -99,13 +99,13 @@ class Collector(Algorithm, sb3.PPO):
 
         The local variables have SB3's names, because callbacks read them.
         """
-        policy, trainer, space, n_steps = self.policy, self._trainer, self.action_space, 0
+        policy, acting, space, n_steps = self.policy, self._trainer.acting, self.action_space, 0
         policy.set_training_mode(False)
         rollout_buffer.reset()
         check_transition(self._last_obs, None, self.num_timesteps, self._vec_normalize_env)
         policy.start_rollout(self._last_obs)
         callback.on_rollout_start()
-        trainer.doubt()
+        acting.doubt()
         has_callback, is_built_in = not is_silent(callback), self._is_built_in()
         values: Any
         log_probs: Any
@@ -115,10 +115,7 @@ class Collector(Algorithm, sb3.PPO):
 
         while n_steps < n_rollout_steps:
             obs_tensor = obs_as_tensor(self._last_obs, self.device)
-            outputs = trainer.act(self._act, obs_tensor, self._unread_by_actor)
-            if outputs is None:
-                with th.no_grad():
-                    outputs = self._act(obs_tensor)
+            outputs = acting(obs_tensor)
             acted.append(outputs[1:])
             clipped_actions = actions = outputs[0].numpy(force=True)
             if isinstance(space, spaces.Box):
@@ -139,7 +136,7 @@ class Collector(Algorithm, sb3.PPO):
                 if not callback.on_step():
                     return False
             if has_callback or not is_built_in:
-                trainer.doubt()
+                acting.doubt(classes=False)
             self._update_info_buffer(infos, dones)
             if np.count_nonzero(dones):
                 cut_off += self._cut_off(n_steps, new_obs, dones, infos)
