@@ -5,7 +5,7 @@ from typing import Any
 
 import torch as th
 
-from sb3_gauss.accelerate.graphs import Graphs
+from sb3_gauss.accelerate.graphs import Graphs, lazily
 from sb3_gauss.accelerate.watch import Watch
 
 
@@ -29,6 +29,11 @@ class Acting:
         if self._graphs is None:
             self._graphs = Graphs(announce)
         self.doubt()
+
+    def compile_if_possible(self, device: th.device, announce: Callable[[], None]) -> None:
+        """Use a compiled graph from now on, if this machine can build one."""
+        if self._graphs or (device.type == "cpu" and not lazily("compiler").obstacle(device)):
+            self.use_graph(announce)
 
     def use_python(self) -> None:
         """Call the method itself from now on."""

@@ -23,8 +23,12 @@ _DRAWS = {
 }
 _OPTIONS = {
     "cpp_wrapper": True,  # one file to build instead of one for each kernel, and no Python between the kernels
+    "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
     # The rest only shortens compiling.
     "compile_threads": 1,
+    "cpp_wrapper_build_separate": True,  # optimising that one long function fully would take 10 seconds
+    "cpp_cache_precompile_headers": False,
+    "aot_inductor.enable_line_tables": False,
     "cpp.vec_isa_ok": True,
     "cpp.descriptive_names": False,
     "fx_graph_cache": False,

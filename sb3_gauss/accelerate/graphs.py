@@ -36,8 +36,9 @@ def _unflatten(like: Any, tensors: Iterator[th.Tensor]) -> Any:
     return next(tensors) if isinstance(like, th.Tensor) else like
 
 
-def _lazily(name: str) -> Any:
-    return importlib.import_module(f"sb3_gauss.accelerate.{name}")  # torch's compiler takes seconds to import
+def lazily(name: str) -> Any:
+    """Return a module of this folder that is not imported with the package, because torch's compiler takes seconds."""
+    return importlib.import_module(f"sb3_gauss.accelerate.{name}")
 
 
 class Graphs:
@@ -100,10 +101,10 @@ class Graphs:
                 return outputs
             return [output.detach().clone(memory_format=th.contiguous_format) for output in outputs]  # and no views
 
-        graph, bound = _lazily("tracing").trace(flat_function, examples)
+        graph, bound = lazily("tracing").trace(flat_function, examples)
         if self._announce is None:
-            return constants[0], _lazily("tracing").replay(graph, bound)
+            return constants[0], lazily("tracing").replay(graph, bound)
         if (code := hash(str(graph))) not in self._seen:
             self._seen.add(code)
             self._versions.add(self._n_watches)
-        return constants[0], _lazily("direct").generate(graph, examples, bound, self._announce)
+        return constants[0], lazily("direct").generate(graph, examples, bound, self._announce)

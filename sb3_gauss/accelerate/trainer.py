@@ -1,6 +1,5 @@
 """Run a model's training steps and its actions in the fastest way that is safe: direct, guarded or uncompiled."""
 
-import importlib
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +12,7 @@ import numpy as np
 import torch as th
 
 from sb3_gauss.accelerate.actions import Acting
-from sb3_gauss.accelerate.graphs import Graphs
+from sb3_gauss.accelerate.graphs import Graphs, lazily
 from sb3_gauss.accelerate.optimizer import AdamGroup, adam_groups, is_plain_adam, keep_in_place, set_rates
 from sb3_gauss.accelerate.step import Flags, Report, Step, training_step
 from sb3_gauss.accelerate.watch import Watch
@@ -23,10 +22,6 @@ from sb3_gauss.checks import check_bool_or_auto
 _UPDATES_TO_REPAY = 10_000
 _WORK_LIKE_PYTHON = 4e7  # the batch size times the number of weights at which that saving doubles
 _KEEPS_CHANGING = "a Python value that the step reads, such as an argument or a counter in a hook, keeps changing"
-
-
-def _compiler() -> Any:
-    return importlib.import_module("sb3_gauss.accelerate.compiler")  # imported lazily, because that takes seconds
 
 
 def _uncompilable_hook(parameters: list[th.Tensor]) -> str | None:
@@ -98,9 +93,9 @@ class Trainer:
         self._required = compile is True
         automatic = compile == "auto" and self._planned >= _UPDATES_TO_REPAY and not self._failed
         was_on, self._compiles = self._compiles, self._required or automatic
-        if self._compiles and not was_on and (obstacle := _compiler().obstacle(self.device)):
+        if self._compiles and not was_on and (obstacle := lazily("compiler").obstacle(self.device)):
             self._give_up(obstacle)
-            self._replays = obstacle == _compiler().NO_COMPILER
+            self._replays = obstacle == lazily("compiler").NO_COMPILER
         if self._replays and compile != "auto":
             self._replays, self._direct = False, {}
             self.acting.use_python()
@@ -250,11 +245,11 @@ class Trainer:
         name = step.loss.__name__
         if name not in self._guarded:
             keep_in_place(self.finite, self.applied)
-            self._guarded[name] = _compiler().compile_step(training_step, self.device, self._announce)
+            self._guarded[name] = lazily("compiler").compile_step(training_step, self.device, self._announce)
         try:
             return self._guarded[name](checked, step, *args)
-        except _compiler().FAILURES as error:  # raised while tracing, so nothing has been changed
-            self._give_up(_compiler().explain(error) or _KEEPS_CHANGING, error)
+        except lazily("compiler").FAILURES as error:  # raised while tracing, so nothing has been changed
+            self._give_up(lazily("compiler").explain(error) or _KEEPS_CHANGING, error)
             return None
 
     def _announce(self) -> None:

@@ -77,8 +77,8 @@ class Algorithm(BaseAlgorithm):
     def _check_policy_kwargs(cls, options: object) -> None:
         if not isinstance(options, dict):
             raise ValueError(f"policy_kwargs={options!r} is not valid. Give a dict of the policy's options.")
-        if "precision" in options:
-            raise ValueError(f"policy_kwargs has precision. Pass it to the algorithm: {cls.name}(..., precision=...).")
+        for name in {"precision", "compile"}.intersection(options):
+            raise ValueError(f"policy_kwargs has {name}. Pass it to the algorithm: {cls.name}(..., {name}=...).")
 
     def _refuse_unknown(self, names: Iterable[str]) -> None:
         for name in {"policy_delay", "target_policy_noise", "target_noise_clip"}.intersection(names):

@@ -63,7 +63,7 @@ class ActorCritic(ConfiguredPolicy):
         normalizer=dict(clip=None, min_std=None),  # the keys that normalize_observations leaves out
         n_critics=2,
         share_features_extractor=False,
-        norm="batch",
+        norm="layer",
         n_atoms=51,
         weight_norm="auto",
         plain_actor=True,

@@ -16,7 +16,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import nn
 
 from sb3_gauss.accelerate.actions import Acting
-from sb3_gauss.checks import check_action_space, check_bool, check_number, check_observation_space
+from sb3_gauss.checks import check_action_space, check_bool, check_bool_or_auto, check_number, check_observation_space
 from sb3_gauss.finite import NonFiniteError, check_finite, check_gradients
 from sb3_gauss.keys import as_numpy, n_rows
 from sb3_gauss.networks.clock import RolloutClock
@@ -133,7 +133,9 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             self._prepare_input_of(extractor, space)
         self.preprocess = Preprocessor(self.observation_space, self.normalize_images)
         self.clock = RolloutClock()
-        self.stock_loop = StockLoop(Acting(self._rollout_step, self._bookkeeping))
+        self.stock_loop = StockLoop(
+            Acting(self._rollout_step, self._bookkeeping), check_bool_or_auto("compile", options.get("compile", "auto"))
+        )
 
         self._build_mlp_extractor()
         if not isinstance(self.mlp_extractor, SharedTrunk):
@@ -389,7 +391,11 @@ class GaussPolicy(OnPolicyBase):
     :param actor_keys: the keys of a Dict observation that the actor reads and ``predict`` needs; by default all
     :param critic_keys: the keys that the critic reads; by default all
     :param preset: "stock", "wide" or "wide_log_var"; explicit options override it
+    :param compile: whether to compile the rollout's forward pass under SB3's own algorithms, if a compiler works.
+        "auto" does so after 20,000 steps, and True after the first update
     """
+
+    option_keys: ClassVar[Collection[str]] = (*OnPolicyBase.option_keys, "compile")
 
     def forward(self, obs: th.Tensor, deterministic: bool = False, record: list[Any] | None = None) -> Any:
         """Return actions, values and log-probabilities, as in SB3.

@@ -4,6 +4,7 @@
 the policy and that of autograd are the only signs of what is going on. No other file reads those signs.
 """
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 import torch as th
@@ -17,7 +18,7 @@ from sb3_gauss.policies.hand_over import Tether
 if TYPE_CHECKING:
     from sb3_gauss.policies.on_policy import OnPolicyBase
 
-_STEPS_TO_REPAY = 2000
+_STEPS_BEFORE_COMPILING = 20_000
 # The handles of our hooks are attributes of the optimizer, because a copy of it has neither the hooks nor those.
 _CHECK, _RESTRAINT = "gradient_check", "restraint"
 
@@ -25,8 +26,8 @@ _CHECK, _RESTRAINT = "gradient_check", "restraint"
 class StockLoop:
     """Turns the calls of a policy into its ``start_rollout``, ``observe`` and ``commit_statistics``."""
 
-    def __init__(self, acting: Acting) -> None:
-        self.acting = acting
+    def __init__(self, acting: Acting, compile: bool | str) -> None:
+        self.acting, self.compile = acting, compile
         self.collects = True  # False while an algorithm calls start_rollout and end_rollout itself
         self.pretraining = False  # whether the statistics come from training batches instead of rollouts
 
@@ -59,8 +60,7 @@ class StockLoop:
             self.on_first_step(policy)
         if clock.updated:
             policy.start_rollout()
-            if steps >= _STEPS_TO_REPAY and policy.device.type == "cpu":
-                self.acting.use_graph(None)
+            self._consider_compiling(policy)
         self.acting.doubt(classes=False)  # SB3 has run the user's callback
         policy.observe(batch)
         clock.steps += n_rows(batch)
@@ -68,6 +68,11 @@ class StockLoop:
         # do not depend on the observation's units.
         if clock.steps.bit_length() > steps.bit_length() and not policy.is_trained():
             policy.commit_statistics()
+
+    def _consider_compiling(self, policy: "OnPolicyBase") -> None:
+        """Compile the steps of the coming rollouts if that is wanted. The policy is not told how long the run is."""
+        if self.compile is True or (self.compile == "auto" and policy.clock.steps >= _STEPS_BEFORE_COMPILING):
+            self.acting.compile_if_possible(policy.device, _announce)
 
     def on_batch(self, policy: "OnPolicyBase", obs: PyTorchObs) -> None:
         """Take the statistics from training batches if there are none yet, as in a user's behaviour cloning."""
@@ -89,6 +94,14 @@ class StockLoop:
         if self.pretraining and not policy.pretrained:
             policy.statistics.clear()  # the policy evaluated those batches, but was not trained on them
         self.pretraining = False
+
+
+def _announce() -> None:
+    print(
+        "Compiling the policy's actions. That takes about 10 seconds, and the result is cached; compile=False in "
+        "policy_kwargs skips it.",
+        file=sys.stderr,
+    )
 
 
 def check_each_step(optimizer: th.optim.Optimizer) -> None:

@@ -327,6 +327,7 @@ class PPO(Collector):
         with within_memory("n_steps", self.n_steps):
             super()._setup_model()
         self.policy_kwargs = given
+        self.policy.stock_loop.compile = False  # this class decides that itself
         if self.bounds_coef and (not isinstance(self.action_space, spaces.Box) or self.policy.action_net.bounds_mean):
             raise ValueError("bounds_coef has no meaning for a policy whose mean cannot leave the bounds. Remove it.")
         self._symmetry = parse_symmetry(self.symmetry, self.observation_space, self.action_space, self.device)
