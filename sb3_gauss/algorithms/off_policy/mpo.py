@@ -118,12 +118,7 @@ class MPO(OffPolicyActorCritic):
         if self._is_discrete:
             probs = self.actor_target.log_probs(next_obs).exp().t()  # [A, B]
             return NextActions(_every_action(probs), weights=probs.unsqueeze(-1))
-        if self.critic.stacks_batches:  # a second action would double the batch of both the critic and its target
-            return NextActions(self.actor_target(next_obs))
-        mean, std, shape = self.actor_target.outputs(next_obs)
-        noise = th.randn_like(mean)  # an antithetic pair, whose mean is exact where Q' is linear in the action
-        actions = self.actor_target.head.distribution(mean, std, shape).sample(th.stack([noise, -noise]))
-        return NextActions(actions.clamp(-1, 1))
+        return NextActions(self.actor_target(next_obs))
 
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
         return self._discrete_loss(obs) if self._is_discrete else self._continuous_loss(obs)
