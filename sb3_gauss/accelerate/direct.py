@@ -11,7 +11,7 @@ from torch._inductor.compile_fx import compile_fx, compile_fx_inner
 
 from sb3_gauss.accelerate.cache import load_code, remove_unfinished_builds, store_code
 from sb3_gauss.accelerate.compiler import inductor_options
-from sb3_gauss.accelerate.settings import LOCK
+from sb3_gauss.accelerate.settings import LOCK, without_warnings_of
 from sb3_gauss.accelerate.tracing import Call, add_input
 
 _aten = th.ops.aten
@@ -111,7 +111,7 @@ def _compile(key: str, module: th.fx.GraphModule, inputs: list[th.Tensor]) -> Ca
             raise NotImplementedError("the compiled code needs torch's wrappers")
         return results[0]
 
-    with th.no_grad():
+    with th.no_grad(), without_warnings_of("torch._inductor.ir"):  # it reports each rare operator that it calls by name
         examples = [th.empty_strided(x.shape, x.stride(), dtype=x.dtype) for x in inputs]
         compile_fx(module, examples, inner_compile=keep_result)
     store_code(key, results[0].source_code)

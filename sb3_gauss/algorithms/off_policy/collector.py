@@ -325,7 +325,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         resets = reset_steps(self.env)
         self.replay.note_step(len(dones), resets)
         obtained = self._returns.add(reward, dones, cut, self.gamma)
-        for value in obtained if resets is None else obtained[~resets[dones]]:
+        for value in (obtained if resets is None else obtained[~resets[dones]])[-self._stats_window_size :]:
             self.logger.record_mean("train/discounted_return", self.reward_scale * value)
 
     def dump_logs(self) -> None:

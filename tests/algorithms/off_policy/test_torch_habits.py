@@ -183,16 +183,21 @@ CHANGES += [
 ]
 
 
-def run_with(change, compile):
-    model = make(STD3, policy_delay=1, weight_std=0, learning_rate=0.01, policy_kwargs=SMALL, compile=compile).learn(18)
-    change(model)
+GUARDED = [new_optimizer, hooked_optimizer, new_hook, method_of_a_module, method_of_the_model, spectral_norm]
+
+
+def run_with(change, compile, by_callback):
+    model = make(STD3, policy_delay=1, weight_std=0, learning_rate=0.01, policy_kwargs=SMALL, compile=compile)
+    if by_callback:
+        return model.learn(21, lambda *_: (model.num_timesteps == 19 and change(model)) or True)
+    change(model.learn(18))
     return go_on(model, 3)
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_change_in_mid_run_takes_effect_in_a_compiled_step(change, traced):
-    compiled, plain, unchanged = run_with(change, True), run_with(change, False), run_with(id, False)
-    assert compiled.compiled
+@pytest.mark.parametrize(("change", "by_callback"), [(change, index % 2) for index, change in enumerate(CHANGES)])
+def test_a_change_in_mid_run_takes_effect_in_a_compiled_step(change, by_callback, traced):
+    compiled, plain, unchanged = (run_with(*x, by_callback) for x in ((change, True), (change, False), (id, False)))
+    assert compiled.compiled and compiled._trainer.has_only_known_code == (change not in GUARDED)
     th.testing.assert_close(compiled.policy.state_dict(), plain.policy.state_dict(), rtol=1e-4, atol=1e-5)
     assert abs(plain.policy.parameters_to_vector() - unchanged.policy.parameters_to_vector()).max() > 1e-4
 

@@ -80,3 +80,23 @@ def test_options_must_be_the_same_for_all_environments():
         env.set_options([dict(y_init=1e-3), dict(y_init=8.0)])
     env.set_options([dict(y_init=1e-3), dict(y_init=1e-3)])
     assert abs(env.reset()[:, 2]).max() <= 1e-3
+
+
+def test_the_python_work_of_a_step_does_not_grow_with_the_environments():
+    def lines(n_envs):
+        count, before = [0], sys.gettrace()
+
+        def trace(frame, event, arg):
+            count[0] += 1
+            return trace
+
+        model = make(SAC, BatchedClock(n_envs), buffer_size=10**5, learning_starts=n_envs, stats_window_size=10).learn(1)
+        sys.settrace(trace)
+        try:
+            model.learn(8 * n_envs)
+        finally:
+            sys.settrace(before)
+        return count[0]
+
+    lines(10)  # the first update imports modules
+    assert lines(800) < lines(100) + 700
