@@ -8,6 +8,7 @@ from sb3_gauss.algorithms.off_policy.mpo import MPO
 from sb3_gauss.algorithms.off_policy.nastd3 import NASTD3
 from sb3_gauss.algorithms.off_policy.sac import SAC
 from sb3_gauss.algorithms.off_policy.std3 import STD3
+from sb3_gauss.algorithms.off_policy.td3 import TD3
 from sb3_gauss.algorithms.off_policy.virel import VIREL
 from sb3_gauss.algorithms.ppo.ppo import PPO
 from sb3_gauss.convert.from_stock import from_stock
@@ -24,6 +25,7 @@ __all__ = [
     "PPO",
     "SAC",
     "STD3",
+    "TD3",
     "VIREL",
     "DiagnosticsCallback",
     "GaussPolicy",

@@ -86,12 +86,12 @@ def test_an_algorithm_takes_each_argument_that_it_documents_and_documents_those_
     assert documented <= accepted_arguments(algorithm).keys() <= documented | stock.keys()
 
 
-@pytest.mark.parametrize("name", ["sac", "mpo", "virel", "td3_family", "std3", "d2td3", "nastd3"])
+@pytest.mark.parametrize("name", ["sac", "mpo", "virel", "td3", "std3", "d2td3", "nastd3"])
 def test_a_built_in_algorithm_uses_no_private_part_of_its_base_class(name):
     tree = ast.parse((PACKAGE / "algorithms" / "off_policy" / f"{name}.py").read_text())
     names = {getattr(node, "attr", None) or getattr(node, "name", None) for node in ast.walk(tree)}
     private = {x for x in dir(make(sb3_gauss.STD3)) if x[0] == "_" and x[-1] != "_"}
-    assert not names & private - {"_n_updates"}  # that one is SB3's
+    assert not names & private - {"_n_updates", "_setup_model"}  # those are SB3's
 
 
 def test_only_accelerate_uses_private_names_of_torch():

@@ -77,7 +77,7 @@ class Algorithm(BaseAlgorithm):
     def _check_policy_kwargs(cls, options: object) -> None:
         if not isinstance(options, dict):
             raise ValueError(f"policy_kwargs={options!r} is not valid. Give a dict of the policy's options.")
-        for name in {"precision", "compile"}.intersection(options):
+        for name in {"precision", "compile", "use_sde"}.intersection(options):
             raise ValueError(f"policy_kwargs has {name}. Pass it to the algorithm: {cls.name}(..., {name}=...).")
 
     def _refuse_unknown(self, names: Iterable[str]) -> None:
@@ -108,7 +108,7 @@ class Algorithm(BaseAlgorithm):
         return dict(self.policy_kwargs, precision=resolve_precision(self.precision, self.device))
 
     @abstractmethod
-    def _act(self, obs: Any) -> list[th.Tensor]:
+    def _act(self, inputs: Any) -> list[th.Tensor]:
         """Return the actions of a step, and anything else that the rollout keeps. This may be compiled."""
 
     @abstractmethod

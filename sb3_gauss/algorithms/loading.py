@@ -10,11 +10,12 @@ from sb3_gauss.algorithms.off_policy.mpo import MPO
 from sb3_gauss.algorithms.off_policy.nastd3 import NASTD3
 from sb3_gauss.algorithms.off_policy.sac import SAC
 from sb3_gauss.algorithms.off_policy.std3 import STD3
+from sb3_gauss.algorithms.off_policy.td3 import TD3
 from sb3_gauss.algorithms.off_policy.virel import VIREL
 from sb3_gauss.algorithms.ppo.ppo import PPO
 from sb3_gauss.storage.archives import STAMP, inspect_archive
 
-ALGORITHMS = {algorithm.name: algorithm for algorithm in (PPO, MPO, VIREL, D2TD3, STD3, NASTD3, SAC)}
+ALGORITHMS = {algorithm.name: algorithm for algorithm in (PPO, MPO, VIREL, D2TD3, STD3, NASTD3, SAC, TD3)}
 
 
 def load(path: Any, env: GymEnv | None = None, **kwargs: Any) -> Any:

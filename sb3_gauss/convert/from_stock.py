@@ -98,11 +98,6 @@ def _load_stock(path: str | os.PathLike[str], custom_objects: dict[str, Any] | N
             f"{path} is not a stock PPO: its algorithm is another, or its policy ({data['policy_class'].__name__}) is. "
             "from_stock takes PPO with MlpPolicy, CnnPolicy or MultiInputPolicy."
         )
-    if data.get("use_sde"):
-        raise ValueError(
-            f"{path} was trained with gSDE (use_sde=True), whose noise GaussPolicy cannot reproduce. "
-            "Go on with the stock policy, or train anew with std_source='head'."
-        )
     stock = PPO.load(file, custom_objects=custom_objects)
     if lost := [name for name in _HYPERPARAMETERS if name in stored and name not in data]:
         defaults = ", ".join(f"{name}={inspect.signature(PPO).parameters[name].default!r}" for name in lost)

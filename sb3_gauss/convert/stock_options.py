@@ -18,7 +18,8 @@ _REFUSED_OPTIONS = {
     "std_init": "Call model.policy.set_std(...) on the result.",
     "log_std_init": "Call model.policy.set_std(...) on the result.",
     "mean_activation": "Remove it: the stock mean has no activation.",
-    "use_sde": "For a state-dependent std, use std_source='head'.",
+    "use_sde": "Remove it: the stock model decides that.",
+    "squash_output": "Remove it: the stock model decides that.",
 }
 
 
@@ -40,7 +41,9 @@ def matching_options(stock: Any, normalizer: VecNormalize | None, given: Mapping
         # If the stock policy was given optimizer_kwargs without eps, it uses torch's default eps and not SB3's.
         eps = {"eps": stock.optimizer.defaults["eps"]} if stock.optimizer_class is th.optim.Adam else {}
         options["optimizer_kwargs"] = {**eps, **stock.optimizer_kwargs}
-    if isinstance(stock.action_space, spaces.Box):
+    if stock.use_sde:
+        options |= {name: stock.dist_kwargs[name] for name in ("full_std", "use_expln", "squash_output")}
+    elif isinstance(stock.action_space, spaces.Box):
         options["log_std_init"] = stock.log_std.tolist()
     options |= {"preset": "stock", **{name: value for name, value in given.items() if name not in _REFUSED_OPTIONS}}
     if options["preset"] != "stock":
@@ -81,13 +84,18 @@ def check_same_network(stock: Any, policy: Any, given: Mapping[str, Any]) -> Non
 
     This compares the built modules, so it does not matter how an option was written.
     """
-    if isinstance(policy.action_net, ActionHead) and policy.action_net.family.bounded:  # a user's own class
+    if (
+        isinstance(policy.action_net, ActionHead) and policy.action_net.family.bounded and not stock.use_sde
+    ):  # a user's own class
         raise _bounded(given["distribution"])
     same = {
         "net_arch": all(policy.net_arch[name] == widths for name, widths in _net_arch(stock).items()),
         "layer_norm": not policy._layers.layer_norm,
         "features_extractor_kwargs": repr(policy.features_extractor) == repr(stock.features_extractor),
     }
+    for name in ("full_std", "use_expln") if stock.use_sde else ():
+        same[name] = getattr(policy.action_dist, name) == getattr(stock.action_dist, name)
+    same["clip_mean"] = not given.get("clip_mean")
     for name in ("activation_fn", "features_extractor_class", "share_features_extractor", "normalize_images"):
         same[name] = getattr(policy, name) == getattr(stock, name)
     for name, value in given.items():

@@ -44,11 +44,16 @@ def copy_weights(stock: Any, policy: Any) -> None:
         # action = centre + scale * u, so the layer that gave the action must give u.
         scaling, (weight, bias) = policy.scaling, head.mean_net.parameters()
         centre, scale = (th.as_tensor(x, device=policy.device) for x in (scaling.centre, scaling.scale))
+        if stock.squash_output:  # then it gives u already, before the tanh
+            centre, scale = th.zeros_like(centre), th.ones_like(scale)
         weight.copy_(stock.action_net.weight[scaling.index] / scale[:, None])
         bias.copy_((stock.action_net.bias[scaling.index] - centre) / scale)
         if not scaling.has_constants and (scale == 1).all():
             pairs += [(stock.action_net.weight, weight), (stock.action_net.bias, bias)]
-        if head.source == "global" and head.std.options.parameterization == "log_std":
+        if stock.use_sde:
+            policy.log_std.copy_(stock.log_std[:, scaling.index] if head.family.full_std else stock.log_std)
+            pairs += [(stock.log_std, policy.log_std)]
+        elif head.source == "global" and head.std.options.parameterization == "log_std":
             pairs += [(stock.log_std, head.spread_net.bias)]  # a shifted log_std, with the same gradient
 
     if isinstance(policy.optimizer, type(stock.optimizer)):

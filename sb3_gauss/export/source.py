@@ -211,7 +211,7 @@ def _rebuild(attributes: Mapping[str, Any], state: Mapping[str, Any]) -> BasePol
     An archive may not name its algorithm, and tracing must not change a model that is in use.
     """
     policy_class, options = attributes["policy_class"], copy.deepcopy(attributes["policy_kwargs"])
-    if issubclass(policy_class, ActorCriticPolicy) and attributes.get("use_sde"):
+    if issubclass(policy_class, ActorCriticPolicy | ConfiguredPolicy) and attributes.get("use_sde"):
         options["use_sde"] = True
     if issubclass(policy_class, ConfiguredPolicy):
         options["precision"] = "float32"

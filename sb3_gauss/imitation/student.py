@@ -85,7 +85,7 @@ class Student:
     def learning(self) -> Iterator[None]:
         """Set the std first, since a Beta's mean depends on it. However the block ends, RL can go on from there."""
         policy, norms = self.policy, {norm: norm.momentum for norm in batch_norms(self.actor)}
-        if isinstance(self.head, ActionHead):
+        if isinstance(self.head, ActionHead) and self.head.source != "sde":
             self.head.set_std(self._std())
         policy.start_hand_over()
         for norm in norms:

@@ -34,6 +34,14 @@ class Actor(Network, BasePolicy):
             self._squash_output = True
             self._box = (*centre_and_half_width(action_space), action_space.low, action_space.high)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "action_dist":  # as the package pink-noise-rl does
+            raise AttributeError(
+                "The actors of sb3-gauss do not sample through action_dist. For coloured noise, pass noise_color to "
+                "the algorithm: 1 is pink."
+            )
+        super().__setattr__(name, value)
+
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         actions = self(observation, deterministic)
         if not self.squash_output:
@@ -76,9 +84,31 @@ class HeadActor(Actor):
         squashed: Any = self.head.distribution(*self.outputs(obs))
         return squashed.rsample_with_log_prob()
 
-    def forward(self, obs: PyTorchObs, deterministic: bool = False, all_outputs: bool = False) -> Any:
+    def forward(
+        self, obs: PyTorchObs, deterministic: bool = False, all_outputs: bool = False, noise: th.Tensor | None = None
+    ) -> Any:
         outputs = self.head(self.features(obs), for_mode=deterministic and not all_outputs)
-        return outputs if all_outputs else self.head.distribution(*outputs).get_actions(deterministic).clamp(-1, 1)
+        if all_outputs:
+            return outputs
+        distribution: Any = self.head.distribution(*outputs)
+        return (distribution.get_actions(deterministic) if noise is None else distribution.sample(noise)).clamp(-1, 1)
+
+    # The rest of the interface of SB3's SAC actor
+
+    def get_action_dist_params(self, obs: PyTorchObs) -> tuple[th.Tensor, th.Tensor, dict[str, th.Tensor]]:
+        """Return the mean and the log std before squashing. Under gSDE, return its ``log_std`` and ``latent_sde``."""
+        mean, std, _ = self.outputs(obs)
+        if self.head.source == "sde":
+            return mean, self.head.spread_net.log_std, dict(latent_sde=self.head.trunk(self.features(obs)))
+        return mean, std.log().expand_as(mean), {}
+
+    def reset_noise(self, batch_size: int = 1) -> None:
+        """Draw new noise matrices for gSDE."""
+        self.head.noise_matrices().reset(batch_size)
+
+    def get_std(self) -> th.Tensor:
+        """Return the std of each element of gSDE's noise matrix."""
+        return self.head.noise_matrices().weight_std()
 
 
 class CategoricalActor(Actor):

@@ -13,12 +13,14 @@ from stable_baselines3.common.preprocessing import get_flattened_obs_dim
 from torch import nn
 
 from sb3_gauss.distributions import ActionDistribution, ClippedDistribution, GaussianDistribution, SquashedDistribution
+from sb3_gauss.distributions.sde import SdeDistribution
 from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, MLPOptions, full_precision
 from sb3_gauss.networks.scaling import ActionScaling
+from sb3_gauss.networks.sde import NoiseMatrices, SdeOptions
 from sb3_gauss.networks.std import BoundedStd, StdOptions
 
 STD_SOURCES = ("fixed", "global", "head", "tower")
-_MODE_IGNORES_STD = (GaussianDistribution, SquashedDistribution, ClippedDistribution)
+_MODE_IGNORES_STD = (GaussianDistribution, SquashedDistribution, ClippedDistribution, SdeDistribution)
 _OVERSHOOT = 0.01  # a raw std that momentum has carried this far beyond a bound returns by itself
 
 
@@ -27,7 +29,7 @@ class HeadOptions:
     """The parsed options of an action head."""
 
     family: ActionDistribution  # without parameters: each call of the head works on a copy
-    std: StdOptions
+    std: StdOptions | SdeOptions
     std_arch: Sequence[int] = ()
     mean_range: np.ndarray | None = None  # [2, D]: the centre and half-width that a tanh keeps the mean within
 
@@ -37,7 +39,7 @@ class HeadOutputs(NamedTuple):
 
     mean: th.Tensor  # [B, D]
     std: th.Tensor  # [B, D], or [D] if it is the same in every state
-    shape: th.Tensor | None  # the family's further parameters
+    shape: th.Tensor | None  # the family's further parameters, or under gSDE the sample's offset from the mean
 
 
 class Constant(nn.Module):
@@ -58,6 +60,7 @@ class ActionHead(nn.Module):
     """An MLP that computes the mean, a network or constant for the std, and the distribution that they parameterise.
 
     ``spread_net`` outputs the raw std (a single value if isotropic), followed by the family's shape parameters.
+    Under gSDE, whose ``source`` is "sde", it outputs the std itself and the noise, and there is no ``std`` module.
     """
 
     mean_range: th.Tensor | None
@@ -66,21 +69,26 @@ class ActionHead(nn.Module):
         self, input_dim: int, arch: Sequence[int], layers: MLPOptions, options: HeadOptions, gain: float = MEAN_GAIN
     ) -> None:
         super().__init__()
-        self.family = options.family
-        self.source = options.std.source
+        self.family: Any = options.family
+        self.source = "sde" if isinstance(options.std, SdeOptions) else options.std.source
         self.std_dim = 1 if self.family.covariance == "isotropic" else self.family.action_dim
         spread_dim = self.std_dim + self.family.shape_dim
 
         self.trunk = MLP(input_dim, arch, layers)
         self.mean_net = MLP(self.trunk.output_dim, (), layers, self.family.action_dim, gain)
-        self.spread_net: Any  # an MLP or a Constant
-        if self.source == "tower":
+        self.spread_net: Any
+        if isinstance(options.std, SdeOptions):
+            self.spread_net = NoiseMatrices(self.trunk.output_dim, self.family, options.std)
+            if options.std.clip_mean:
+                self.mean_net.append(nn.Hardtanh(-options.std.clip_mean, options.std.clip_mean))
+        elif self.source == "tower":
             self.spread_net = MLP(input_dim, options.std_arch, layers, spread_dim, output_gain=0)
         elif self.source == "head":
             self.spread_net = MLP(self.trunk.output_dim, (), layers, spread_dim, output_gain=0)
         else:
             self.spread_net = Constant(spread_dim, learned=self.source == "global")
-        self.std = BoundedStd(options.std)
+        if isinstance(options.std, StdOptions):
+            self.std = BoundedStd(options.std)
         mean_range = None if options.mean_range is None else th.tensor(options.mean_range, dtype=th.float32)
         self.register_buffer("mean_range", mean_range, persistent=False)
 
@@ -102,6 +110,8 @@ class ActionHead(nn.Module):
             mean = th.addcmul(mean_range[0], mean_range[1], mean.tanh())
         if for_mode and type(self.family) in _MODE_IGNORES_STD and self.family.shape_dim == 0:
             return HeadOutputs(mean, mean, None)
+        if self.source == "sde":
+            return HeadOutputs(mean, *self.spread_net(full_precision(latent)))
         spread = full_precision(self.spread_net(latent if self.source == "head" else features))
         if self.family.shape_dim == 0:
             return HeadOutputs(mean, self.std(spread), None)
@@ -111,6 +121,12 @@ class ActionHead(nn.Module):
         """Return a new distribution each time: TRPO and MPO hold an old one beside the current one."""
         return self.family.with_params(mean, std, shape)
 
+    def noise_matrices(self) -> NoiseMatrices:
+        """Return the spread of gSDE."""
+        if self.source != "sde":
+            raise ValueError("This policy has no noise matrices. Build the model with use_sde=True.")
+        return self.spread_net
+
     @th.no_grad()
     def advance(self, steps: int) -> None:
         """Move the std's schedule to ``steps`` environment steps.
@@ -118,7 +134,8 @@ class ActionHead(nn.Module):
         Advancing the schedule, or loading with other bounds, can leave the raw value of a global std far beyond a
         bound. It would take many updates to return from there, so it is clamped.
         """
-        self.std.advance(steps)
+        if self.source != "sde":
+            self.std.advance(steps)
         if self.source == "global":
             low, high = self.std.raw_low[: self.std_dim], self.std.raw_high[: self.std_dim]
             self.spread_net.bias[: self.std_dim].clamp_(low - _OVERSHOOT, high + _OVERSHOOT)

@@ -146,7 +146,8 @@ class ScaledDistribution(Distribution):
         return self._shift(self.normalized.log_prob(self.scaling.from_env(actions)), -1)
 
     def entropy(self) -> th.Tensor:
-        return self._shift(self.normalized.entropy(), 1)
+        entropy = self.normalized.entropy()
+        return entropy if entropy is None else self._shift(entropy, 1)
 
     def proba_distribution_net(self, latent_dim: int) -> nn.Module:
         return self.normalized.proba_distribution_net(latent_dim)

@@ -23,13 +23,6 @@ from sb3_gauss.policies.options.presets import with_preset
 from sb3_gauss.storage.migrations import FORMAT_VERSION, migrate_defaults, migrate_options, migrate_state
 from sb3_gauss.storage.records import check_version
 
-_REFUSED = {
-    "use_sde": "For a state-dependent std, use std_source='head'; in a Zoo config, set use_sde: False.",
-    "squash_output": "Use distribution='squashed'.",
-    "full_std": "It belongs to gSDE. For a state-dependent std, use std_source='head'.",
-    "use_expln": "It belongs to gSDE. To limit the std's growth, use parameterization='softplus' or std_bounds.",
-}
-
 
 class WrongAlgorithmError(ValueError, AttributeError):
     """An algorithm needs another kind of policy. It may show as an attribute that the policy lacks."""
@@ -61,10 +54,11 @@ class ConfiguredPolicy(NormalizingPolicy):
         if lr_schedule is None:  # only ARS passes none
             raise self._wrong_algorithm()
         self.precision = options.pop("precision", "float32")  # the algorithm passes it
-        for name, cure in _REFUSED.items():
-            if options.pop(name, False):
-                cure = cure if "distribution" in self.option_keys else "Remove it."
-                raise ValueError(f"{name}=True is not supported by {type(self).__name__}. {cure}")
+        if options.get("use_sde") and "use_sde" not in self.option_keys:
+            raise ValueError(f"use_sde=True is not supported by {type(self).__name__}. Use SAC, or noise_color.")
+        for name in ("use_sde", "squash_output", "use_expln"):  # SB3 passes the first even if it is False
+            if options.get(name) is False and (name == "use_sde" or name not in self.option_keys):
+                del options[name]
         defaults = self.defaults
         if "_defaults" in options:  # from a file of policy.save
             defaults = migrate_defaults(type(self), options.pop("_defaults"))
@@ -170,6 +164,10 @@ class ConfiguredPolicy(NormalizingPolicy):
             raise ValueError(f"This {type(self).__name__} has no std: that needs a stochastic actor and Box actions.")
         return head
 
+    def reset_noise(self, n_envs: int = 1, *, batch_size: int | None = None) -> None:
+        """Draw new noise matrices for gSDE. SB3's policies name the number of them in either way."""
+        self._continuous_head().noise_matrices().reset(batch_size or n_envs)
+
     def _std(self, observation: Any, outputs: Callable[[PyTorchObs], HeadOutputs]) -> np.ndarray:
         """Return the std, in the action's shape, from the head's outputs that ``outputs(tensor)`` gives."""
         self._continuous_head()
@@ -187,6 +185,8 @@ class ConfiguredPolicy(NormalizingPolicy):
         :param value: a number, or one per action dimension; in normalised units and within ``std_bounds``
         """
         head = self._continuous_head()
+        if head.source == "sde":
+            raise ValueError("Under gSDE the std depends on the state. Change log_std instead, as in SB3.")
         std = per_dimension("the std", value, self.scaling.shape, positive=False)[self.scaling.varies]
         check_std(f"set_std({value!r})", std, head.std.options.low, head.std.options.high, head.family)
         head.set_std(std)

@@ -104,6 +104,10 @@ class ActorCritic(ConfiguredPolicy):
         self.plain_actor, actor_layers = check_bool("plain_actor", options["plain_actor"]), layers
         if self.plain_actor and layers.batch_norm:
             actor_layers = dataclasses.replace(layers, layer_norm=True, batch_norm=False)
+        if (
+            options.get("use_sde") and "norm" not in self._options
+        ):  # a norm would make gSDE's noise far larger than SB3's
+            actor_layers = dataclasses.replace(layers, layer_norm=False, batch_norm=False)
         self.actor_has_batch_norm = actor_layers.batch_norm
         arch_keys = ("pi", "qf", "std") if "std_source" in self.option_keys else ("pi", "qf")
         self.net_arch = parse_arch(options, self._defaults["net_arch"], arch_keys)
@@ -214,9 +218,16 @@ class ActorCritic(ConfiguredPolicy):
     def _enter_train_mode(self) -> None:
         self.set_training_mode(True)
 
-    def forward(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        """Return the normalised actions of the actor as it is, which during training has its trained weights."""
-        return self.actor._predict(observation, deterministic)
+    def forward(
+        self, observation: PyTorchObs, deterministic: bool = False, noise: th.Tensor | None = None
+    ) -> th.Tensor:
+        """Return the normalised actions of the actor as it is, which during training has its trained weights.
+
+        :param noise: for a stochastic actor, the standard normal draws to sample with
+        """
+        if noise is None:
+            return self.actor._predict(observation, deterministic)
+        return self.scaling.fill(self.actor(observation, noise=self.scaling.select(noise)), 0.0)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
         with self.average.averaged(self.actor) as actor:

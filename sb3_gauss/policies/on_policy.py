@@ -42,6 +42,7 @@ from sb3_gauss.policies.options.networks import (
     parse_stock,
 )
 from sb3_gauss.policies.options.presets import DEFAULTS, for_spaces
+from sb3_gauss.policies.options.sde import SDE_KEYS, uses_sde
 from sb3_gauss.policies.stock_loop import StockLoop, check_each_step, remove_hooks
 
 _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
@@ -57,6 +58,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     defaults: ClassVar[dict[str, Any]] = DEFAULTS
     option_keys: ClassVar[Collection[str]] = (
         *HEAD_KEYS,
+        *SDE_KEYS,
         *NETWORK_KEYS,
         *STOCK_KEYS,
         *OBSERVATION_KEYS,
@@ -141,12 +143,15 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         if not isinstance(self.mlp_extractor, SharedTrunk):
             initialize(self.mlp_extractor, layers.weight_init)
             arch = dict(arch, pi=[], vf=[])
-        latent_dim, gain = self.mlp_extractor.latent_dim_pi, MEAN_GAIN if self.statistics.frozen else _BLIND_GAIN
+        self.use_sde = uses_sde(self._options)
+        latent_dim = self.mlp_extractor.latent_dim_pi
+        gain = MEAN_GAIN if self.statistics.frozen or self.use_sde else _BLIND_GAIN
         self.sample_prob = check_number("sample_prob", options["sample_prob"], 0, 1)
         if isinstance(self.action_space, spaces.Box):
             head, self.scaling = parse_head(options, self.action_space, arch["std"])
             self.action_net = ActionNet(latent_dim, arch["pi"], layers, head, gain, scaling=self.scaling)
-            self.batch_std = nn.Buffer(self.action_net.std.base.clone(), persistent=False)  # the mean of the last one
+            first_std = th.ones(head.family.action_dim) if self.use_sde else self.action_net.std.base.clone()
+            self.batch_std = nn.Buffer(first_std, persistent=False)  # the mean over the last training batch
         else:
             refuse_head_options(options, self.action_space)
             self.action_net = DiscreteHead(latent_dim, arch["pi"], layers, self.action_space, gain)
@@ -167,6 +172,9 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
             extractor.normalizes_input = True  # type: ignore[assignment]
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name == "log_std" and self.use_sde:
+            self.log_std.data.copy_(value.detach())
+            return
         if name == "log_std":
             write_log_std(self._continuous_head(), value)
             if isinstance(value, nn.Parameter):
@@ -253,10 +261,13 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         """The log of the std per dimension, in normalised units. SB3 logs the mean std as ``train/std``.
 
         A global std can be written and frozen through this property, as in SB3. A std that depends on the state is
-        averaged over the last training batch, and can be set only with :meth:`set_std`.
+        averaged over the last training batch, and can be set only with :meth:`set_std`. Under gSDE, it is SB3's
+        parameter: the log std of each element of the noise matrix.
         """
         if not isinstance(self.action_net, ActionHead):
             raise AttributeError("log_std")
+        if self.use_sde:
+            return self.action_net.spread_net.log_std
         return LogStd.of(self.action_net, functools.partial(read_log_std, self.action_net, self.batch_std))
 
     def start_rollout(self, first_observations: Any = None) -> None:
@@ -289,8 +300,11 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         remove_hooks(self.optimizer)
 
     def commit_first_statistics(self) -> None:
-        """Commit the statistics at once if that cannot change the policy's actions, as for a new or blind actor."""
-        if not (self.normalizer.active and self.is_trained()):
+        """Commit the statistics at once if that cannot change the policy's actions, as for a new or blind actor.
+
+        The noise of gSDE depends on the observations from the start, so there only the very first ones are committed.
+        """
+        if not (self.normalizer.active and (self.use_sde or self.is_trained())):
             self.commit_statistics()
 
     def fit_normalizer(self, observations: Any) -> None:
@@ -362,8 +376,7 @@ class GaussPolicy(OnPolicyBase):
     """An actor-critic policy for PPO, A2C and TRPO that fits the action ranges and normalises its observations.
 
     Pass options in ``policy_kwargs``; ``docs/policy.md`` has the defaults and the valid combinations. Every std is in
-    normalised units, where the action range is [-1, 1]. SB3's options keep their meaning, except ``use_sde`` and
-    ``squash_output``, which are refused.
+    normalised units, where the action range is [-1, 1]. SB3's options keep their meaning.
 
     :param observation_space: vector, image, discrete, or a Dict of them; it decides the features extractor
     :param action_space: Box, Discrete, MultiDiscrete or MultiBinary
@@ -390,6 +403,9 @@ class GaussPolicy(OnPolicyBase):
         give a features extractor of your own
     :param actor_keys: the keys of a Dict observation that the actor reads and ``predict`` needs; by default all
     :param critic_keys: the keys that the critic reads; by default all
+    :param use_sde: whether to explore by gSDE, which replaces the options of the distribution and the std. The
+        algorithm passes it. ``log_std_init``, ``full_std``, ``use_expln``, ``squash_output`` and ``clip_mean`` then
+        mean what they do in SB3
     :param preset: "stock", "wide" or "wide_log_var"; explicit options override it
     :param compile: whether to compile the rollout's forward pass under SB3's own algorithms, if a compiler works.
         "auto" does so after 20,000 steps, and True after the first update

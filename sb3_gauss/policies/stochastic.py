@@ -40,7 +40,8 @@ class StochasticPolicy(ActorCritic):
         if isinstance(space, spaces.Discrete):
             refuse_head_options(options, space)
             return CategoricalActor(**common, logits=MLP(features_dim, arch["pi"], layers, int(space.n), MEAN_GAIN))
-        fixed = dict(distribution=self.distribution, distribution_kwargs=None, mean_activation=None)
+        fixed: dict[str, Any] = dict(distribution=self.distribution, distribution_kwargs=None, mean_activation=None)
+        fixed |= dict(squash_output=True, learn_features=True, log_std_init=-3.0, clip_mean=2.0)  # SB3's, for gSDE
         given = dict(options.maps[0], action_scale="auto")  # the space has been narrowed already
         head, _ = parse_head(ChainMap(given, *options.maps[1:], fixed), space, arch["std"])
         return HeadActor(**common, head=ActionHead(features_dim, arch["pi"], layers, head))
@@ -112,6 +113,13 @@ class SACPolicy(StochasticPolicy):
 
     distribution: ClassVar[str] = "squashed"
     defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, plain_actor=False, std_bounds=[1e-4, 5.0])
+    option_keys: ClassVar[Collection[str]] = (
+        *StochasticPolicy.option_keys,
+        "use_sde",
+        "full_std",
+        "use_expln",
+        "clip_mean",
+    )
     has_actor_target: ClassVar[bool] = False
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:

@@ -67,7 +67,7 @@ class StockLoop:
         # Until the first update, renew the statistics whenever the step count doubles. The critic's first values then
         # do not depend on the observation's units.
         if clock.steps.bit_length() > steps.bit_length() and not policy.is_trained():
-            policy.commit_statistics()
+            policy.commit_first_statistics()
 
     def _consider_compiling(self, policy: "OnPolicyBase") -> None:
         """Compile the steps of the coming rollouts if that is wanted. The policy is not told how long the run is."""

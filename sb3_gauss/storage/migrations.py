@@ -20,7 +20,9 @@ _EPSILON_1 = 1e-8  # format 1 added this to every variance
 
 # By the name of a class: each argument or option that an earlier release lacks, with the value that reproduces it.
 _ADDED: dict[str, dict[str, Any]] = {
-    "OffPolicyActorCritic": dict(normalize_rewards="auto", actor_averaging=0.0, demonstrations=None, demo_ratio=0.5),
+    "OffPolicyActorCritic": dict(
+        noise_color=0.0, normalize_rewards="auto", actor_averaging=0.0, demonstrations=None, demo_ratio=0.5
+    ),
     "MPO": dict(policy_delay=1),
     "PPO": dict(  # these values make it SB3's algorithm
         adaptive_kl=None,

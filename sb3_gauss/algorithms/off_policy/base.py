@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from operator import attrgetter
 from typing import Any, ClassVar
 
+import numpy as np
 import torch as th
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
@@ -63,6 +64,8 @@ class OffPolicyActorCritic(Collector):
     :param learning_starts: the random steps before the first update. They are taken once in a model's life
     :param tau: how far a target network moves each time. "auto" is 0.01, or 0.02 where that is at every second update
     :param n_steps: the number of rewards in each return. "auto" is 3, but 1 in SAC or if the buffer supports no more
+    :param noise_color: the exponent of the exploration noise's spectrum, from 0 for white over 1 for pink to 2 for red.
+        It covers the warm-up, and neither the updates nor ``action_noise``
     :param critic_learning_rate: a separate rate for the critic, in the same forms as ``learning_rate``
     :param reward_scale: a factor on the rewards in the critic's target. It is refused where it would have no effect
     :param normalize_rewards: whether the critic learns in units of a scale that follows its targets. Its estimates stay
@@ -112,6 +115,7 @@ class OffPolicyActorCritic(Collector):
         optimize_memory_usage: bool = False,
         n_steps: int | str = "auto",
         *,
+        noise_color: float = 0.0,
         critic_learning_rate: float | Schedule | None = None,
         reward_scale: float = 1.0,
         normalize_rewards: bool | str = "auto",
@@ -163,6 +167,7 @@ class OffPolicyActorCritic(Collector):
                 sde_support=False,
             )
         self._policy_name = policy if isinstance(policy, str) else None
+        self.noise_color = noise_color
         self.critic_learning_rate = critic_learning_rate
         self.reward_scale = reward_scale
         self.normalize_rewards = normalize_rewards
@@ -426,6 +431,8 @@ class OffPolicyActorCritic(Collector):
 
     def _plan_updates(self, updates: float) -> None:
         """Compile the update now if it is to be compiled, on a blank batch, so that this does not stall an episode."""
+        if self.use_sde:
+            self.actor.head.noise_matrices().resize(self.n_envs)
         self._trainer.plan(self.compile, updates, self.batch_size, self.actor, self.critic)
         if self._trainer.will_compile and updates:
             own = [getattr(self, name) for name in self._additions.networks]
@@ -434,7 +441,7 @@ class OffPolicyActorCritic(Collector):
             with self._trainer.rehearsal(self.policy, *own, tensors=tensors), self.policy.as_in_update():
                 self._critic_step(batch)
                 self._actor_step(batch)
-                self._trainer.acting(self._blank_observation())
+                self._trainer.acting((self._blank_observation(), self._actor_noise(np.zeros)))
 
     # Setting up, saving and loading
 
@@ -468,7 +475,7 @@ class OffPolicyActorCritic(Collector):
         self.n_steps = choose_n_steps(self, self.auto_n_steps)
 
     def _setup_model(self) -> None:
-        options = self._begin_setup()
+        options = self._begin_setup() | (dict(use_sde=True) if self.use_sde else {})
         self._setup_lr_schedule()
         self.set_random_seed(self.seed)
         if self._policy_name:

@@ -2,12 +2,14 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 import torch as th
 from gymnasium import spaces
+from scipy.special import ndtr
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
@@ -20,12 +22,14 @@ from typing_extensions import Self
 
 from sb3_gauss.algorithms.common import Algorithm, is_silent
 from sb3_gauss.algorithms.diagnostics import log_replay
+from sb3_gauss.algorithms.off_policy.noise import LENGTH, ColoredNoise
 from sb3_gauss.algorithms.off_policy.returns import ReturnTracker
-from sb3_gauss.checks import check_int
+from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.envs.episodes import is_batch, last_observations, time_limits
 from sb3_gauss.envs.wrapping import reset_steps
 from sb3_gauss.finite import NonFiniteError, check_finite, check_transition
 from sb3_gauss.keys import map_keys, split_keys
+from sb3_gauss.networks.actors import HeadActor
 from sb3_gauss.policies.off_policy import ActorCritic
 from sb3_gauss.replay.buffers import check_fits, end_episodes, is_stock, make_buffer, set_horizon
 from sb3_gauss.replay.replay import Replay
@@ -40,12 +44,14 @@ class Collector(Algorithm, OffPolicyAlgorithm):
 
     policy: ActorCritic
     train_freq: Any
+    noise_color: float
     reward_scale: float
     actor_averaging: float
     demonstrations: object
     _last_obs: Any
 
     _earlier_timesteps = 0  # the steps of earlier calls of learn(), which num_timesteps no longer counts
+    _noise_state: Sequence[int] = (0, LENGTH)
     _under_vec_normalize: bool | None = None  # whether VecNormalize normalised observations in the last learn()
     _steps_of_call: int | None = None  # those that the running call of learn() was asked for
     _runs_alone = False  # whether that call has neither a callback nor a user's override, which could change the model
@@ -57,6 +63,10 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     def exploration_noise(self, shape: tuple[int, ...]) -> np.ndarray | float:
         """Return what is added to the normalised actions if the user has given no ``action_noise``."""
         return 0.0
+
+    def standard_noise(self, shape: tuple[int, ...]) -> np.ndarray:
+        """Return this step's standard normal draws, which have the model's ``noise_color``."""
+        return self._noise.draw(self.noise_color, shape) if self.noise_color else np.random.standard_normal(shape)
 
     @property
     def lifetime_steps(self) -> int:
@@ -84,6 +94,9 @@ class Collector(Algorithm, OffPolicyAlgorithm):
                 f"train_freq counts episodes, which needs one environment, not {self.n_envs}. Count steps."
             )
         self._check_action_noise()
+        self.noise_color = check_number("noise_color", self.noise_color, 0, 2)
+        if self.noise_color and not isinstance(self.action_space, spaces.Box):
+            raise ValueError(f"noise_color needs a Box action space, not {self.action_space}. Remove it.")
 
     def _check_action_noise(self) -> None:
         noise = self.action_noise
@@ -105,6 +118,8 @@ class Collector(Algorithm, OffPolicyAlgorithm):
 
     def _setup_replay(self) -> None:
         self._replay, self._returns = Replay(self.policy), ReturnTracker(self.n_envs)
+        self._noise_state = list(self._noise_state)
+        self._noise = ColoredNoise(self._noise_state)
         if self.replay_buffer is None:
             self.replay_buffer = make_buffer(self, self.policy.actor.action_space)
         else:  # from an archive that was saved with include=["replay_buffer"]
@@ -201,8 +216,12 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         continue_training = True
         if self.policy.training:
             self.policy.set_training_mode(False)
+        if self.use_sde:
+            self.policy.reset_noise(env.num_envs)
         callback.on_rollout_start()
         while should_collect_more_steps(train_freq, num_collected_steps, num_collected_episodes):
+            if self.use_sde and self.sde_sample_freq > 0 and num_collected_steps % self.sde_sample_freq == 0:
+                self.policy.reset_noise(env.num_envs)
             if not self._runs_alone:
                 self._trainer.doubt()
             actions, buffer_actions = self._sample_action(learning_starts, action_noise, env.num_envs)
@@ -234,9 +253,16 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             self.dump_logs()
         return len(ended)
 
-    def _act(self, obs: Any) -> list[th.Tensor]:
+    def _act(self, inputs: Any) -> list[th.Tensor]:
+        obs, noise = inputs
         self.policy.set_training_mode(False)
-        return [self.policy(obs)]
+        return [self.policy(obs) if noise is None else self.policy(obs, noise=noise)]
+
+    def _actor_noise(self, draw: Callable[[tuple[int, ...]], np.ndarray]) -> th.Tensor | None:
+        """Return the noise for a stochastic actor to sample with, or None if it draws its own or needs none."""
+        if not (self.noise_color and isinstance(self.policy.actor, HeadActor)):
+            return None
+        return th.as_tensor(draw((self.n_envs, *self.policy.scaling.shape)), dtype=th.float32, device=self.device)
 
     def _unread_by_actor(self) -> list[object]:
         return [*self._bookkeeping(), self.policy.critic, self.policy.critic_target, self.policy.actor_target]
@@ -249,12 +275,14 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         if self.lifetime_steps < learning_starts and not self._acts_in_warm_up():
             return self._random_action(action_noise, n_envs)
         normalizer, act = policy.actor.normalizer, self._trainer.acting
-        if not normalizer.active:
-            policy.commit_statistics()  # the policy's first action may come before its first update
+        if not normalizer.active or self.lifetime_steps < learning_starts:  # no update has committed them yet
+            policy.commit_statistics()
             self._trainer.doubt()
         if not (normalizer.active or policy.statistics.frozen):  # no graph is worth compiling for this one step
             act = th.no_grad()(self._act)
-        scaled = act(obs_as_tensor(self._last_obs, self.device))[0].numpy(force=True)
+        scaled = act((obs_as_tensor(self._last_obs, self.device), self._actor_noise(self.standard_noise)))[0].numpy(
+            force=True
+        )
         if not isinstance(space, spaces.Box):
             return scaled, scaled
         scaled = scaled.reshape(n_envs, *space.shape)
@@ -268,10 +296,11 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         return policy.unscale_action(scaled), scaled
 
     def _acts_in_warm_up(self) -> bool:
-        """Tell whether the policy is trained. New weights may be a mere initialisation, so a chosen warm-up stays."""
+        """Tell whether the policy is trained, or has gSDE for it. New weights may be a mere initialisation."""
         policy = self.policy
         changed = self.learning_starts == _DEFAULT_WARM_UP and bool(policy.pretrained)
-        return changed or self._n_updates > 0 or policy.hand_over.cloned or policy.value_range.started
+        is_trained = changed or self._n_updates > 0 or policy.hand_over.cloned or policy.value_range.started
+        return is_trained or (self.use_sde and self.use_sde_at_warmup)
 
     def _random_action(self, action_noise: ActionNoise | None, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         space = self.action_space
@@ -279,7 +308,8 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             actions = space.start + space.np_random.integers(space.n, size=n_envs)
             return actions, actions
         assert isinstance(space, spaces.Box)
-        scaled = space.np_random.uniform(-1, 1, (n_envs, *space.shape))  # the warm-up stays within action_scale
+        shape = n_envs, *space.shape  # the actions are uniform in either case, and stay within action_scale
+        scaled = 2 * ndtr(self.standard_noise(shape)) - 1 if self.noise_color else space.np_random.uniform(-1, 1, shape)
         scaled = scaled if action_noise is None else np.clip(scaled + action_noise(), -1, 1)
         return self.policy.unscale_action(scaled), scaled
 
@@ -337,7 +367,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_replay", "_returns", "_steps_of_call", "_runs_alone"]
+        return [*super()._excluded_save_params(), "_replay", "_returns", "_noise", "_steps_of_call", "_runs_alone"]
 
     def save_replay_buffer(self, path: Any) -> None:
         """Save the replay buffer as SB3 does. The old file is replaced only once the new one is complete."""

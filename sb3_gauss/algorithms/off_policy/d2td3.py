@@ -7,16 +7,16 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_gauss.accelerate.step import Stats
-from sb3_gauss.algorithms.off_policy.td3_family import TD3Family
+from sb3_gauss.algorithms.off_policy.td3 import TD3
 from sb3_gauss.checks import check_bool, check_number
 from sb3_gauss.networks.actors import WEIGHT_STD_BOUNDS
 from sb3_gauss.policies.deterministic import D2TD3Policy
 
 
-class D2TD3(TD3Family):
+class D2TD3(TD3):
     """TD3 in which each of the actor's weights is a Gaussian whose mean and std both learn.
 
-    It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3Family` besides these.
+    It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3` besides these.
 
     :param weight_std: the initial std of each weight. The learned std stays within [1e-5, 0.5]
     :param smooth_target: whether the target actor's weights are sampled too
@@ -25,10 +25,17 @@ class D2TD3(TD3Family):
     name = "D2TD3"
     default_policy = D2TD3Policy
 
-    def __init__(self, *args: Any, weight_std: float = 0.01, smooth_target: bool = True, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        target_policy_noise: float = 0.0,
+        weight_std: float = 0.01,
+        smooth_target: bool = True,
+        **kwargs: Any,
+    ) -> None:
         self.weight_std = weight_std
         self.smooth_target = smooth_target
-        super().__init__(*args, **kwargs)
+        super().__init__(*args, target_policy_noise=target_policy_noise, **kwargs)
 
     def check_arguments(self) -> None:
         super().check_arguments()

@@ -7,19 +7,19 @@ import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
 from sb3_gauss.accelerate.step import Stats
-from sb3_gauss.algorithms.off_policy.td3_family import TD3Family
+from sb3_gauss.algorithms.off_policy.td3 import TD3
 from sb3_gauss.checks import check_number
 from sb3_gauss.policies.deterministic import NASTD3Policy
 
 _ANNEALING_UPDATES = 100_000
 
 
-class NASTD3(TD3Family):
+class NASTD3(TD3):
     """TD3 whose actor is a small graph that learns which operation each of its edges applies.
 
     ``policy_kwargs`` takes ``n_cells``, the number of hidden nodes, and ``operations``, the names to choose from.
 
-    It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3Family` besides these.
+    It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3` besides these.
 
     :param gumbel_temperature: the initial and the final temperature. It falls geometrically over 100,000 updates
     """
@@ -29,10 +29,15 @@ class NASTD3(TD3Family):
 
     # With the family's smaller exploration noise, it often stalls in a local optimum.
     def __init__(
-        self, *args: Any, exploration_std: float = 0.4, gumbel_temperature: Sequence[float] = (1.0, 0.3), **kwargs: Any
+        self,
+        *args: Any,
+        target_policy_noise: float = 0.0,
+        exploration_std: float = 0.4,
+        gumbel_temperature: Sequence[float] = (1.0, 0.3),
+        **kwargs: Any,
     ) -> None:
         self.gumbel_temperature = gumbel_temperature
-        super().__init__(*args, exploration_std=exploration_std, **kwargs)
+        super().__init__(*args, target_policy_noise=target_policy_noise, exploration_std=exploration_std, **kwargs)
 
     def check_arguments(self) -> None:
         super().check_arguments()

@@ -14,7 +14,7 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 
 from sb3_gauss.accelerate.step import Stats
 from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
-from sb3_gauss.checks import check_int, check_number
+from sb3_gauss.checks import check_bool, check_int, check_number
 from sb3_gauss.networks.critic import NextActions
 from sb3_gauss.networks.targets import Target
 from sb3_gauss.policies.stochastic import SACPolicy
@@ -29,14 +29,6 @@ def _first_ent_coef(ent_coef: str) -> float:
         raise ValueError(f"ent_coef={ent_coef!r} is not valid. Use a number, 'auto', or as in 'auto_0.1'.") from None
 
 
-def _refuse_sde(use_sde: bool) -> None:
-    if use_sde:
-        raise ValueError(
-            "use_sde=True is not supported by sb3_gauss.SAC, whose std depends on the state already "
-            "(std_source='head'). Remove it; for smooth exploration, pass an action_noise."
-        )
-
-
 class SAC(OffPolicyActorCritic):
     """SAC: the actor's and the critic's objectives include an entropy bonus, tuned towards a target entropy.
 
@@ -47,7 +39,7 @@ class SAC(OffPolicyActorCritic):
         spread of the first rewards, and "auto_0.1" starts at 0.1
     :param target_update_interval: the number of critic updates for each update of the target critic
     :param target_entropy: the target for the entropy of the normalised action. "auto" is -1/2 for each dimension
-    :param use_sde: must be False. As in SB3, ``sde_sample_freq`` and ``use_sde_at_warmup`` then have no effect
+    :param use_sde: whether to explore by gSDE. It, ``sde_sample_freq`` and ``use_sde_at_warmup`` are as in SB3
     :param policy_delay: the number of critic updates for each update of the actor
     """
 
@@ -83,11 +75,11 @@ class SAC(OffPolicyActorCritic):
         normalize_rewards: bool | str = True,
         policy_delay: int = 2,
         policy_kwargs: dict[str, Any] | None = None,
+        _init_setup_model: bool = True,
         **kwargs: Any,
     ) -> None:
-        _refuse_sde(use_sde)
         policy_kwargs = dict(policy_kwargs or {})
-        if policy_kwargs.pop("log_std_init", None) is not None:
+        if not use_sde and policy_kwargs.pop("log_std_init", None) is not None:
             warnings.warn(
                 "log_std_init has no effect in SAC, as in SB3 without gSDE. Remove it, or use std_init.", stacklevel=2
             )
@@ -113,12 +105,19 @@ class SAC(OffPolicyActorCritic):
             n_steps,
             normalize_rewards=normalize_rewards,
             policy_kwargs=policy_kwargs,
+            _init_setup_model=False,
             **kwargs,
         )
+        self.use_sde, self.sde_sample_freq, self.use_sde_at_warmup = use_sde, sde_sample_freq, use_sde_at_warmup
+        if _init_setup_model:
+            self._setup_model()
 
     def check_arguments(self) -> None:
         super().check_arguments()
-        _refuse_sde(self.use_sde)
+        self.sde_sample_freq = check_int("sde_sample_freq", self.sde_sample_freq, -1)
+        self.use_sde_at_warmup = check_bool("use_sde_at_warmup", self.use_sde_at_warmup)
+        if check_bool("use_sde", self.use_sde) and self.noise_color:
+            raise ValueError("use_sde and noise_color both shape the exploration noise. Keep one.")
         if not isinstance(self.ent_coef, str):
             self.ent_coef = check_number("ent_coef", self.ent_coef, 0)
         elif self.ent_coef != "auto":
@@ -152,6 +151,8 @@ class SAC(OffPolicyActorCritic):
         return self.ent_coef if self.log_ent_coef is None else self.log_ent_coef.detach().exp()
 
     def next_actions(self, next_obs: PyTorchObs) -> NextActions:
+        if self.use_sde:
+            self.actor.reset_noise()  # as in SB3, one draw serves both steps of an update
         actions, log_prob = self.actor.action_log_prob(next_obs)
         return NextActions(actions, bonus=-self._ent_coef() * log_prob.unsqueeze(-1))
 

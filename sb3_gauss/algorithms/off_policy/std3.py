@@ -5,17 +5,14 @@ from typing import Any
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
 
-from sb3_gauss.algorithms.off_policy.td3_family import TD3Family
+from sb3_gauss.algorithms.off_policy.td3 import TD3
 from sb3_gauss.checks import check_int, check_number
 
 
-class STD3(TD3Family):
+class STD3(TD3):
     """TD3 whose actor maximises a smoothed objective: its value under Gaussian noise on its weights.
 
-    With ``n_steps=1``, ``weight_std=0``, ``target_policy_noise=0.2`` and TD3's networks, the update is TD3's.
-    ``docs/from_sb3.md`` has the full settings.
-
-    It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3Family` besides these.
+    It takes the arguments of :class:`OffPolicyActorCritic` and :class:`TD3` besides these.
 
     :param weight_std: the std of the noise on each weight
     :param n_weight_samples: the number of draws of the weights in one update. The batch is split between them
@@ -23,10 +20,17 @@ class STD3(TD3Family):
 
     name = "STD3"
 
-    def __init__(self, *args: Any, weight_std: float = 0.04, n_weight_samples: int = 5, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *args: Any,
+        target_policy_noise: float = 0.0,
+        weight_std: float = 0.04,
+        n_weight_samples: int = 5,
+        **kwargs: Any,
+    ) -> None:
         self.weight_std = weight_std
         self.n_weight_samples = n_weight_samples
-        super().__init__(*args, **kwargs)
+        super().__init__(*args, target_policy_noise=target_policy_noise, **kwargs)
 
     def check_arguments(self) -> None:
         super().check_arguments()

@@ -302,6 +302,7 @@ class PPO(Collector):
         self.n_steps = check_rows("n_steps", self.n_steps)
         self.batch_size = check_int("batch_size", self.batch_size)
         self.n_epochs = check_int("n_epochs", self.n_epochs)
+        self.sde_sample_freq = check_int("sde_sample_freq", self.sde_sample_freq, -1)
         self.gamma = check_number("gamma", self.gamma, 0, 1)
         self.gae_lambda = check_number("gae_lambda", self.gae_lambda, 0, 1)
         self.ent_coef = check_number("ent_coef", self.ent_coef)
@@ -350,6 +351,8 @@ class PPO(Collector):
         self._trainer.plan(
             self.compile, total_timesteps * self.n_epochs / self.batch_size, self.batch_size, self.policy
         )
+        if self.use_sde:
+            self.policy.action_net.noise_matrices().resize(self.n_envs)
         if self._trainer.will_compile:
             self._rehearse()
         return super()._setup_learn(total_timesteps, *args, **kwargs)

@@ -77,12 +77,12 @@ class Collector(Algorithm, sb3.PPO):
             self._resets[self.rollout_buffer.pos] = reset_steps(self.env)
         super()._update_info_buffer(infos, dones)
 
-    def _act(self, obs: Any) -> list[th.Tensor]:
+    def _act(self, inputs: Any) -> list[th.Tensor]:
         """Return the drawn actions, and then the parameters of their distribution. This may be compiled."""
         parameters: list[th.Tensor] = []
         if self.policy.training:  # as in the rehearsal
             self.policy.set_training_mode(False)
-        actions = self.policy(obs, record=parameters)
+        actions = self.policy(inputs, record=parameters)
         return [actions, *parameters]
 
     def _unread_by_actor(self) -> list[object]:
@@ -104,6 +104,8 @@ class Collector(Algorithm, sb3.PPO):
         rollout_buffer.reset()
         check_transition(self._last_obs, None, self.num_timesteps, self._vec_normalize_env)
         policy.start_rollout(self._last_obs)
+        if self.use_sde:
+            policy.reset_noise(env.num_envs)
         callback.on_rollout_start()
         acting.doubt()
         has_callback, is_built_in = not is_silent(callback), self._is_built_in()
@@ -114,6 +116,8 @@ class Collector(Algorithm, sb3.PPO):
         acted: list[Any] = []  # for each step, the parameters of its actions' distribution
 
         while n_steps < n_rollout_steps:
+            if self.use_sde and self.sde_sample_freq > 0 and n_steps % self.sde_sample_freq == 0:
+                policy.reset_noise(env.num_envs)
             obs_tensor = obs_as_tensor(self._last_obs, self.device)
             outputs = acting(obs_tensor)
             acted.append(outputs[1:])

@@ -15,6 +15,7 @@ from sb3_gauss.distributions import FAMILIES, ActionDistribution
 from sb3_gauss.networks.head import STD_SOURCES, HeadOptions
 from sb3_gauss.networks.scaling import ActionScaling, flat_bounds, has_bounds
 from sb3_gauss.networks.std import PARAMETERIZATIONS, StdOptions
+from sb3_gauss.policies.options.sde import parse_sde, parse_sde_family, uses_sde
 
 STD_KEYS = ("std_source", "parameterization", "std_init", "log_std_init", "std_bounds", "std_schedule", "std_rate")
 HEAD_KEYS = (
@@ -35,18 +36,20 @@ Options = ChainMap[str, Any]
 
 def refuse_head_options(options: Options, space: spaces.Space) -> None:
     """Refuse explicit options of the continuous head for a discrete action space."""
-    for name in HEAD_KEYS:
+    for name in (*HEAD_KEYS, "use_sde") if uses_sde(options.maps[0]) else HEAD_KEYS:
         if name in options.maps[0]:
             raise ValueError(f"{name}={options[name]!r} needs a Box action space, not {space}. Remove the option.")
 
 
 def parse_head(options: Options, space: spaces.Box, std_arch: Sequence[int]) -> tuple[HeadOptions, ActionScaling]:
     """Return the head's options, and the scaling between its units and the environment's."""
-    family = _parse_family(options, int((space.low < space.high).sum()))
+    action_dim, is_sde = int((space.low < space.high).sum()), uses_sde(options.maps[0])
+    family = parse_sde_family(options, action_dim) if is_sde else _parse_family(options, action_dim)
     scaling = parse_scaling(_choose_action_scale(options, space, family), space, family.bounded)
     family.set_resolution(scaling.resolution())
     mean_range = _parse_mean_range(options["mean_activation"], space, family, scaling)
-    return HeadOptions(family, _parse_std(options, family, scaling), std_arch, mean_range), scaling
+    spread = parse_sde(options, scaling) if is_sde else _parse_std(options, family, scaling)
+    return HeadOptions(family, spread, std_arch, mean_range), scaling
 
 
 def parse_acting_space(options: Options, space: spaces.Space) -> spaces.Space:

@@ -31,6 +31,7 @@ DEFAULTS: dict[str, Any] = dict(
 )
 # LayerNorm with ReLU and a small std learn faster. With discrete actions, LayerNorm can saturate the logits before the
 # best action is known. A policy of one or two inputs is a simple curve, which tanh layers and larger steps find sooner.
+# The noise of gSDE grows with the last hidden layer, so log_std_init means what it does in SB3 only without LayerNorm.
 _USUAL = dict(layer_norm=True, activation_fn="relu", std_init=0.5)
 _AS_IN_SB3 = dict(layer_norm=False, activation_fn="tanh", std_init=0.5)
 
@@ -70,7 +71,7 @@ def with_preset(defaults: Mapping[str, Any], preset: str | None) -> dict[str, An
 def for_spaces(options: ChainMap[str, Any], observations: spaces.Space, actions: spaces.Space) -> dict[str, Any]:
     """Return the defaults, which are the last map of ``options``, with those that depend on the spaces filled in."""
     defaults, chosen = options.maps[-1], _USUAL
-    if not isinstance(actions, spaces.Box):
+    if not isinstance(actions, spaces.Box) or options.get("use_sde"):
         chosen = _AS_IN_SB3
     elif isinstance(observations, spaces.Box) and observations.low.size <= 2:
         is_narrow = (actions.high / 2 - actions.low / 2 <= 1).all()  # SB3's first std of 1 covers the whole range

@@ -6,10 +6,10 @@ import pytest
 import torch as th
 from gymnasium import spaces
 
-from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, VIREL
+from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, TD3, VIREL
 from tests.envs import SpacesEnv, box
 
-ALGORITHMS = [MPO, VIREL, D2TD3, STD3, NASTD3, SAC]
+ALGORITHMS = [MPO, VIREL, D2TD3, STD3, NASTD3, SAC, TD3]
 each_algorithm = pytest.mark.parametrize("algorithm", ALGORITHMS)
 SCALAR = dict(norm="layer", n_atoms=None)  # a critic whose loss is the squared error in the reward's units
 
