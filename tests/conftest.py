@@ -31,7 +31,7 @@ def compiler():
     """Skip a test of the compiled path on a machine that cannot compile. In CI, it runs and fails."""
     import torch
 
-    from sb3_gauss.accelerate.compiler import obstacle
+    from sb3_gauss.accelerate.obstacles import obstacle
 
     if not os.environ.get("CI") and (reason := obstacle(torch.device("cpu"))):
         pytest.skip(reason)

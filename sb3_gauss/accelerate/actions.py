@@ -5,7 +5,8 @@ from typing import Any
 
 import torch as th
 
-from sb3_gauss.accelerate.graphs import Graphs, lazily
+from sb3_gauss.accelerate.graphs import Graphs
+from sb3_gauss.accelerate.obstacles import obstacle
 from sb3_gauss.accelerate.watch import Watch
 
 
@@ -32,7 +33,7 @@ class Acting:
 
     def compile_if_possible(self, device: th.device, announce: Callable[[], None]) -> None:
         """Use a compiled graph from now on, if this machine can build one."""
-        if self._graphs or (device.type == "cpu" and not lazily("compiler").obstacle(device)):
+        if self._graphs or (device.type == "cpu" and not obstacle(device)):
             self.use_graph(announce)
 
     def use_python(self) -> None:

@@ -1,6 +1,5 @@
 """Hand a function of tensors to ``torch.compile`` as one graph, without touching torch's global settings."""
 
-import os
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -8,9 +7,7 @@ from typing import Any
 
 import torch as th
 from torch._dynamo import config, exc
-from torch._inductor import exc as inductor_exc
 from torch._inductor.compile_fx import compile_fx
-from torch._inductor.cpp_builder import get_cpp_compiler
 from torch.compiler import set_stance
 from torch.utils._pytree import tree_flatten
 
@@ -20,28 +17,11 @@ from sb3_gauss.accelerate.hardware import prefers_onednn
 from sb3_gauss.accelerate.rewrites import CpuRewrites
 from sb3_gauss.accelerate.settings import LOCK, without_validation
 
-NO_COMPILER = "there is no C++ compiler (install one, such as g++, or name it in the variable CXX)"
-FAILURES = (exc.TorchDynamoException, exc.FailOnRecompileLimitHit)
 _TRACING = dict(
     trace_autograd_ops=True,  # the backward pass belongs to the same graph
     skip_nnmodule_hook_guards=False,  # notice a hook that is added later
     accumulated_recompile_limit=sys.maxsize,  # it counts the steps of all models, of which a search makes hundreds
 )
-
-
-def obstacle(device: th.device) -> str | None:
-    """Return the reason why this machine cannot compile for ``device``, or None if it can."""
-    if th.__version__ < "2.13":  # torch compares this string as a version
-        return f"torch {th.__version__} is older than 2.13 (upgrade torch)"
-    if device.type not in ("cpu", "cuda"):
-        return f"the device {device.type!r} is not supported"
-    if config.disable or os.environ.get("TORCHDYNAMO_DISABLE") == "1":
-        return "torch's compiler is switched off, as by TORCHDYNAMO_DISABLE"
-    try:
-        get_cpp_compiler()
-    except (inductor_exc.InvalidCxxCompiler, RuntimeError):
-        return NO_COMPILER
-    return None
 
 
 def explain(error: Exception) -> str | None:
@@ -56,25 +36,27 @@ def explain(error: Exception) -> str | None:
     return f"torch cannot compile the step ({type(error).__name__}: {first_line.rstrip('.')}{where})"
 
 
-def inductor_options(device: th.device) -> dict[str, Any]:
+def inductor_options(device: th.device, cuda_graphs: bool = False) -> dict[str, Any]:
     """Return the settings of torch's code generator."""
     options: dict[str, Any] = {
         "fallback_random": True,  # draw the same random numbers as uncompiled code
         "size_asserts": False,  # the shapes have been checked already
     }
     if device.type == "cuda":
-        options["triton.cudagraphs"] = True
+        options["triton.cudagraphs"] = cuda_graphs
     else:
         options["post_grad_custom_post_pass"] = CpuRewrites(prefers_onednn() and bool(th.backends.mkldnn.enabled))
     return options
 
 
-def compile_step(function: Callable[..., Any], device: th.device, announce: Callable[[], None]) -> Callable[..., Any]:
+def compile_step(
+    function: Callable[..., Any], device: th.device, announce: Callable[[], None], cuda_graphs: bool = False
+) -> Callable[..., Any]:
     """Return ``function`` compiled. It compiles at its first call, and again when something that it read has changed.
 
     The result takes an additional first argument, which says whether to check for such a change.
     """
-    options = inductor_options(device)
+    options = inductor_options(device, cuda_graphs)
 
     def backend(graph: th.fx.GraphModule, inputs: list[Any]) -> Any:
         announce()
@@ -94,7 +76,7 @@ def compile_step(function: Callable[..., Any], device: th.device, announce: Call
     def call(checked: bool, *args: Any) -> Any:
         settings = partial(config.patch, _TRACING) if checked else partial(set_stance, skip_guard_eval_unsafe=True)
         with LOCK, settings(), without_validation():
-            if device.type != "cuda":
+            if not (cuda_graphs and device.type == "cuda"):
                 return compiled(*args)
             th.compiler.cudagraph_mark_step_begin()
             return _copied(compiled(*args))

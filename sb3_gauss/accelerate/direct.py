@@ -15,7 +15,7 @@ from sb3_gauss.accelerate.settings import LOCK, without_warnings_of
 from sb3_gauss.accelerate.tracing import Call, add_input
 
 _aten = th.ops.aten
-_DRAWS = {
+_DRAWS: dict[Any, Callable[[th.Tensor], Any]] = {
     _aten.randn.default: th.Tensor.normal_,
     _aten.randn_like.default: th.Tensor.normal_,
     _aten.rand.default: th.Tensor.uniform_,
@@ -102,7 +102,8 @@ def _signature(module: th.fx.GraphModule) -> tuple[int, int]:
 
 def _compile(key: str, module: th.fx.GraphModule, inputs: list[th.Tensor]) -> Call:
     """Return the generated code's own entry point. The wrappers that torch puts around it cost more than an action."""
-    results, signature = [], _signature(module)
+    results: list[Any] = []
+    signature = _signature(module)
 
     def keep_result(prepared: th.fx.GraphModule, examples: Sequence[Any], **kwargs: Any) -> Any:
         is_same = _signature(prepared) == signature

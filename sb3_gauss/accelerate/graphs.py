@@ -79,16 +79,16 @@ class Graphs:
         """Return ``function(inputs)``, or None if it turns out to have no graph."""
         tensors: list[th.Tensor] = []
         layout = _flatten(inputs, tensors)
-        if layout not in self._by_layout:
-            try:
-                self._by_layout[layout] = self._build(function, inputs, tensors)
-            except Exception:  # the caller's next choice either copes, or meets the error again and explains it
-                logging.getLogger(__name__).debug("No graph could be built.", exc_info=True)
-                self.usable = False
-                return None
         self._n_calls += 1
-        constant, call = self._by_layout[layout]
-        return constant, call(tensors)
+        try:
+            if layout not in self._by_layout:
+                self._by_layout[layout] = self._build(function, inputs, tensors)
+            constant, call = self._by_layout[layout]
+            return constant, call(tensors)
+        except Exception:  # the caller's next choice either copes, or meets the error again and explains it
+            logging.getLogger(__name__).debug("A graph has failed.", exc_info=True)
+            self.usable = False
+            return None
 
     @without_collector()
     def _build(self, function: Function, inputs: Any, tensors: list[th.Tensor]) -> tuple[Any, Callable[..., Any]]:

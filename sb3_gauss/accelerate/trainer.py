@@ -13,6 +13,7 @@ import torch as th
 
 from sb3_gauss.accelerate.actions import Acting
 from sb3_gauss.accelerate.graphs import Graphs, lazily
+from sb3_gauss.accelerate.obstacles import NO_COMPILER, obstacle
 from sb3_gauss.accelerate.optimizer import AdamGroup, adam_groups, is_plain_adam, keep_in_place, set_rates
 from sb3_gauss.accelerate.step import Flags, Report, Step, training_step
 from sb3_gauss.accelerate.watch import Watch
@@ -93,9 +94,9 @@ class Trainer:
         self._required = compile is True
         automatic = compile == "auto" and self._planned >= _UPDATES_TO_REPAY and not self._failed
         was_on, self._compiles = self._compiles, self._required or automatic
-        if self._compiles and not was_on and (obstacle := lazily("compiler").obstacle(self.device)):
-            self._give_up(obstacle)
-            self._replays = obstacle == lazily("compiler").NO_COMPILER
+        if self._compiles and not was_on and (reason := obstacle(self.device)):
+            self._give_up(reason)
+            self._replays = reason == NO_COMPILER
         if self._replays and compile != "auto":
             self._replays, self._direct = False, {}
             self.acting.use_python()
@@ -242,14 +243,15 @@ class Trainer:
             _set_gradients(trained, gradients)
 
     def _run_guarded(self, checked: bool, step: Step, *args: Any) -> Any:
-        name = step.loss.__name__
-        if name not in self._guarded:
-            keep_in_place(self.finite, self.applied)
-            self._guarded[name] = lazily("compiler").compile_step(training_step, self.device, self._announce)
+        name, compiler = step.loss.__name__, lazily("compiler")
         try:
+            if name not in self._guarded:
+                keep_in_place(self.finite, self.applied)
+                cuda_graphs = self._required  # they have never been run, so "auto" leaves them out
+                self._guarded[name] = compiler.compile_step(training_step, self.device, self._announce, cuda_graphs)
             return self._guarded[name](checked, step, *args)
-        except lazily("compiler").FAILURES as error:  # raised while tracing, so nothing has been changed
-            self._give_up(lazily("compiler").explain(error) or _KEEPS_CHANGING, error)
+        except Exception as error:  # a fault of the model's own comes up again in the uncompiled step
+            self._give_up(compiler.explain(error) or _KEEPS_CHANGING, error)
             return None
 
     def _announce(self) -> None:

@@ -49,6 +49,13 @@ def _global_state() -> tuple[object, ...]:
     return bool(hooked or th.is_autocast_enabled("cpu") or th.is_anomaly_enabled()), th.get_num_threads()
 
 
+def probe() -> None:
+    """Read each private name of torch that a watch needs, so that one which has gone raises an ``AttributeError``."""
+    layer = nn.Linear(1, 1, device="meta")
+    _ = _global_state(), _gradient_settings(layer.weight), attrgetter(*_HOOKS, *_CONTENTS)(layer)
+    is_plain_adam(th.optim.Adam(layer.parameters()))
+
+
 def _names_in(code: CodeType) -> Iterator[str]:
     yield from code.co_names
     for constant in code.co_consts:
@@ -58,9 +65,10 @@ def _names_in(code: CodeType) -> Iterator[str]:
 
 def _reachable(kind: type, functions: Iterable[Any]) -> set[str]:
     """Return every name that ``functions`` mention, or the methods and properties of ``kind`` that those lead to."""
-    names, queue = set(), list(functions)
+    names: set[str] = set()
+    queue = list(functions)
     while queue:
-        function = queue.pop()
+        function: Any = queue.pop()
         function = function.fget if isinstance(function, property) else getattr(function, "__func__", function)
         if hasattr(function, "__wrapped__"):
             queue.append(function.__wrapped__)

@@ -72,13 +72,19 @@ class Algorithm(BaseAlgorithm):
         check_choice("precision", self.precision, ("float32", "bfloat16", "auto"))
         check_bool_or_auto("compile", self.compile)
         self._check_policy_kwargs(self.policy_kwargs)
+        if self.policy_kwargs.pop("use_sde", False) and not self.use_sde:  # SB3's SAC writes it into the caller's dict
+            raise ValueError(f"policy_kwargs has use_sde. Pass it to the algorithm: {self.name}(..., use_sde=True).")
 
     @classmethod
     def _check_policy_kwargs(cls, options: object) -> None:
         if not isinstance(options, dict):
             raise ValueError(f"policy_kwargs={options!r} is not valid. Give a dict of the policy's options.")
-        for name in {"precision", "compile", "use_sde"}.intersection(options):
+        for name in {"precision", "compile"}.intersection(options):
             raise ValueError(f"policy_kwargs has {name}. Pass it to the algorithm: {cls.name}(..., {name}=...).")
+
+    def _was_given(self, name: str) -> bool:
+        """Tell whether an argument comes from the user's call, and not from an archive."""
+        return self._replaced_at_load is None or name in self._replaced_at_load
 
     def _refuse_unknown(self, names: Iterable[str]) -> None:
         for name in {"policy_delay", "target_policy_noise", "target_noise_clip"}.intersection(names):
@@ -203,6 +209,8 @@ class Algorithm(BaseAlgorithm):
         path, saved = cls._inspect(path)
         check_keys(f"{cls.name}.load(...)", kwargs, [*accepted_arguments(cls), *sorted(saved)])
         cls._check_policy_kwargs({**(custom_objects or {}), **kwargs}.get("policy_kwargs", {}))
+        if kwargs.get("use_sde", saved.get("use_sde")) != saved.get("use_sde"):
+            raise ValueError("use_sde decides the actor's weights, so load cannot change it. Build a new model.")
         missing = {name: value for name, value in added_since_first_release(cls).items() if name not in saved}
         replaced = [*kwargs, *(custom_objects or ()), "n_envs", "environment"]
         arguments = missing | kwargs | dict(_replaced_at_load=replaced)

@@ -21,7 +21,7 @@ class SdeDistribution(ActionDistribution, StateDependentNoiseDistribution):  # t
         self.bounded = self.squashes_mean = self.bijector is not None  # type: ignore[misc]
 
     def build(self, mean: th.Tensor, std: th.Tensor, shape: th.Tensor | None) -> DiagonalNormal:
-        self._offset = shape
+        self._offset: Any = shape
         return DiagonalNormal(mean, std)
 
     def _squash(self, x: th.Tensor) -> th.Tensor:

@@ -9,6 +9,7 @@ from torch import nn
 
 MAX_SPAN = 10_000  # updates
 Module = TypeVar("Module", bound=nn.Module)
+Result = TypeVar("Result")
 
 
 def _weights(network: nn.Module) -> list[th.Tensor]:
@@ -65,6 +66,8 @@ class WeightAverage:
     changes the network's weights, training and the average start again from those.
     """
 
+    _exchanges = 0  # counts their starts and their ends
+
     def __init__(self) -> None:
         self.count = th.zeros((), dtype=th.long)  # the number of updates since the average started
         self.average, self.trained = th.zeros(0), th.zeros(0)
@@ -81,7 +84,6 @@ class WeightAverage:
             return
         self.count = self.count.cpu()  # `load` puts it on the model's device, where reading it is slow
         self._exchange(network, self.average if resume else None, self.trained)
-        self._training = True
         try:
             yield
         finally:
@@ -89,16 +91,31 @@ class WeightAverage:
 
     def end_training(self, network: nn.Module) -> None:
         """Give ``network`` the average, if it holds its trained weights."""
+        self._exchanges += self._exchanges % 2  # a copy may have been made during one
         if self._training:
             self._exchange(network, self.trained, self.average)
-        self._training, self._updating, self._cached_twin, self._flat = False, False, None, []
+        self._updating, self._cached_twin, self._flat = False, None, []
 
     def _exchange(self, network: nn.Module, expected: th.Tensor | None, new: th.Tensor) -> None:
         weights = _weights(network)
-        if self.count and expected is not None and th.equal(_read(weights), expected):
-            _write(weights, new)
-        else:
-            self.count.zero_()
+        self._exchanges += 1
+        try:
+            if self.count and expected is not None and th.equal(_read(weights), expected):
+                _write(weights, new)
+            else:
+                self.count.zero_()
+            self._training = not self._training
+        finally:
+            self._exchanges += 1
+
+    def compute(self, network: Module, function: Callable[[Module], Result]) -> Result:
+        """Return ``function`` of the averaged network. It is repeated if another thread's training begins or ends."""
+        while True:
+            before = self._exchanges
+            with self.averaged(network) as averaged:
+                result = function(averaged)
+            if before == self._exchanges and before % 2 == 0:
+                return result
 
     @contextmanager
     def updating(self, network: nn.Module, share: float, untouched: bool = False) -> Iterator[None]:

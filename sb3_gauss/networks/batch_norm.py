@@ -1,5 +1,6 @@
 """Batch normalisation whose running statistics survive a bad batch."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -15,7 +16,7 @@ class BatchNorm(nn.Module):
     user's call on a single row cannot spoil them.
     """
 
-    uses_batch = False
+    uses_batch = 0  # or the thread for which it does. Another may be predicting meanwhile
 
     def __init__(self, width: int, momentum: float = 0.01, eps: float = 1e-3) -> None:
         super().__init__()
@@ -26,7 +27,7 @@ class BatchNorm(nn.Module):
 
     def forward(self, x: th.Tensor) -> th.Tensor:
         x = x.to(self.weight.dtype)  # under autocast
-        if not self.uses_batch:
+        if not (self.uses_batch and (th.compiler.is_dynamo_compiling() or self.uses_batch == threading.get_ident())):
             return F.batch_norm(x, self.running_mean, self.running_var, self.weight, self.bias, eps=self.eps)
         rows = x.shape[0]
         mean = x.sum(0) / rows
@@ -51,7 +52,7 @@ def batch_norms(network: nn.Module) -> list[BatchNorm]:
 def batch_statistics(layers: list[BatchNorm]) -> Iterator[None]:
     """Make ``layers`` use and track each batch's statistics until the block ends."""
     for layer in layers:
-        layer.uses_batch = True
+        layer.uses_batch = threading.get_ident()
     try:
         yield
     finally:

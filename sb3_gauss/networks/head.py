@@ -69,7 +69,8 @@ class ActionHead(nn.Module):
         self, input_dim: int, arch: Sequence[int], layers: MLPOptions, options: HeadOptions, gain: float = MEAN_GAIN
     ) -> None:
         super().__init__()
-        self.family: Any = options.family
+        family: Any = options.family
+        self.family = family
         self.source = "sde" if isinstance(options.std, SdeOptions) else options.std.source
         self.std_dim = 1 if self.family.covariance == "isotropic" else self.family.action_dim
         spread_dim = self.std_dim + self.family.shape_dim
@@ -78,7 +79,7 @@ class ActionHead(nn.Module):
         self.mean_net = MLP(self.trunk.output_dim, (), layers, self.family.action_dim, gain)
         self.spread_net: Any
         if isinstance(options.std, SdeOptions):
-            self.spread_net = NoiseMatrices(self.trunk.output_dim, self.family, options.std)
+            self.spread_net = NoiseMatrices(self.trunk.output_dim, family, options.std)
             if options.std.clip_mean:
                 self.mean_net.append(nn.Hardtanh(-options.std.clip_mean, options.std.clip_mean))
         elif self.source == "tower":

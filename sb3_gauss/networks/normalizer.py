@@ -44,6 +44,11 @@ class Standardization(NamedTuple):
 Standardizations = Mapping[str | None, Standardization]
 
 
+def flag_state(flag: bool, loaded: float) -> th.Tensor:
+    """Return a flag for a state dict. While it means the same, that is the very number which was ``loaded``."""
+    return th.tensor(loaded if (loaded > 0.5) == flag else float(flag))
+
+
 class Standardizer(nn.Module):
     """Standardises one Box, and tames extreme values. Until it has statistics, it does nothing.
 
@@ -51,6 +56,7 @@ class Standardizer(nn.Module):
     """
 
     squashes = False  # for the standardisers in files of ``actor.save`` that have only a clip
+    _loaded = 0.0
 
     def __init__(self, shape: tuple[int, ...], clip: float | None) -> None:
         super().__init__()
@@ -82,10 +88,10 @@ class Standardizer(nn.Module):
         return Standardization(mean - offset * np.where(gain != 0, scale, 0), scale, varies=gain != 0)
 
     def get_extra_state(self) -> th.Tensor:
-        return th.tensor(float(self.active))
+        return flag_state(self.active, self._loaded)
 
     def set_extra_state(self, state: th.Tensor) -> None:
-        self.active = bool(state > 0.5)
+        self.active, self._loaded = bool(state > 0.5), float(state)
 
     def forward(self, x: th.Tensor) -> th.Tensor:
         if not self.active:

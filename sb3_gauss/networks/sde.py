@@ -32,7 +32,7 @@ class NoiseMatrices(nn.Module):
         self.log_std = nn.Parameter(th.full(shape if family.full_std else (latent_dim, 1), options.log_std_init))
         self.unit = nn.Buffer(th.tensor(options.unit, dtype=th.float32), persistent=False)
         self.shared = nn.Buffer(th.zeros(shape), persistent=False)  # for any batch that is not one row per environment
-        self.by_env = nn.Buffer(th.zeros(1, *shape), persistent=False)
+        self.by_env: th.Tensor = nn.Buffer(th.zeros(1, *shape), persistent=False)
         self.reset()
 
     def weight_std(self) -> th.Tensor:

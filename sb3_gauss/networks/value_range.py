@@ -26,7 +26,9 @@ class ValueRange(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self._started = np.zeros((), bool)  # written in place, since setting an attribute makes a graph look outdated
+        self._started = np.zeros(
+            (), np.float32
+        )  # written in place, since setting an attribute makes a graph look outdated
         self.ceiling = nn.Buffer(th.zeros(()))
         self.floor = nn.Buffer(th.zeros(()))
         self.largest_sampled = nn.Buffer(th.zeros(()), persistent=False)
@@ -37,13 +39,13 @@ class ValueRange(nn.Module):
     @property
     def started(self) -> bool:
         """Whether a reward other than 0 has been sampled."""
-        return bool(self._started)
+        return bool(self._started > 0.5)
 
     def get_extra_state(self) -> th.Tensor:
-        return th.tensor(float(self.started))
+        return th.tensor(self._started)
 
     def set_extra_state(self, state: th.Tensor) -> None:
-        self._started[()] = bool(state > 0.5)
+        self._started[()] = float(state)
 
     def prepare(self, optimizer: th.optim.Optimizer, gamma: float) -> None:
         """Take the discount, and set the step by the critic's optimizer. The scale of a frozen critic stays."""
@@ -55,7 +57,7 @@ class ValueRange(nn.Module):
         """Set the ``scales`` by the first batch of rewards that are not all 0, so that their units do not matter."""
         sizes = rewards[rewards.abs() > 0].abs()
         if len(sizes):
-            self._started[()] = True
+            self._started[()] = 1
             self.ceiling.copy_(sizes.quantile(0.95, interpolation="lower").clamp(*_LIMITS))
             for scale in scales:
                 scale.copy_(self.ceiling / 2)

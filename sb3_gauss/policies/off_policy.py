@@ -230,8 +230,7 @@ class ActorCritic(ConfiguredPolicy):
         return self.scaling.fill(self.actor(observation, noise=self.scaling.select(noise)), 0.0)
 
     def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> th.Tensor:
-        with self.average.averaged(self.actor) as actor:
-            return actor._predict(observation, deterministic)
+        return self.average.compute(self.actor, lambda actor: actor._predict(observation, deterministic))
 
     def scale_action(self, action: np.ndarray) -> np.ndarray:
         return self.actor.scale_action(action)

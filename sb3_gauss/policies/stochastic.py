@@ -62,8 +62,7 @@ class StochasticPolicy(ActorCritic):
 
         :param observation: one observation or a batch, as for ``predict``
         """
-        with self.average.averaged(self.actor) as actor:
-            return self._std(observation, actor.outputs)
+        return self.average.compute(self.actor, lambda actor: self._std(observation, actor.outputs))
 
     def set_std(self, value: Any) -> None:
         super().set_std(value)

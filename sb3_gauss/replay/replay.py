@@ -103,7 +103,7 @@ class Replay:
         data = buffer._get_samples(np.zeros(batch_size, int))
         return self._as_batch(data.observations, data.actions, data.rewards, data.dones, data.next_observations)
 
-    def _as_batch(self, obs: Any, actions: th.Tensor, *others: Any) -> Batch:
+    def _as_batch(self, obs: Any, actions: Any, *others: Any) -> Batch:
         """Return the columns with only the actions that can vary, and all floats as float32."""
         actions = self.policy.scaling.select(actions) if self.policy.squash_output else actions
         return Batch(*(map_keys(_without_float64, column) for column in (obs, actions, *others)))

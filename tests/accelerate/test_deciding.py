@@ -86,7 +86,7 @@ def test_a_module_that_cannot_be_traced_gives_the_uncompiled_run_and_one_warning
 
 def test_a_failure_of_code_generation_falls_back_too(compiler, monkeypatch):
     monkeypatch.setattr(compiler_module, "compile_fx", lambda *_, **__: 1 / 0)
-    monkeypatch.setattr("sb3_gauss.accelerate.direct._load_or_compile", lambda *_: 1 / 0)
+    monkeypatch.setattr("sb3_gauss.accelerate.direct.generate", lambda *_: 1 / 0)
     with pytest.warns(UserWarning, match="uncompiled.*ZeroDivisionError"):
         assert begin(small(), LONG)._n_updates == 4
 
@@ -143,3 +143,11 @@ def test_true_raises_if_torchs_compiler_is_switched_off(traced, monkeypatch):
     monkeypatch.setenv("TORCHDYNAMO_DISABLE", "1")
     with pytest.raises(ValueError, match="switched off"):
         small(compile=True).learn(20)
+
+
+def test_a_graph_that_fails_when_it_runs_falls_back_too(compiler, monkeypatch):
+    monkeypatch.setattr("sb3_gauss.accelerate.direct.load_code", lambda key: lambda _: 1 / 0)
+    monkeypatch.setattr(compiler_module, "compile_fx", lambda *_, **__: lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="uncompiled.*ZeroDivisionError"):
+        model = begin(small(), LONG)
+    assert same(snapshot(model.policy), snapshot(begin(small(compile=False), LONG).policy))

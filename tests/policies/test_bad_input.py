@@ -120,9 +120,9 @@ def test_bad_lstm_options(options, message):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_gsde_is_refused_by_name(algorithm):
-    with pytest.raises(ValueError, match=r"use_sde=True.*std_source='head'"):
-        make_model(algorithm, hyperparams=dict(use_sde=True))
+def test_an_option_that_gsde_replaces_is_refused_by_name(algorithm):
+    with pytest.raises(ValueError, match=r"std_source=.* no meaning with use_sde"):
+        make_model(algorithm, hyperparams=dict(use_sde=True), std_source="head")
 
 
 @pytest.mark.parametrize(("value", "message"), [(2, r"set_std\(2\) is outside"), ([0.2, 0.2], "wrong length")])

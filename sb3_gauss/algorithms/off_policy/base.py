@@ -135,8 +135,6 @@ class OffPolicyActorCritic(Collector):
     ) -> None:
         self._refuse_unknown(unknown)
         policy = self._check_policy(_STOCK_POLICIES.get(policy, policy))
-        if demonstrations is None and demo_ratio != 0.5:
-            raise ValueError("demo_ratio has no meaning without demonstrations. Give those, or remove it.")
         vec_env = None if env is None else wrap_env(env, verbose)
         if vec_env is not None:
             check_action_space(vec_env.action_space, self.action_spaces, self.name)  # before SB3's terser assert
@@ -468,6 +466,8 @@ class OffPolicyActorCritic(Collector):
         check_bool_or_auto("normalize_rewards", self.normalize_rewards)
         self.actor_averaging = check_number("actor_averaging", self.actor_averaging, 0, 1)
         self.demo_ratio = check_number("demo_ratio", self.demo_ratio, 0, 1)
+        if self.demonstrations is None and self.demo_ratio != 0.5 and self._was_given("demo_ratio"):
+            raise ValueError("demo_ratio has no meaning without demonstrations. Give those, or remove it.")
         if isinstance(self.demonstrations, os.PathLike):  # a pickled path opens only on its own kind of system
             self.demonstrations = os.fspath(self.demonstrations)
         check_int("policy_delay", self.policy_delay)
@@ -490,6 +490,7 @@ class OffPolicyActorCritic(Collector):
         if self._replaced_at_load is None:
             self._check_networks()
             self._check_reward_scale()
+            self._check_own_train()
             # This reads and checks the demonstrations, which a loaded model needs only once it learns.
             self._replay.use(self.replay_buffer, self.demonstrations, self.n_steps, self.gamma)
 
@@ -506,6 +507,15 @@ class OffPolicyActorCritic(Collector):
                 stacklevel=2,
             )
 
+    def _check_own_train(self) -> None:
+        """Refuse a ``train`` that replaces ours by SB3's, whose squared error would stay within the first atoms."""
+        names = getattr(getattr(self.train, "__code__", None), "co_names", ())
+        if "batch_norm_stats" in names or (self.policy.n_atoms and "backward" in names and "train" not in names):
+            raise ValueError(
+                f"{type(self).__name__}.train makes the whole update itself, as in SB3, but this critic has a loss and "
+                "a scale of its own. Remove that method, and put your changes into actor_loss and next_actions."
+            )
+
     def _check_reward_scale(self) -> None:
         if self.reward_scale != 1 and self.normalizes_rewards and not self.uses_reward_units():
             raise ValueError(
@@ -515,6 +525,8 @@ class OffPolicyActorCritic(Collector):
 
     def _end_load(self, replaced: list[str]) -> None:
         super()._end_load(replaced)
+        if {"batch_size", "normalize_rewards"}.intersection(replaced):
+            self._check_networks()
         if "reward_scale" in replaced:
             self._check_reward_scale()
 

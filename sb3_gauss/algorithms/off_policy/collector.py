@@ -39,6 +39,10 @@ from sb3_gauss.storage.files import writing
 _DEFAULT_WARM_UP = 100
 
 
+def _sizes(space: spaces.Space) -> dict[str | None, int]:
+    return {key: math.prod(part.shape) for key, part in split_keys(space).items()}
+
+
 class Collector(Algorithm, OffPolicyAlgorithm):
     """SB3's loop of acting, storing and training. Only finite values are stored, and the warm-up happens once."""
 
@@ -116,6 +120,14 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             if any(size not in (1, own) for size, own in zip_longest(given[::-1], shape[::-1], fillvalue=1)):
                 raise ValueError(f"action_noise has shape {given}. Give it the actions' shape, {shape}.")
 
+    def _check_stacking(self) -> None:
+        outer = self._vec_normalize_env
+        if outer is not None and _sizes(outer.observation_space) != _sizes(self.observation_space):
+            raise ValueError(
+                "A wrapper around VecNormalize, such as VecFrameStack, changes the observations' shape, so the replay "
+                "buffer cannot store the raw ones. Make VecNormalize the outermost wrapper, or leave it out."
+            )
+
     def _setup_replay(self) -> None:
         self._replay, self._returns = Replay(self.policy), ReturnTracker(self.n_envs)
         self._noise_state = list(self._noise_state)
@@ -137,6 +149,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         self, total_timesteps: int, callback: MaybeCallback = None, reset_num_timesteps: bool = True, *args: Any
     ) -> tuple[int, BaseCallback]:
         self._begin_learn()
+        self._check_stacking()
         self._check_action_noise()  # it may have been set as an attribute since the model was built
         if self.replay_buffer is None:
             self.replay_buffer = make_buffer(self, self.policy.actor.action_space)
@@ -181,10 +194,10 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             with self.policy.average.training(self.policy.actor, resume=self.actor_averaging > 0):
                 while self.num_timesteps < total_timesteps:
                     rollout = self.collect_rollouts(
-                        self.env,
+                        self._environment(),
                         callback=callback,
                         train_freq=self.train_freq,
-                        replay_buffer=self.replay_buffer,
+                        replay_buffer=self.replay_buffer,  # type: ignore[arg-type]
                         action_noise=self.action_noise,
                         learning_starts=self.learning_starts,
                         log_interval=log_interval,
@@ -274,7 +287,8 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         policy, space = self.policy, self.action_space
         if self.lifetime_steps < learning_starts and not self._acts_in_warm_up():
             return self._random_action(action_noise, n_envs)
-        normalizer, act = policy.actor.normalizer, self._trainer.acting
+        normalizer = policy.actor.normalizer
+        act: Callable[[Any], Sequence[th.Tensor]] = self._trainer.acting
         if not normalizer.active or self.lifetime_steps < learning_starts:  # no update has committed them yet
             policy.commit_statistics()
             self._trainer.doubt()
@@ -304,10 +318,9 @@ class Collector(Algorithm, OffPolicyAlgorithm):
 
     def _random_action(self, action_noise: ActionNoise | None, n_envs: int) -> tuple[np.ndarray, np.ndarray]:
         space = self.action_space
-        if isinstance(space, spaces.Discrete):
-            actions = space.start + space.np_random.integers(space.n, size=n_envs)
-            return actions, actions
-        assert isinstance(space, spaces.Box)
+        has_own_sample = type(space).sample is not spaces.Box.sample or "sample" in vars(space)
+        if not isinstance(space, spaces.Box) or (has_own_sample and self.policy.actor.action_space is space):
+            return super()._sample_action(self.num_timesteps + 1, action_noise, n_envs)
         shape = n_envs, *space.shape  # the actions are uniform in either case, and stay within action_scale
         scaled = 2 * ndtr(self.standard_noise(shape)) - 1 if self.noise_color else space.np_random.uniform(-1, 1, shape)
         scaled = scaled if action_noise is None else np.clip(scaled + action_noise(), -1, 1)
@@ -343,8 +356,9 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         raw_obs, raw_next, raw_reward = obs, new_obs if last is None else last, reward
         if outer is not None:
             raw_obs, raw_next, raw_reward = self._last_original_obs, outer.get_original_obs(), outer.old_reward
-            for key, part in split_keys(raw_next).items() if last is not None else ():
-                part[ended] = split_keys(outer.unnormalize_obs(last))[key][ended]
+            if last is not None:
+                for key, part in split_keys(outer.unnormalize_obs(last)).items():
+                    split_keys(raw_next)[key][ended] = part[ended]
         if is_batch(infos) and is_stock(replay_buffer):  # its add would read each environment's dict
             replay_buffer.add(raw_obs, raw_next, buffer_action, raw_reward, dones, [{}])
             replay_buffer.timeouts[replay_buffer.pos - 1] = cut & replay_buffer.handle_timeout_termination

@@ -35,7 +35,8 @@ class D2TD3(TD3):
     ) -> None:
         self.weight_std = weight_std
         self.smooth_target = smooth_target
-        super().__init__(*args, target_policy_noise=target_policy_noise, **kwargs)
+        kwargs["target_policy_noise"] = target_policy_noise
+        super().__init__(*args, **kwargs)
 
     def check_arguments(self) -> None:
         super().check_arguments()

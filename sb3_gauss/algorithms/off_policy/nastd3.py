@@ -37,7 +37,8 @@ class NASTD3(TD3):
         **kwargs: Any,
     ) -> None:
         self.gumbel_temperature = gumbel_temperature
-        super().__init__(*args, target_policy_noise=target_policy_noise, exploration_std=exploration_std, **kwargs)
+        kwargs["target_policy_noise"] = target_policy_noise
+        super().__init__(*args, exploration_std=exploration_std, **kwargs)
 
     def check_arguments(self) -> None:
         super().check_arguments()

@@ -30,7 +30,8 @@ class STD3(TD3):
     ) -> None:
         self.weight_std = weight_std
         self.n_weight_samples = n_weight_samples
-        super().__init__(*args, target_policy_noise=target_policy_noise, **kwargs)
+        kwargs["target_policy_noise"] = target_policy_noise
+        super().__init__(*args, **kwargs)
 
     def check_arguments(self) -> None:
         super().check_arguments()

@@ -1,6 +1,8 @@
 """Proximal Policy Optimization (Schulman et al. 2017), with a faster rollout and a compiled update."""
 
+import copy
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any, ClassVar
@@ -43,6 +45,7 @@ from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.storage.archives import inspect_archive
 
 _STOCK_POLICIES: dict[object, str] = {policy: name for name, policy in sb3.PPO.policy_aliases.items()}
+_SMALL_WORK = 5e7  # the batch size times the number of weights, up to which device="auto" stays on the CPU
 
 
 class PPO(Collector):
@@ -150,6 +153,7 @@ class PPO(Collector):
                 device,
                 _init_setup_model=False,
             )
+        self._device_is_auto = device == "auto"
         self.adaptive_kl = adaptive_kl
         self.critic_learning_rate = critic_learning_rate
         self.normalize_returns = normalize_returns
@@ -324,7 +328,11 @@ class PPO(Collector):
             raise ValueError("smoothness_coef needs two consecutive steps in a rollout. Raise n_steps.")
 
     def _setup_model(self) -> None:
-        given, self.policy_kwargs = self.policy_kwargs, self._begin_setup()
+        if self._device_is_auto and self.device.type != "cpu" and self._is_small():
+            self.device = th.device("cpu")  # as SB3 advises, because a GPU would be slower
+        self.policy_kwargs = copy.copy(self.policy_kwargs)  # it may be the caller's
+        options, given = self._begin_setup(), self.policy_kwargs
+        self.policy_kwargs = options
         with within_memory("n_steps", self.n_steps):
             super()._setup_model()
         self.policy_kwargs = given
@@ -334,6 +342,15 @@ class PPO(Collector):
         self._symmetry = parse_symmetry(self.symmetry, self.observation_space, self.action_space, self.device)
         if self.normalize_returns:
             self.policy.zero_values()  # any other initial value would depend on the reward's units
+
+    def _is_small(self) -> bool:
+        """Tell whether the policy is an MLP whose update has too little arithmetic to keep a GPU busy."""
+        with th.random.fork_rng([]), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the real policy gives them
+            options = {**self.policy_kwargs, "use_sde": self.use_sde}
+            policy = self.policy_class(self.observation_space, self.action_space, lambda _: 0.0, **options)
+        weights = list(policy.parameters())
+        return all(x.dim() <= 2 for x in weights) and self.batch_size * sum(x.numel() for x in weights) <= _SMALL_WORK
 
     def learn(self, *args: Any, **kwargs: Any) -> Self:
         """Train as SB3's PPO does, with the same arguments, and return self."""
@@ -366,7 +383,7 @@ class PPO(Collector):
             self._rehearse_action()
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_symmetry"]
+        return [*super()._excluded_save_params(), "_symmetry", "_device_is_auto"]
 
     @classmethod
     def _inspect(cls, path: Any) -> tuple[Any, dict[str, Any]]:

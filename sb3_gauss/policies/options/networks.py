@@ -81,6 +81,9 @@ def parse_arch(options: Options, default: Mapping[str, Sequence[int]], keys: Seq
     if arch is None:
         arch = {}
     elif isinstance(arch, list | tuple):
+        if arch and isinstance(arch[-1], Mapping):  # shared layers, as before SB3 1.8
+            cure = dict(shared=list(arch[:-1]), **arch[-1]) if "shared" in keys else dict(arch[-1])
+            raise ValueError(f"net_arch={arch!r} mixes widths with a dict. Use net_arch={cure!r}.")
         arch = dict.fromkeys(keys[:2], arch)
     elif not isinstance(arch, Mapping):
         raise ValueError(f"net_arch={arch!r} is not valid. Give a list of widths, or a dict of {', '.join(keys)}.")

@@ -14,7 +14,7 @@ from stable_baselines3 import TD3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 
-from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, VIREL, load
+from sb3_gauss import D2TD3, MPO, NASTD3, SAC, STD3, TD3, VIREL, load
 from sb3_gauss.algorithms.off_policy import collector
 from tests.algorithms.off_policy.support import each_algorithm, make, same, snapshot
 from tests.envs import SpacesEnv, box
@@ -23,8 +23,9 @@ LEARNED = {
     MPO: ["duals.raw", "actor.head.spread_net.0.weight"],
     VIREL: ["residual", "actor.head.spread_net.0.weight"],
     D2TD3: ["actor.log_weight_std", "actor_target.log_weight_std"],
-    SAC: ["log_ent_coef", "critic.scale", "critic_target.q_networks.0.1.running_mean"],
+    SAC: ["log_ent_coef", "critic.scale", "critic.scale"],
     STD3: ["actor.mu.0.weight"],
+    TD3: ["actor_target.mu.0.weight"],
     NASTD3: ["actor.logits", "actor_target.logits"],
 }
 

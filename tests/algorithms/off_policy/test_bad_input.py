@@ -169,9 +169,9 @@ def test_a_deterministic_actor_says_that_it_has_no_std():
         make(STD3).policy.set_std(0.1)
 
 
-def test_load_refuses_gsde_as_the_constructor_does(tmp_path):
+def test_load_refuses_to_turn_gsde_on(tmp_path):
     make(SAC).save(tmp_path / "model")
-    with pytest.raises(ValueError, match="use_sde=True is not supported"):
+    with pytest.raises(ValueError, match="load cannot change it"):
         SAC.load(tmp_path / "model", use_sde=True)
 
 

@@ -18,6 +18,7 @@ from tests.algorithms.off_policy.support import Bandit, Doubling, each_algorithm
 from tests.envs import SpacesEnv, TargetEnv
 
 RECIPE = dict(norm="batch", n_atoms=51, weight_norm=True)
+BATCH = dict(norm="batch")
 OBSERVATIONS = np.array([[0.1, 2.0, 101.0], [-0.7, 4.0, 93.0], [0.9, 0.5, 108.0]], np.float32)
 
 
@@ -80,17 +81,17 @@ def test_a_model_with_all_parts_predicts_by_row_keeps_unit_norms_and_comes_back(
 
 
 def test_only_the_network_that_learns_uses_batch_statistics():
-    model, calls = make(SAC).learn(17), []
+    model, calls = make(SAC, policy_kwargs=BATCH).learn(17), []
     for name in ("actor", "critic", "critic_target"):
         layer = batch_norms(getattr(model, name))[0]
-        layer.register_forward_hook(lambda m, x, _, name=name: calls.append((name, len(x[0]), m.uses_batch)))
+        layer.register_forward_hook(lambda m, x, _, name=name: calls.append((name, len(x[0]), bool(m.uses_batch))))
     model.train(1)
     critics_step = [("actor", 16, False), ("critic_target", 32, True), ("critic", 32, True)]
     assert calls == [*critics_step, ("actor", 16, True), ("critic", 16, False)]
 
 
 def test_the_target_critic_keeps_its_own_running_statistics():
-    model = make(SAC).learn(20)
+    model = make(SAC, policy_kwargs=BATCH).learn(20)
     online, target = (batch_norms(critic)[-1] for critic in (model.critic, model.critic_target))
     before = target.running_mean.clone()
     model.policy.update_critic_target(th.tensor(1.0))
@@ -99,7 +100,9 @@ def test_the_target_critic_keeps_its_own_running_statistics():
 
 
 def test_the_scalar_loss_on_the_stacked_batch_equals_one_from_torchs_layers():
-    model = make(STD3, policy_kwargs=dict(n_atoms=None, net_arch=[8], n_critics=1), normalize_rewards=True).learn(24)
+    model = make(
+        STD3, policy_kwargs=dict(BATCH, n_atoms=None, net_arch=[8], n_critics=1), normalize_rewards=True
+    ).learn(24)
     batch, scale = model._sample(16), model.critic.scale.clone()
     features = model.critic.features(th.cat([batch.obs, batch.next_obs]))
     inputs = th.cat([features, th.cat([batch.actions, model.actor_target(batch.next_obs)])], dim=1)
@@ -169,7 +172,7 @@ def test_the_log_shows_a_sick_critic():
 
 
 def test_fit_normalizer_keeps_the_function_and_the_unit_norms():
-    model = make(SAC).learn(24)
+    model = make(SAC, policy_kwargs=BATCH).learn(24)
     before = copy.deepcopy(model.policy).eval()
     model.policy.fit_normalizer(OBSERVATIONS * [3, 2, 1])
     model.critic.project_weights()
@@ -212,8 +215,9 @@ def test_a_users_critic_trains_and_comes_back(tmp_path):
 
 
 @each_algorithm
-def test_the_default_critic_has_all_parts_and_only_sacs_actor_shares_them(algorithm):
-    model = make(algorithm).learn(17)
+def test_batch_norm_is_an_option_that_brings_weight_norm_and_that_only_sacs_actor_shares(algorithm):
+    default, model = make(algorithm), make(algorithm, policy_kwargs=BATCH).learn(17)
+    assert not (batch_norms(default.policy) or default.critic.weight_norm) and default.critic.values.size == 51
     assert batch_norms(model.critic) and model.critic.weight_norm and model.critic.values.size == 51
     assert model.critic.scale != 1
     assert bool(batch_norms(model.actor)) == model.actor.weight_norm == (algorithm is SAC)
@@ -261,7 +265,7 @@ def test_a_network_with_too_few_outputs_is_refused():
         (dict(policy_kwargs=dict(critic_class=nn.Linear)), "subclass of sb3_gauss"),
         (dict(policy_kwargs=dict(critic_class="no.such.Critic")), "cannot be imported"),
         (dict(normalize_rewards="false"), "normalize_rewards"),
-        (dict(batch_size=1), "batch_size=1"),
+        (dict(batch_size=1, policy_kwargs=BATCH), "batch_size=1"),
     ],
 )
 def test_bad_options_are_refused_by_name(arguments, message):

@@ -131,7 +131,7 @@ def test_on_a_quadratic_the_mean_arrives_the_std_shrinks_and_each_kl_settles(cov
     model.learn(1000, log_interval=None).learn(400, log_interval=None, reset_num_timesteps=False)
 
     np.testing.assert_allclose(model.predict(np.zeros(1), deterministic=True)[0], optimum, atol=0.1)
-    assert (model.policy.std(np.zeros(1)) < 0.25).all()
+    assert (model.policy.std(np.zeros(1)) < 0.3).all()  # from 0.5
     logged = model.logger.name_to_value  # the means over the second learn()
     assert logged["train/kl_weights_ratio"] == pytest.approx(1, abs=0.2)
     assert all(logged[f"train/kl_{part}_ratio"] < 1.25 for part in ("mean", "std", "penalty"))

@@ -59,7 +59,7 @@ def test_a_given_ent_coef_is_in_the_rewards_units(ent_coef):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("use_sde", True), ("ent_coef", "auto_0"), ("ent_coef", "high"), ("ent_coef", -1), ("target_entropy", "low")],
+    [("use_sde", "yes"), ("ent_coef", "auto_0"), ("ent_coef", "high"), ("ent_coef", -1), ("target_entropy", "low")],
 )
 def test_what_cannot_work_is_refused_by_name(name, value):
     with pytest.raises(ValueError, match=f"{name}={value!r}"):

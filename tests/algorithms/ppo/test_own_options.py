@@ -238,7 +238,7 @@ def test_a_nan_is_named_and_never_applied(field, at, named):
         (dict(compile="yes"), "compile"),
         (dict(clip_range_vf=0), "clip_range_vf=0"),
         (dict(adaptive_kl=lambda _: 0.01), "adaptive_kl"),
-        (dict(use_sde=True), "std_source='head'"),
+        (dict(use_sde=True, sde_sample_freq=-2), "sde_sample_freq"),
         (dict(policy=RecurrentGaussPolicy), "always uses GaussPolicy"),
         (dict(policy=type("Custom", (ActorCriticPolicy,), {})), "subclass of GaussPolicy"),
         (dict(bounds_coef=0.1, policy_kwargs=dict(distribution="beta")), "bounds_coef has no meaning"),
