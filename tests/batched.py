@@ -2,6 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
+import torch as th
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -58,6 +59,36 @@ class BatchedClock(VectorEnv):
         self.steps = (self.steps + 1) % (self.lengths + 1)
         ends, odd = self.steps == self.lengths, self.lengths % 2 == 1
         return self.observe(), self.steps.astype(float), ends & ~odd, ends & odd, {"step": self.steps}
+
+
+class TensorClocks(VectorEnv):
+    """Clocks of the lengths 3 and 4 in tensors that each step overwrites, with the ``info`` of ManiSkill's wrapper."""
+
+    metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}  # noqa: RUF012
+
+    def __init__(self, keyed=False, device="cpu"):
+        self.num_envs, self.keyed, single = 2, keyed, Clock(3, keyed)
+        self.single_observation_space, self.single_action_space = single.observation_space, single.action_space
+        self.state = th.tensor([[3.0, 0], [4, 0]], device=device)
+
+    def observe(self, state):
+        return {"clock": state} if self.keyed else state
+
+    def reset(self, *, seed=None, options=None):
+        self.state[:, 1] = 0
+        return self.observe(self.state), {}
+
+    def step(self, actions):
+        assert (actions.device, actions.dtype, actions.shape) == (self.state.device, th.float32, (2, 1))
+        lengths, steps = self.state.T
+        rewards = steps.add_(1).clone()
+        ends, odd = steps == lengths, lengths == 3
+        info = {"is_success": ends & odd, "episode": {"episode_len": rewards}}  # its metrics come at every step
+        if ends.any():
+            info = {"final_observation": self.observe(self.state.clone()), "final_info": info}
+            info |= {"_final_observation": ends, "_final_info": ends}
+            steps.mul_(~ends)
+        return self.observe(self.state), rewards, ends & ~odd, ends & odd, info
 
 
 gym.register("BatchedClock-v0", vector_entry_point=BatchedClock)
