@@ -30,6 +30,8 @@ class ActionDistribution(Distribution):
     max_std: ClassVar[float] = 1e6
     #: Whether the log-probability avoids float64 and other operations that Apple's MPS device lacks.
     runs_on_mps: ClassVar[bool] = True
+    #: A module with the family's fixed tensors as buffers. The action head adopts it, so they move with the policy.
+    constants: nn.Module | None = None
 
     distribution: th.distributions.Distribution
 

@@ -4,7 +4,7 @@ import math
 from typing import ClassVar
 
 import torch as th
-from torch.distributions import Chi2, Distribution, register_kl
+from torch.distributions import Distribution, Gamma, register_kl
 
 from sb3_gauss.checks import check_number
 from sb3_gauss.distributions.base import ActionDistribution
@@ -30,7 +30,8 @@ class StudentT(Distribution):
         return self.loc
 
     def rsample(self, sample_shape: th.Size | list[int] | tuple[int, ...] = ()) -> th.Tensor:
-        chi2 = Chi2(self.df.expand_as(self.loc), validate_args=False).rsample(sample_shape)
+        half = th.full_like(self.loc, 0.5)  # torch's Chi2 would copy this number to the device at each call
+        chi2 = Gamma(half * self.df, half, validate_args=False).rsample(sample_shape)
         return self.loc + self.scale * th.randn_like(chi2) * (chi2 / self.df).rsqrt()
 
     def standard_log_prob(self, t: th.Tensor) -> th.Tensor:

@@ -70,6 +70,7 @@ class ActionHead(nn.Module):
     ) -> None:
         super().__init__()
         self.family: Any = options.family
+        self.constants = options.family.constants
         self.source = "sde" if isinstance(options.std, SdeOptions) else options.std.source
         self.std_dim = 1 if self.family.covariance == "isotropic" else self.family.action_dim
         spread_dim = self.std_dim + self.family.shape_dim
