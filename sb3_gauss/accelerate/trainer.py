@@ -212,21 +212,26 @@ class Trainer:
         trained, flags = list(chain(*parameters)), Flags(self.finite, self.applied)
         if self._compiles and (hook := _uncompilable_hook(trained)):
             self._give_up(f"{hook}, which a compiled step would not call")
-        fused = self._compiles and all(map(is_plain_adam, step.optimizers))
+        # Adam's kernel can skip a step, so the host need not wait to learn if it should. On MPS, it may ignore that.
+        queues = self.device.type not in ("cpu", "mps")
+        fused = (self._compiles or queues) and all(map(is_plain_adam, step.optimizers))
         groups = [group for each in step.optimizers for group in adam_groups(each, self.device)] if fused else None
         traced = step._replace(optimizers=(), mode=nullcontext)  # the guards need not look at these
         unchanged = 0  # steps since the last compile
         for inputs in batches:
             if reports and not self.applied:
                 break
-            if not (fused and reports):
+            if not (fused and reports and self._compiles):
                 _set_gradients(owned, [None] * len(owned))
             result, n_compiles = None, self._n_compiles
             if self._compiles:
                 checked = not (alike and fused and unchanged >= 2)
                 result = self._run_guarded(checked, traced, inputs, parameters, groups, flags)
-            stats, gradients, compiled = result or training_step(step, inputs, parameters, None, flags)
-            fused, self.path = fused and result is not None, "guarded" if result and compiled else "uncompiled"
+            fused = fused and (queues or result is not None)
+            stats, gradients, compiled = result or training_step(
+                step, inputs, parameters, groups if fused else None, flags
+            )
+            self.path = "guarded" if result and compiled else "uncompiled"
             unchanged = unchanged + 1 if n_compiles == self._n_compiles else 0
             if result and not fused:
                 _set_gradients(trained, gradients)

@@ -110,7 +110,10 @@ class WeightAverage:
         if not (untouched and self._flat and share):
             self._flat = [_flat(weight) for weight in _weights(network)] if share else []
             present = _read(self._flat)
-            if not (self._flat and self.count and th.equal(present, self.trained)):
+            if not present.is_cpu and (present.shape, present.device) == (self.trained.shape, self.trained.device):
+                # The device counts, so that the host need not wait. After 0, the next update replaces the average.
+                self.count, self.trained = self.count.to(present.device) * (present == self.trained).all(), present
+            elif not (self._flat and self.count and th.equal(present, self.trained)):
                 self.count.zero_()
                 self.average, self.trained = present.clone(), present
         self._share, self._updating, self._cached_twin = share, True, None
@@ -127,8 +130,12 @@ class WeightAverage:
         if self._flat:
             self.trained = th.cat(self._flat) if moved else self.trained
             self.count += 1
-            span = min(self._share * self.count.item(), MAX_SPAN)
-            self.average.lerp_(self.trained, applied / span if span > 1 else 1.0)
+            if self.count.is_cpu:  # Python's arithmetic is faster than torch's
+                span = min(self._share * self.count.item(), MAX_SPAN)
+                self.average.lerp_(self.trained, applied / span if span > 1 else 1.0)
+            else:
+                spans = (self._share * self.count).clamp(max=MAX_SPAN)
+                self.average.lerp_(self.trained, (applied / spans).masked_fill(spans <= 1, 1))
 
     def _is_set_aside(self, network: nn.Module) -> bool:
         """Tell whether ``network`` holds its trained weights, and there is an average of just those."""

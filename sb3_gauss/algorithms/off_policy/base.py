@@ -275,14 +275,14 @@ class OffPolicyActorCritic(Collector):
                 reports += self._update(batch)
                 moved = self._n_updates % self.policy_delay == 0 or not trainer.has_only_known_code
                 average.add_update(self.applied, moved)
-        if not trainer.finite:
+        *values, finite = th.cat([*(report.values for report in reports), trainer.finite[None]]).tolist()  # one wait
+        if not finite:
             raise self._diverged()
         policy.hand_over.count(critic_steps=gradient_steps)
-        self._log_updates(reports)
+        self._log_updates(reports, values)
 
-    def _log_updates(self, reports: list[Report]) -> None:
+    def _log_updates(self, reports: list[Report], values: list[float]) -> None:
         logger, history = self.logger, defaultdict(list)
-        values = th.cat([report.values for report in reports]).tolist()
         for name, value in zip((name for report in reports for name in report.names), values, strict=True):
             history[name].append(value)
         logger.record("train/n_updates", self._n_updates, exclude="tensorboard")
