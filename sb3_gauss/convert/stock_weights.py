@@ -43,7 +43,7 @@ def copy_weights(stock: Any, policy: Any) -> None:
     if isinstance(head := policy.action_net, ActionHead):
         # action = centre + scale * u, so the layer that gave the action must give u.
         scaling, (weight, bias) = policy.scaling, head.mean_net.parameters()
-        centre, scale = (th.as_tensor(x, device=policy.device) for x in (scaling.centre, scaling.scale))
+        centre, scale = (weight.new_tensor(x) for x in (scaling.centre, scaling.scale))
         if stock.squash_output:  # then it gives u already, before the tanh
             centre, scale = th.zeros_like(centre), th.ones_like(scale)
         weight.copy_(stock.action_net.weight[scaling.index] / scale[:, None])
