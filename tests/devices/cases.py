@@ -41,6 +41,8 @@ MODELS = {
     **{name: partial(make, algorithm) for name, algorithm in ALGORITHMS.items()},
     **{f"stock-{name}": partial(make, sb3.PPO, options=dict(distribution=name)) for name in FAMILIES},
     "recurrent": partial(make, RecurrentPPO, n_steps=8, batch_size=8, n_epochs=1),
+    "PPO-sde": partial(make, PPO, use_sde=True),
+    "SAC-sde": partial(make, SAC, use_sde=True),
     "batch-norm": partial(make, SAC, options=dict(norm="batch")),
 }
 
@@ -95,7 +97,7 @@ def test_a_clone_is_adjusted_and_goes_on_learning(name):
         before = support.normalized(act(model, OBSERVATIONS))
         model.policy.fit_normalizer(1.5 * OBSERVATIONS)
         np.testing.assert_allclose(support.normalized(act(model, OBSERVATIONS)), before, atol=1e-3)
-        if "TD3" not in name:
+        if not name.endswith(("TD3", "sde")):  # set_std does not apply to these
             model.policy.set_std(0.25)
         model.learn(10)
 
