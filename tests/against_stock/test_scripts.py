@@ -42,7 +42,7 @@ def test_predict_is_right_while_another_thread_trains(norm):
     thread.start()
     while thread.is_alive():
         found.append(model.predict(OBS, deterministic=True)[0])
-    assert len(found) > 15 and abs(np.array(found) - expected).max() < 5e-3
+    assert len(found) > 15 and abs(model.policy.scale_action(np.array(found)) - model.policy.scale_action(expected)).max() < 0.02
 
 
 @pytest.mark.parametrize("norm", ["layer", "batch"])

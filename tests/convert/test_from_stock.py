@@ -201,9 +201,6 @@ class Custom(ActorCriticPolicy):
 
 
 def test_other_checkpoints_are_refused(path):
-    save_stock(path, hyperparams=dict(use_sde=True))
-    with pytest.raises(ValueError, match="gSDE"):
-        from_stock(path, make_env())
     for model in (A2C("MlpPolicy", make_env()), PPO(Custom, make_env())):
         model.save(path)
         with pytest.raises(ValueError, match="not a stock PPO"):

@@ -8,9 +8,9 @@ import zipfile
 
 import numpy as np
 import pytest
+import stable_baselines3 as sb3
 import torch as th
 from gymnasium import spaces
-from stable_baselines3 import TD3
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.noise import NormalActionNoise
 
@@ -130,7 +130,7 @@ def test_archives_that_cannot_be_opened_are_explained(tmp_path):
     (tmp_path / "truncated.zip").write_bytes(content[: len(content) // 2])
     middle = content.index(b"policy.pth") + 2000
     (tmp_path / "damaged.zip").write_bytes(content[:middle] + b"damage" + content[middle + 6 :])
-    TD3("MlpPolicy", SpacesEnv(), buffer_size=1).save(tmp_path / "foreign")
+    sb3.TD3("MlpPolicy", SpacesEnv(), buffer_size=1).save(tmp_path / "foreign")
     with zipfile.ZipFile(tmp_path / "good.zip") as good, zipfile.ZipFile(tmp_path / "newer.zip", "w") as newer:
         data = json.loads(good.read("data"))
         assert data["_sb3_gauss"] == {
