@@ -18,6 +18,7 @@ nav:
       - algorithms/sac.md
       - algorithms/mpo.md
       - algorithms/virel.md
+      - algorithms/td3.md
       - algorithms/std3.md
       - algorithms/d2td3.md
       - algorithms/nastd3.md
