@@ -9,7 +9,7 @@ from rl_zoo3.exp_manager import ExperimentManager
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from sb3_gauss import D2TD3, MPO, NASTD3, PPO, SAC, STD3, VIREL
+from sb3_gauss import D2TD3, MPO, NASTD3, PPO, SAC, STD3, TD3, VIREL
 from sb3_gauss.checks import check_choice, resolve
 from sb3_gauss.zoo import patches
 from sb3_gauss.zoo.config.entries import shipped_name
@@ -20,7 +20,8 @@ from sb3_gauss.zoo.search.manager import SearchingManager
 
 ON_POLICY: dict[str, type[BaseAlgorithm]] = {"gauss_ppo": PPO, "gauss_ppo_lstm": RecurrentGaussPPO}
 OFF_POLICY: dict[str, type[BaseAlgorithm]] = {
-    "gauss_sac": SAC,  # the name "sac" keeps meaning SB3's SAC
+    "gauss_sac": SAC,  # the names "sac" and "td3" keep meaning SB3's classes
+    "gauss_td3": TD3,
     "mpo": MPO,
     "virel": VIREL,
     "d2td3": D2TD3,
@@ -32,9 +33,9 @@ OFF_POLICY: dict[str, type[BaseAlgorithm]] = {
 def register() -> None:
     """Add our algorithms to the RL Zoo.
 
-    They are ``gauss_ppo``, ``gauss_ppo_lstm``, ``gauss_sac``, ``mpo``, ``virel``, ``d2td3``, ``std3`` and ``nastd3``.
-    After this, ``rl_zoo3.train.train()`` and ``rl_zoo3.enjoy.enjoy()`` take them as ``--algo``, with their YAMLs and
-    search spaces. The Zoo's own algorithms are left as they are. Calling it again does no harm.
+    They are ``gauss_ppo``, ``gauss_ppo_lstm``, ``gauss_sac``, ``gauss_td3``, ``mpo``, ``virel``, ``d2td3``, ``std3``
+    and ``nastd3``. After this, ``rl_zoo3.train.train()`` and ``rl_zoo3.enjoy.enjoy()`` take them as ``--algo``, with
+    their YAMLs and search spaces. The Zoo's own algorithms are left as they are. Calling it again does no harm.
     """
     ALGOS.update(ON_POLICY | OFF_POLICY)
     for algo in ON_POLICY:

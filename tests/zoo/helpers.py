@@ -15,7 +15,7 @@ COMMAND = [sys.executable, "-m", "sb3_gauss"]
 ENVIRON = {**os.environ, "PYTHONPATH": str(ROOT)}
 PATIENCE = 240  # seconds; only a failing test waits this long
 ON_POLICY = ["ppo", "ppo_lstm", "gauss_ppo", "gauss_ppo_lstm"]
-OURS = ["gauss_ppo", "gauss_ppo_lstm", "mpo", "virel", "d2td3", "std3", "nastd3", "gauss_sac"]
+OURS = ["gauss_ppo", "gauss_ppo_lstm", "mpo", "virel", "d2td3", "std3", "nastd3", "gauss_sac", "gauss_td3"]
 
 
 def tiny(algo):

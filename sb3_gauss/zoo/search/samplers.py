@@ -96,6 +96,7 @@ OFF_POLICY_SPACES: dict[str, Space] = {
     "std3": {**_TD3, "weight_std": Range(0.003, 0.2, log=True)},
     "nastd3": _TD3,
     "gauss_sac": _DELAY,
+    "gauss_td3": {**_TD3, "target_policy_noise": Range(0.0, 0.5)},
 }
 
 

@@ -1,0 +1,10 @@
+# sb3_gauss.TD3 for `sb3-gauss train --algo gauss_td3`. What an entry leaves out has the constructor's default.
+
+# One setting for all tasks.
+default:
+  policy: MlpPolicy
+  n_timesteps: !!float 1e6
+
+Pendulum-v1:
+  policy: MlpPolicy
+  n_timesteps: 10000
