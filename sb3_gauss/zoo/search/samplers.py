@@ -17,6 +17,7 @@ from sb3_gauss.distributions import FAMILIES
 from sb3_gauss.networks.head import STD_SOURCES
 from sb3_gauss.networks.std import PARAMETERIZATIONS
 from sb3_gauss.policies.options.head import HEAD_KEYS
+from sb3_gauss.policies.options.sde import SDE_KEYS
 from sb3_gauss.replay.buffers import one_step_only
 from sb3_gauss.zoo.config.values import Config, merge
 from sb3_gauss.zoo.search.space import Choices, Range, Space
@@ -31,6 +32,7 @@ HEAD_CHOICES: dict[str, list[CategoricalChoiceType]] = {
     "mean_activation": [None, "tanh"],
     "layer_norm": [False, True],
 }
+_SDE_LOG_STD = Range(-4.0, 0.0)  # covers the Zoo's tuned entries
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,11 @@ def sample_gauss_ppo(trial: optuna.Trial, n_actions: int, n_envs: int, additiona
     zoo.sample_ppo_params(trial, n_actions, n_envs, additional_args)
     task = _task(n_actions, additional_args)
     given = task.hyperparams.get("policy_kwargs", {})
-    options = {key: value for key, value in given.items() if key in (*HEAD_KEYS, *HEAD_CHOICES, "preset")}
+    options = {key: value for key, value in given.items() if key in (*HEAD_KEYS, *HEAD_CHOICES, *SDE_KEYS, "preset")}
+    if task.hyperparams.get("use_sde"):
+        options["use_sde"] = True
+        if "log_std_init" not in options:
+            _SDE_LOG_STD.suggest(trial, "log_std_init")
     for key, choices in HEAD_CHOICES.items():
         if key in options or (key == "parameterization" and options.get("std_source") == "fixed"):
             continue
@@ -77,7 +83,7 @@ def _is_valid(options: Config, task: Task) -> bool:
 def convert_gauss_ppo(sampled_params: Config) -> Config:
     """Turn a trial's parameters into hyperparameters."""
     rest = {name.partition(":")[0]: value for name, value in sampled_params.items()}
-    head = {key: rest.pop(key) for key in HEAD_CHOICES if key in rest}
+    head = {key: rest.pop(key) for key in (*HEAD_CHOICES, "log_std_init") if key in rest}
     return merge(zoo.convert_onpolicy_params(rest), {"policy_kwargs": head})
 
 
@@ -98,6 +104,7 @@ OFF_POLICY_SPACES: dict[str, Space] = {
     "gauss_sac": _DELAY,
     "gauss_td3": {**_TD3, "target_policy_noise": Range(0.0, 0.5)},
 }
+_SHARED: Space = {"n_steps": Choices([1, 3, 5]), "noise_color": Choices([0.0, 0.5, 1.0, 2.0])}
 
 
 def off_policy_sampler(algo: str) -> Callable[..., Config]:
@@ -106,7 +113,7 @@ def off_policy_sampler(algo: str) -> Callable[..., Config]:
     def sample(trial: optuna.Trial, n_actions: int, n_envs: int, additional_args: Config) -> Config:
         task = _task(n_actions, additional_args)
         shared = zoo.sample_sac_params(trial, n_actions, n_envs, additional_args)  # covers HER's settings too
-        space = OFF_POLICY_SPACES[algo] | {"n_steps": Choices([1, 3, 5])}
+        space = OFF_POLICY_SPACES[algo] | _SHARED
         return shared | {name: space[name].suggest(trial, name) for name in space if _has_meaning(name, task)}
 
     return sample
@@ -115,11 +122,13 @@ def off_policy_sampler(algo: str) -> Callable[..., Config]:
 def _has_meaning(name: str, task: Task) -> bool:
     config = task.hyperparams
     buffer = config.get("replay_buffer_class"), config.get("optimize_memory_usage", False)
+    is_box, has_action_noise = isinstance(task.action_space, spaces.Box), config.get("action_noise") is not None
     conditions = {
         "n_steps": not one_step_only(*buffer),
-        "target_kl_std": isinstance(task.action_space, spaces.Box),
+        "noise_color": is_box and not has_action_noise and not config.get("use_sde"),
+        "target_kl_std": is_box,
         "residual_scale": config.get("temperature", "residual") == "residual",
-        "exploration_std": config.get("action_noise") is None,
+        "exploration_std": not has_action_noise,
     }
     return conditions.get(name, True)
 

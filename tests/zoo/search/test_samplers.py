@@ -8,10 +8,12 @@ from gymnasium import spaces
 from rl_zoo3 import ALGOS
 from rl_zoo3.hyperparams_opt import HYPERPARAMS_CONVERTER, HYPERPARAMS_SAMPLER
 from stable_baselines3 import HerReplayBuffer
+from stable_baselines3.common.noise import NormalActionNoise
 
 from sb3_gauss import GaussPolicy
 from sb3_gauss.algorithms.off_policy.virel import _RAW_RESIDUAL_SCALE
 from sb3_gauss.zoo import register
+from sb3_gauss.zoo.config.values import merge
 from sb3_gauss.zoo.search.samplers import HEAD_CHOICES, OFF_POLICY_SPACES, Task
 from tests.zoo.helpers import OURS
 
@@ -56,10 +58,32 @@ def test_the_search_keeps_and_respects_the_configs_options(given, actions):
         GaussPolicy(BOX, actions, lambda _: 0.0, **given | sampled["policy_kwargs"] | {"net_arch": []})
 
 
-def test_the_search_draws_only_heads_that_our_ppo_takes_with_the_configs_arguments():
-    config = dict(bounds_coef=0.1, adaptive_kl=0.01)
+@pytest.mark.parametrize(
+    "config",
+    [
+        dict(bounds_coef=0.1, adaptive_kl=0.01),
+        dict(use_sde=True),
+        dict(use_sde=True, policy_kwargs=dict(squash_output=True, use_expln=True, log_std_init=-2)),
+    ],
+)
+def test_the_search_draws_only_heads_that_our_ppo_takes_with_the_configs_arguments(config):
     for sampled in samples("gauss_ppo", 8, config):
-        ALGOS["gauss_ppo"]("MlpPolicy", "Toy-v0", policy_kwargs=sampled["policy_kwargs"], **config)
+        options = sampled["policy_kwargs"]
+        assert ("log_std_init" in options) == (config == dict(use_sde=True))
+        ALGOS["gauss_ppo"]("MlpPolicy", "Toy-v0", **merge(config, dict(policy_kwargs=options)))
+
+
+@pytest.mark.parametrize(
+    ("algo", "config", "actions", "colors"),
+    [
+        *((algo, {}, BOX, {0, 0.5, 1, 2}) for algo in OURS[2:]),
+        ("mpo", {}, spaces.Discrete(3), {None}),
+        ("gauss_sac", dict(use_sde=True), BOX, {None}),
+        ("gauss_td3", dict(action_noise=NormalActionNoise(np.zeros(2), np.ones(2))), BOX, {None}),
+    ],
+)
+def test_the_color_is_searched_where_it_shapes_the_noise(algo, config, actions, colors):
+    assert {sampled.get("noise_color") for sampled in samples(algo, 20, config, actions=actions)} == colors
 
 
 @pytest.mark.parametrize(
@@ -68,6 +92,7 @@ def test_the_search_draws_only_heads_that_our_ppo_takes_with_the_configs_argumen
         *((algo, "Toy-v0", {}) for algo in OURS[2:]),
         ("mpo", "CartPole-v1", {}),
         ("virel", "Toy-v0", dict(temperature=0.1)),
+        ("gauss_sac", "Toy-v0", dict(use_sde=True)),
         ("std3", "GoalToy-v0", {}),
         ("mpo", "GoalToy-v0", dict(replay_buffer_class=HerReplayBuffer)),
     ],
