@@ -1,6 +1,7 @@
 """Proximal Policy Optimization (Schulman et al. 2017), with a faster rollout and a compiled update."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from typing import Any, ClassVar
@@ -121,7 +122,9 @@ class PPO(Collector):
             if is_image_space(vec_env.observation_space, normalized_image=not options.get("normalize_images", True)):
                 # SB3's MlpPolicy flattens an image, where GaussPolicy by itself would choose a CNN.
                 policy_kwargs = {"features_extractor_class": FlattenExtractor, **options}
-        with any_action_bounds(self, vec_env):
+        with any_action_bounds(self, vec_env), warnings.catch_warnings():
+            # A batch_size above the rollout's size, as in some tuned entries of the Zoo, means one whole batch.
+            warnings.filterwarnings("ignore", "You have specified a mini-batch .* after every 0 untruncated")
             super().__init__(
                 policy,
                 vec_env,  # type: ignore[arg-type]
