@@ -1,6 +1,6 @@
 # STD3 for `sb3-gauss train --algo std3`. What an entry leaves out has the constructor's default.
 
-# One setting for all tasks.
+# One setting for all tasks. Unless -conf names this file, the policy follows the observations, and a goal task gets HER.
 default:
   policy: MlpPolicy
   n_timesteps: !!float 1e6

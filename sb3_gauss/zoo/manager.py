@@ -22,8 +22,9 @@ from sb3_gauss import PPO, OffPolicyActorCritic
 from sb3_gauss.export.zoo_run import LATEST_STATISTICS
 from sb3_gauss.storage.files import atomic_path
 from sb3_gauss.zoo import patches
-from sb3_gauss.zoo.config.entries import NO_ENTRY, default_policy, load_entry
+from sb3_gauss.zoo.config.entries import NO_ENTRY, load_entry
 from sb3_gauss.zoo.config.hyperparams import ZOO_KEYS, clean
+from sb3_gauss.zoo.config.task import default_policy
 from sb3_gauss.zoo.config.values import Config, without
 from sb3_gauss.zoo.search.studies import load_study, stored_changes
 from sb3_gauss.zoo.statistics import SaveBestStatistics, find_statistics
@@ -68,7 +69,7 @@ class Manager(ExperimentManager):
 
     def entry(self) -> Config:
         """Return the config file's entry for this environment."""
-        entry, self.source = load_entry(self.algo, self.env_name.gym_id, self.conf)
+        entry, self.source = load_entry(self.algo, self.env_name.gym_id, self.conf, self.flags)
         print(f"Loading hyperparameters from {self.source}")
         return entry
 

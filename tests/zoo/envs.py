@@ -7,6 +7,7 @@ from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+from stable_baselines3.common.envs import BitFlippingEnv
 
 EPISODE = 8
 step_hooks = []  # called with the number of steps that this process has taken
@@ -86,6 +87,19 @@ class GoalToy(gym.Env):
         return -np.abs(achieved - desired).sum(axis=-1)
 
 
+class SpacesToy(Toy):
+    """Has the observations of a camera, or those of a goal task but no ``compute_reward``."""
+
+    def __init__(self, image=False):
+        super().__init__()
+        self.observation_space = gym.spaces.Box(0, 255, (36, 36, 1), np.uint8) if image else GoalToy.observation_space
+
+    def observe(self):
+        return self.observation_space.sample()
+
+
+gym.register("SpacesToy-v0", SpacesToy, max_episode_steps=EPISODE, disable_env_checker=True)
+gym.register("Bits-v0", BitFlippingEnv, max_episode_steps=EPISODE, kwargs=dict(n_bits=4, continuous=True))
 gym.register("Toy-v0", Toy, max_episode_steps=EPISODE, disable_env_checker=True)
 gym.register("GoalToy-v0", GoalToy, max_episode_steps=EPISODE, disable_env_checker=True)
 gym.register("CameraToy-v0", CameraToy, max_episode_steps=EPISODE, disable_env_checker=True)

@@ -10,8 +10,9 @@ from sb3_gauss.compare.folder import Key
 from sb3_gauss.compare.run.preflight import naming_the_arm
 from sb3_gauss.compare.setup import Setup
 from sb3_gauss.compare.study import Study
-from sb3_gauss.zoo.config.entries import NO_ENTRY, default_policy, load_entry
+from sb3_gauss.zoo.config.entries import NO_ENTRY, load_entry
 from sb3_gauss.zoo.config.hyperparams import clean
+from sb3_gauss.zoo.config.task import default_policy
 from sb3_gauss.zoo.config.values import merge
 from sb3_gauss.zoo.environments import check_env, import_packages
 from sb3_gauss.zoo.registry import find_algorithm, register
@@ -45,7 +46,7 @@ def _setup(study: Study, name: str, env: str) -> Setup:
     arm = study.arms[name]
     with naming_the_arm(name, env):
         find_algorithm("algo", arm.algo)
-        entry, source = load_entry(arm.algo, env, arm.conf) if arm.tuned else ({}, NO_ENTRY)
+        entry, source = load_entry(arm.algo, env, arm.conf, arm.hyperparams) if arm.tuned else ({}, NO_ENTRY)
         hyperparams = merge(entry, arm.hyperparams)
         hyperparams.pop("n_timesteps", None)
         if "policy" not in hyperparams:

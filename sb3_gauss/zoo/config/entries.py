@@ -5,14 +5,14 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-import gymnasium as gym
 import rl_zoo3
 from rl_zoo3 import ALGOS, exp_manager
-from stable_baselines3.common.preprocessing import is_image_space
 
+from sb3_gauss import OffPolicyActorCritic
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.zoo.config.limits import check_size
-from sb3_gauss.zoo.config.values import Config, as_mapping
+from sb3_gauss.zoo.config.task import off_policy_settings
+from sb3_gauss.zoo.config.values import Config
 from sb3_gauss.zoo.config.yaml_file import read_yaml
 from sb3_gauss.zoo.environments import import_packages
 
@@ -36,16 +36,12 @@ def shipped_name(algo: str) -> str | None:
     return name if name and accepted_arguments(ALGOS[name]).keys() <= accepted_arguments(ALGOS[algo]).keys() else None
 
 
-def default_policy(algo: str, env_id: str, hyperparams: Config) -> str:
-    """Return the algorithm's name for the kind of policy that fits the environment's observations."""
-    with gym.make(env_id, **as_mapping("env_kwargs", hyperparams.get("env_kwargs"))) as env:
-        space = env.observation_space
-    kind = "MultiInput" if isinstance(space, gym.spaces.Dict) else "Cnn" if is_image_space(space) else "Mlp"
-    return next((alias for alias in ALGOS[algo].policy_aliases if alias.startswith(kind)), "MlpPolicy")
+def load_entry(algo: str, env_id: str, conf: str | None = None, given: Config | None = None) -> tuple[Config, str]:
+    """Return the entry for ``env_id`` in ``conf``, or else in the algorithm's own YAML, and say where it is from.
 
-
-def load_entry(algo: str, env_id: str, conf: str | None = None) -> tuple[Config, str]:
-    """Return the entry for ``env_id`` in ``conf``, or else in the algorithm's own YAML, and say where it is from."""
+    The shipped ``default`` of an off-policy algorithm is fitted to the task. ``given`` is what the caller will set on
+    top of the entry, which may change the task.
+    """
     entries: Mapping[str, Config]
     if conf is None:
         shipped = shipped_name(algo)
@@ -67,7 +63,10 @@ def load_entry(algo: str, env_id: str, conf: str | None = None) -> tuple[Config,
     if not isinstance(entries[name], Mapping):
         raise ValueError(f"The entry {name!r} of {source} is not a mapping. Indent its 'key: value' lines under it.")
     check_size(source, entries[name])
-    return dict(entries[name]), f"{source}: {name}"
+    entry = dict(entries[name])
+    if conf is None and name == "default" and issubclass(ALGOS.get(algo, object), OffPolicyActorCritic):
+        entry |= off_policy_settings(algo, env_id, given or {})
+    return entry, f"{source}: {name}"
 
 
 def _read_conf(conf: str) -> Mapping[str, Config]:

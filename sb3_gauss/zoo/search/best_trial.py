@@ -15,8 +15,9 @@ _PYTHON = """\
 from sb3_gauss.zoo.config import load_entry
 from sb3_gauss.zoo.trials import with_changes
 
-entry, _ = load_entry({origin.algo!r}, {origin.env!r}, {origin.conf!r})
-hyperparams = {{{origin.env!r}: with_changes(entry | {flags!r}, {changes!r})}}
+flags = {flags!r}
+entry, _ = load_entry({origin.algo!r}, {origin.env!r}, {origin.conf!r}, flags)
+hyperparams = {{{origin.env!r}: with_changes(entry | flags, {changes!r})}}
 """
 
 

@@ -107,6 +107,15 @@ def test_her_resumes(run, tmp_path):
     assert run(argv) == (0, 12)
 
 
+def test_the_her_of_a_default_entry_resumes_with_the_settings_that_it_began_with(run, tmp_path, monkeypatch):
+    argv = train_args("gauss_td3", tmp_path, "--resume", env="GoalToy-v0")
+    assert run(argv, stop_at=19) == (143, 20)
+    monkeypatch.setattr("sb3_gauss.zoo.config.entries.off_policy_settings", lambda *_: {})
+    assert run(argv) == (0, 12)
+    model = ALGOS["gauss_td3"].load(run_folder(tmp_path, "gauss_td3", env="GoalToy-v0") / "GoalToy-v0.zip")
+    assert model.replay_buffer_class.__name__ == "HerReplayBuffer"
+
+
 def test_several_environments_resume(run, tmp_path):
     argv = train_args("ppo", tmp_path, "--resume", steps=96, n_envs=2, frame_stack=2, normalize=True)
     assert run(argv, stop_at=40) == (143, 64)
