@@ -15,7 +15,8 @@ from sb3_gauss.zoo.config.yaml_file import read_yaml
 from sb3_gauss.zoo.manager import Manager
 from tests.zoo import envs
 
-pytestmark = pytest.mark.filterwarnings("error")
+# A ResourceWarning is about a file that any earlier test left open, and comes whenever the garbage is collected.
+pytestmark = pytest.mark.filterwarnings("error", "ignore::ResourceWarning")
 DISCRETE = re.compile(r"atari|CartPole|MountainCar-|Acrobot|LunarLander-|MiniGrid")
 # The first two need packages that are not installed, and the third is missing from Gymnasium 1.
 UNAVAILABLE = ("AutoencoderWrapper", "ResizeObservation", "time_limit.TimeLimit")
