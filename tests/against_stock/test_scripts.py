@@ -42,7 +42,8 @@ def test_predict_is_right_while_another_thread_trains(norm):
     thread.start()
     while thread.is_alive():
         found.append(model.predict(OBS, deterministic=True)[0])
-    assert len(found) > 15 and abs(model.policy.scale_action(np.array(found)) - model.policy.scale_action(expected)).max() < 0.02
+    errors = model.policy.scale_action(np.array(found)) - model.policy.scale_action(expected)
+    assert len(found) > 15 and abs(errors).max() < 0.02
 
 
 @pytest.mark.parametrize("norm", ["layer", "batch"])

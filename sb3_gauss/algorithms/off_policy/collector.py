@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch as th
 from gymnasium import spaces
-from scipy.special import ndtr
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
@@ -322,7 +321,10 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         if not isinstance(space, spaces.Box) or (has_own_sample and self.policy.actor.action_space is space):
             return super()._sample_action(self.num_timesteps + 1, action_noise, n_envs)
         shape = n_envs, *space.shape  # the actions are uniform in either case, and stay within action_scale
-        scaled = 2 * ndtr(self.standard_noise(shape)) - 1 if self.noise_color else space.np_random.uniform(-1, 1, shape)
+        if self.noise_color:
+            scaled = th.erf(th.as_tensor(self.standard_noise(shape)) / math.sqrt(2)).numpy()
+        else:
+            scaled = space.np_random.uniform(-1, 1, shape)
         scaled = scaled if action_noise is None else np.clip(scaled + action_noise(), -1, 1)
         return self.policy.unscale_action(scaled), scaled
 

@@ -1,7 +1,6 @@
 """Coloured exploration noise (Eberhard et al. 2023), which keeps its direction for longer than white noise does."""
 
 import numpy as np
-from scipy import fft
 
 LENGTH = 1000  # steps of one sequence
 
@@ -13,7 +12,7 @@ def colored_sequences(color: float, shape: tuple[int, ...], seed: int) -> np.nda
     variance = 4 * np.square(amplitudes[1:-1]).sum() + np.square(amplitudes[[0, -1]]).sum()
     draws = np.random.default_rng(seed).standard_normal((*shape, len(amplitudes), 2), np.float32)
     spectrum = draws.view(np.complex64)[..., 0] * (amplitudes / np.sqrt(variance)).astype(np.float32)
-    return np.moveaxis(fft.irfft(spectrum, norm="forward"), -1, 0)
+    return np.moveaxis(np.fft.irfft(spectrum, norm="forward"), -1, 0)
 
 
 class ColoredNoise:
