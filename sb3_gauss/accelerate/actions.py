@@ -13,14 +13,15 @@ from sb3_gauss.accelerate.watch import Watch
 class Acting:
     """Calls a method that maps observations to a list of tensors, without gradients.
 
-    :param method: it is bound to the model, and sets the mode of the networks itself
+    :param method: it is bound to the model
     :param unread: returns the parts of the model that the method does not depend on
+    :param sets_mode: whether the method puts the networks in eval mode itself
     """
 
-    def __init__(self, method: Any, unread: Callable[[], Iterable[object]]) -> None:
-        self._method, self._unread = method, unread
+    def __init__(self, method: Any, unread: Callable[[], Iterable[object]], sets_mode: bool) -> None:
+        self._method, self._unread, self._sets_mode = method, unread, sets_mode
         self._graphs: Graphs | None = None
-        self._doubted = self._classes_doubted = False
+        self._doubted = self._thorough = False
 
     def __getstate__(self) -> dict[str, Any]:  # a graph cannot be pickled
         return {**vars(self), "_graphs": None}
@@ -40,22 +41,25 @@ class Acting:
         """Call the method itself from now on."""
         self._graphs = None
 
-    def doubt(self, classes: bool = True) -> None:
+    def doubt(self, thorough: bool = True) -> None:
         """Note that a user's code has run. The next call checks the graph against the model.
 
-        :param classes: whether to look for a method that was replaced on a class too, which doubles the check's time
+        :param thorough: as for :meth:`Watch.has_changed`. It doubles the check's time
         """
-        self._doubted, self._classes_doubted = True, self._classes_doubted or classes
+        self._doubted, self._thorough = True, self._thorough or thorough
 
     def __call__(self, inputs: Any) -> Sequence[th.Tensor]:
         graphs = self._graphs
         if graphs is not None:
-            if self._doubted and graphs.is_stale(None, self._classes_doubted) and not graphs.keeps_changing:
-                graphs.start(None, Watch([self._method], (), self._unread()))
-            self._doubted = self._classes_doubted = False
+            if self._doubted:
+                graphs.renew(None, self._watch, thorough=self._thorough)
+            self._doubted = self._thorough = False
             if graphs.usable and (result := graphs.run(self._without_gradients, inputs)):
                 return result[1]
         return self._without_gradients(inputs)[1]
+
+    def _watch(self) -> Watch:
+        return Watch([self._method], (), self._unread(), self._sets_mode)
 
     def _without_gradients(self, inputs: Any) -> tuple[None, list[th.Tensor]]:
         with th.no_grad():

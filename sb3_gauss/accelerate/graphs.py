@@ -49,31 +49,28 @@ class Graphs:
 
     def __init__(self, announce: Callable[[], None] | None) -> None:
         self.usable = False
+        self.keeps_changing = False  # whether it has needed new code so often that no more is compiled
         self._announce = announce
         self._definition: object = None
         self._watch: Watch | None = None
         self._by_layout: dict[Hashable, tuple[Any, Callable[..., Any]]] = {}
         self._seen: set[int] = set()  # the hash of each graph so far
-        self._versions: set[int] = set()  # the watches, by their count, under which a graph was new
         self._n_calls = self._n_watches = 0
 
-    @property
-    def keeps_changing(self) -> bool:
-        """Whether so many changes have each needed new code that compiling again is not worth it."""
-        return len(self._versions) >= VERSIONS
+    def renew(self, definition: object, watch: Callable[[], Watch], thorough: bool = True) -> None:
+        """Forget the graphs if the function's ``definition``, or something that it reads, has changed.
 
-    def is_stale(self, definition: object, classes: bool = True) -> bool:
-        """Tell whether the function's ``definition``, or something that it reads, has changed since :meth:`start`."""
-        if self._watch and definition == self._definition and not self._watch.has_changed(classes):
-            return False
-        self.usable = False
-        return self._n_watches <= 2 * VERSIONS + self._n_calls / _CALLS_PER_TRACE  # or else it stays unusable
-
-    def start(self, definition: object, watch: Watch) -> None:
-        """Forget the graphs. New ones hold until ``watch`` sees a change."""
-        self._definition, self._watch, self.usable = definition, watch, watch.is_plain
-        self._n_watches += 1
+        New ones then hold until a new ``watch()`` sees a change. While changes come too often for that, there are none.
+        """
+        self._n_calls += 1
+        if self._watch and definition == self._definition and not self._watch.has_changed(thorough):
+            return
         self._by_layout.clear()
+        self._watch, self.usable = None, False
+        if self._n_watches <= 2 * VERSIONS + self._n_calls / _CALLS_PER_TRACE:
+            self._definition, self._watch = definition, watch()
+            self.usable = self._watch.is_plain
+            self._n_watches += 1
 
     def run(self, function: Function, inputs: Any) -> tuple[Any, Sequence[th.Tensor]] | None:
         """Return ``function(inputs)``, or None if it turns out to have no graph."""
@@ -104,7 +101,8 @@ class Graphs:
         graph, bound = lazily("tracing").trace(flat_function, examples)
         if self._announce is None:
             return constants[0], lazily("tracing").replay(graph, bound)
-        if (code := hash(str(graph))) not in self._seen:
-            self._seen.add(code)
-            self._versions.add(self._n_watches)
+        self._seen.add(hash((str(graph), *(x.shape for x in examples))))
+        self.keeps_changing = len(self._seen) > VERSIONS + 1  # PPO's last minibatch may need one of its own
+        if self.keeps_changing:
+            raise NotImplementedError("the function keeps changing")
         return constants[0], lazily("direct").generate(graph, examples, bound, self._announce)

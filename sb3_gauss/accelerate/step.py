@@ -9,6 +9,7 @@ import torch as th
 
 from sb3_gauss.accelerate.optimizer import adam_step
 from sb3_gauss.finite import gradient_norm
+from sb3_gauss.networks.modes import is_traced
 
 #: Scalars for the log, by name.
 Stats = dict[str, th.Tensor]
@@ -90,7 +91,7 @@ def training_step(
     trained = [parameter for owned in parameters for parameter in owned]
     loss, stats = step.loss(inputs)
     gradients: list[Any] = [None] * len(trained)
-    if trained and th.compiler.is_compiling():
+    if trained and is_traced():
         gradients = list(th.autograd.grad(loss, trained, allow_unused=True))
     elif trained:  # unlike autograd.grad, backward runs all hooks on the parameters
         loss.backward(inputs=trained)
@@ -98,7 +99,7 @@ def training_step(
     with th.no_grad():
         stats = {name: _scalar(value, loss.device) for name, value in stats.items()}
         split = len(parameters[0]) if step.split is None else step.split
-        fuses = th.compiler.is_compiling() and not replayed
+        fuses = is_traced() and not replayed
         first, first_norm = _clip(gradients[:split], step.max_norm, fuses)
         rest, rest_norm = _clip(gradients[split:], step.max_norm, fuses)
         gradients, norms = first + rest, [norm for norm in (first_norm, rest_norm) if norm is not None]
@@ -111,4 +112,4 @@ def training_step(
             adam_step(groups, gradients, flags.applied, fuses)
             if step.after is not None:
                 step.after(stats)
-    return stats, gradients, th.compiler.is_compiling()
+    return stats, gradients, is_traced()

@@ -8,6 +8,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sb3_gauss.accelerate.settings import LOCK, without_validation
+from sb3_gauss.networks.modes import tracing
 
 #: Maps the tensors that a graph was traced with, or others of their shapes and types, to its results.
 Call = Callable[[list[th.Tensor]], Sequence[th.Tensor]]
@@ -30,7 +31,7 @@ def trace(function: Callable[..., list[th.Tensor]], inputs: list[th.Tensor]) -> 
     """
 
     def harmless(*fakes: th.Tensor) -> list[th.Tensor]:
-        with th.compiler._compile_session_context(), _LeaveRealTensors():
+        with tracing(), _LeaveRealTensors():
             return function(*fakes)
 
     with LOCK, without_validation():

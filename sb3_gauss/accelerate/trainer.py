@@ -155,6 +155,7 @@ class Trainer:
         if left is not None:
             with step.mode():
                 self._python_steps(step, left, reports, alike)
+            self.doubt()
         return reports
 
     # The direct path
@@ -166,15 +167,14 @@ class Trainer:
         graphs = self._direct.get(name) or self._direct.setdefault(name, Graphs(self._announcer))
         if name not in self._checked:
             self._checked.add(name)
-            if graphs.is_stale(step):
-                if graphs.keeps_changing:
-                    self._give_up(_KEEPS_CHANGING)
-                    return False
-                if all(map(is_plain_adam, step.optimizers)):  # this creates their state, so it comes before the watch
-                    self._groups[name] = [g for each in step.optimizers for g in adam_groups(each, self.device)]
-                methods = [method for method in (step.loss, step.after, step.mode) if hasattr(method, "__self__")]
-                graphs.start(step, Watch(methods, step.optimizers, self._bookkeeping()))
+            graphs.renew(step, partial(self._watch, step))
         return graphs.usable
+
+    def _watch(self, step: Step) -> Watch:
+        if all(map(is_plain_adam, step.optimizers)):  # this creates their state, so it comes first
+            self._groups[step.loss.__name__] = [g for each in step.optimizers for g in adam_groups(each, self.device)]
+        methods = [method for method in (step.loss, step.after, step.mode) if hasattr(method, "__self__")]
+        return Watch(methods, step.optimizers, self._bookkeeping())
 
     def _direct_steps(self, step: Step, batches: Iterator[Any], reports: list[Report]) -> Iterable[Any] | None:
         """Append each step's report. If a batch turns out to have no direct graph, return the batches from there on."""
@@ -187,6 +187,8 @@ class Trainer:
             result = graphs.run(function, inputs)
             if result is None:
                 left = chain([inputs], batches)
+                if graphs.keeps_changing and self._compiles:
+                    self._give_up(_KEEPS_CHANGING)
                 break
             (names, parameters), (values, *gradients) = result
             reports.append(Report(names, values))

@@ -30,8 +30,9 @@ _gradient_settings = attrgetter("requires_grad", "_backward_hooks", "_post_accum
 def is_plain(value: object) -> bool:
     """Tell whether calling ``value`` runs only code of this package, SB3 or torch. Data counts as plain."""
     value = getattr(value, "fget", None) if isinstance(value, property) else getattr(value, "__func__", value)
-    if isinstance(value, FunctionType):
-        return value.__globals__.get("__name__", "").partition(".")[0] in _OUR_PACKAGES
+    if isinstance(value, FunctionType):  # a decorator, such as torch.no_grad, must not hide what it wraps
+        package = value.__globals__.get("__name__", "").partition(".")[0]
+        return package in _OUR_PACKAGES and is_plain(getattr(value, "__wrapped__", None))
     if isinstance(value, partial):
         return is_plain(value.func)
     return isinstance(value, type) or not callable(value) or _is_plain_class(type(value))
@@ -99,12 +100,17 @@ class Watch:
     :param methods: bound methods of one model
     :param optimizers: those that the methods step
     :param ignored: objects that the methods do not depend on
+    :param sets_mode: whether the methods' caller sets train or eval mode, so that a change of mode is none
     """
 
     def __init__(
-        self, methods: Sequence[Any], optimizers: Iterable[th.optim.Optimizer], ignored: Iterable[object]
+        self,
+        methods: Sequence[Any],
+        optimizers: Iterable[th.optim.Optimizer],
+        ignored: Iterable[object],
+        sets_mode: bool = True,
     ) -> None:
-        self._globals = _global_state()
+        self._globals, self._sets_mode = _global_state(), sets_mode
         #: Whether all the code that the methods can run is this package's, SB3's or torch's.
         self.is_plain = not self._globals[0]
         self._seen = set(map(id, ignored))
@@ -127,8 +133,11 @@ class Watch:
         self._trained = [p for each in self._optimizers for group in each.param_groups for p in group["params"]]
         self._optimizer_state = [self._copy(part) for part in self._read_optimizers()]
         self._settings = list(map(_gradient_settings, self._trained))
-        self._require(not any(any(hooks) for _, *hooks in self._settings))
+        hooks = [each for _, *both in self._settings for each in both if each is not None]
+        self._require(not any(hooks))
+        self._empty += [each for each in hooks if not each]  # as the removal of a hook leaves them
         self._addresses = list(map(th.Tensor.data_ptr, self._tensors))
+        self._strides = list(map(th.Tensor.stride, self._tensors))
         self._memory = [tensor.detach() for tensor in self._tensors]  # so that no other tensor can get its address
         self._class_dicts = [vars(kind) for kind in self._classes], list(self._classes.values())
 
@@ -180,20 +189,20 @@ class Watch:
         self._live.append(vars(part))
         self._copies.append(copied)
 
-    def has_changed(self, classes: bool = True) -> bool:
-        """Tell whether anything differs from when the watch began, other than the values in tensors and the modes.
+    def has_changed(self, thorough: bool = True) -> bool:
+        """Tell whether anything differs from when the watch began, other than the values in tensors.
 
-        :param classes: whether to look for methods that have been replaced on a class too
+        :param thorough: whether to look for a method that was replaced on a class, or a transposed tensor, too
         """
         try:
-            return not (self._parts_are_equal() and (not classes or self._class_dicts[0] == self._class_dicts[1]))
+            return not (self._parts_are_equal() and (not thorough or self._rest_is_equal()))
         except (RuntimeError, ValueError):  # a tensor or an array was compared with the one that replaced it
             return True
 
     def _parts_are_equal(self) -> bool:
         if self._copies != self._live:
             for copied, live in zip(self._copies, self._live, strict=True):
-                if "training" in copied:  # whoever runs the methods sets the mode first
+                if self._sets_mode and "training" in copied:
                     copied["training"] = live["training"]
             if self._copies != self._live:
                 return False
@@ -204,6 +213,10 @@ class Watch:
             and self._globals == _global_state()
             and (not self._optimizers or self._training_is_equal())
         )
+
+    def _rest_is_equal(self) -> bool:
+        live, copies = self._class_dicts
+        return live == copies and self._strides == list(map(th.Tensor.stride, self._tensors))
 
     def _training_is_equal(self) -> bool:
         settings = list(map(_gradient_settings, self._trained))

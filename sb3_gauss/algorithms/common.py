@@ -9,6 +9,7 @@ import numpy as np
 import torch as th
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.type_aliases import GymEnv, Schedule
 from stable_baselines3.common.utils import obs_as_tensor
 from stable_baselines3.common.vec_env import VecEnv
@@ -17,13 +18,15 @@ from typing_extensions import Self
 from sb3_gauss.accelerate.actions import Acting
 from sb3_gauss.accelerate.hardware import resolve_precision
 from sb3_gauss.accelerate.trainer import Trainer
+from sb3_gauss.accelerate.watch import is_plain
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.checks import check_bool_or_auto, check_choice, check_keys, check_number
 from sb3_gauss.envs.episodes import is_batch
 from sb3_gauss.envs.quick_copies import copy_quickly
 from sb3_gauss.envs.wrapping import needs_reset, wrap_env
-from sb3_gauss.finite import NonFiniteError
+from sb3_gauss.finite import NonFiniteError, check_transition
 from sb3_gauss.keys import join_keys, split_keys
+from sb3_gauss.networks.network import Preprocessor
 from sb3_gauss.policies.base import ConfiguredPolicy
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
 from sb3_gauss.storage.files import writing
@@ -90,6 +93,8 @@ class Algorithm(BaseAlgorithm):
         for name in {"policy_delay", "target_policy_noise", "target_noise_clip"}.intersection(names):
             cure = "Set it as an attribute of your class" if hasattr(self, name) else "Remove it"
             raise ValueError(f"{name} is an argument of TD3, and not of {type(self).__name__}. {cure}.")
+        if "use_sde" in names:
+            raise ValueError(f"{type(self).__name__} has no use_sde. Use SAC for gSDE, or pass noise_color=1 instead.")
         for name in names:
             check_keys(f"{type(self).__name__}(...)", [name], accepted_arguments(type(self)).keys() - {name})
 
@@ -108,7 +113,7 @@ class Algorithm(BaseAlgorithm):
             if replaced is None or any(name in str(error) for name in replaced):
                 raise
             warnings.warn(f"The model was saved with an argument out of range. {error}", stacklevel=5)
-        acting = Acting(self._act, self._unread_by_actor)
+        acting = Acting(self._act, self._unread_by_actor, sets_mode=isinstance(self, OffPolicyAlgorithm))
         self._trainer = Trainer(type(self).__name__, self.device, acting, self._bookkeeping)
         setattr(self, STAMP, stamp(self.name, type(self)))
         return dict(self.policy_kwargs, precision=resolve_precision(self.precision, self.device))
@@ -122,16 +127,24 @@ class Algorithm(BaseAlgorithm):
         """Return the parts of the policy that :meth:`_act` does not depend on."""
 
     def _bookkeeping(self) -> list[object]:
-        """Return the parts of the policy that change all the time, and that no compiled function depends on."""
-        names = "statistics", "hand_over", "average", "clock", "stock_loop"
-        return [self._trainer, *(getattr(self.policy, name, None) for name in names)]
+        return [self._trainer, *self.policy.bookkeeping()]
 
     def _is_built_in(self) -> bool:
-        """Tell whether the model has none of a user's methods, neither from a subclass nor set on the instance."""
+        """Tell whether the model has none of a user's methods: from a subclass, or set on its class or on itself."""
         kind = type(self)
-        return kind.__module__.startswith("sb3_gauss.") and not any(
-            callable(getattr(kind, x, None)) for x in vars(self)
-        )
+        is_patched = any(callable(getattr(kind, name, None)) for name in vars(self))
+        return not is_patched and all(is_plain(part) for base in kind.__mro__ for part in vars(base).values())
+
+    def _check_step(self, observation: Any, reward: np.ndarray | None) -> None:
+        """Refuse what the environment has returned if it is not finite, or if a graph would misread it."""
+        check_transition(observation, reward, self.num_timesteps, self._vec_normalize_env)
+        for key, sizes in self._n_classes.items():
+            found = split_keys(observation)[key].reshape(-1, len(sizes))
+            if ((found < 0) | (found >= sizes)).any():
+                raise ValueError(
+                    f"The observation at step {self.num_timesteps} has {found.tolist()}, which is outside "
+                    f"{split_keys(self.observation_space)[key]}. Fix the environment or its space."
+                )
 
     def _blank_observation(self) -> Any:
         """Return zeros in the form of the environment's observations, as tensors."""
@@ -151,6 +164,7 @@ class Algorithm(BaseAlgorithm):
 
     def _begin_learn(self) -> None:
         self._training_wrappers = TrainingWrappers(self._environment())
+        self._n_classes = Preprocessor(self.observation_space, normalize_images=False).classes
         copy_quickly(self._environment())
         self.policy.hand_over.check_observations(self._vec_normalize_env)
         self.policy.statistics.scaled_outside = self._keys_of_vec_normalize()
@@ -178,7 +192,7 @@ class Algorithm(BaseAlgorithm):
         )
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_trainer", "_replaced_at_load"]
+        return [*super()._excluded_save_params(), "_trainer", "_replaced_at_load", "_n_classes"]
 
     def save(self, path: Any, *args: Any, **kwargs: Any) -> None:
         """Save the model as SB3 does. The old file is replaced only once the new one is complete."""
@@ -209,7 +223,7 @@ class Algorithm(BaseAlgorithm):
         path, saved = cls._inspect(path)
         check_keys(f"{cls.name}.load(...)", kwargs, [*accepted_arguments(cls), *sorted(saved)])
         cls._check_policy_kwargs({**(custom_objects or {}), **kwargs}.get("policy_kwargs", {}))
-        if kwargs.get("use_sde", saved.get("use_sde")) != saved.get("use_sde"):
+        if {**saved, **(custom_objects or {}), **kwargs}.get("use_sde") != saved.get("use_sde"):
             raise ValueError("use_sde decides the actor's weights, so load cannot change it. Build a new model.")
         missing = {name: value for name, value in added_since_first_release(cls).items() if name not in saved}
         replaced = [*kwargs, *(custom_objects or ()), "n_envs", "environment"]

@@ -55,7 +55,9 @@ def log_rollout(model: Any, resets: np.ndarray | None = None) -> None:
     if not isinstance(space := model.action_space, spaces.Box):
         return
     scaling = policy.scaling
-    record_std(logger, scaling, (policy.batch_std if policy.use_sde else policy.log_std.exp()).numpy(force=True))
+    std = (policy.batch_std if policy.use_sde else policy.log_std.exp()).numpy(force=True)
+    if std.any():  # that of gSDE is known from the first update on
+        record_std(logger, scaling, std)
     if not buffer.generator_ready:
         low, high = (bound[scaling.varies] for bound in flat_bounds(space))
         margin = np.where(has_bounds(space)[scaling.varies], _MARGIN * high - _MARGIN * low, 0)

@@ -24,6 +24,9 @@ class SdeDistribution(ActionDistribution, StateDependentNoiseDistribution):  # t
         self._offset: Any = shape
         return DiagonalNormal(mean, std)
 
+    def sample_weights(self, log_std: th.Tensor, batch_size: int = 1) -> None:
+        raise ValueError("The action head holds the noise matrices. Call policy.reset_noise to draw new ones.")
+
     def _squash(self, x: th.Tensor) -> th.Tensor:
         return x if self.bijector is None else self.bijector.forward(x)
 

@@ -99,8 +99,13 @@ class HeadActor(Actor):
         """Return the mean and the log std before squashing. Under gSDE, return its ``log_std`` and ``latent_sde``."""
         mean, std, _ = self.outputs(obs)
         if self.head.source == "sde":
-            return mean, self.head.spread_net.log_std, dict(latent_sde=self.head.trunk(self.features(obs)))
+            return mean, self.log_std, dict(latent_sde=self.head.trunk(self.features(obs)))
         return mean, std.log().expand_as(mean), {}
+
+    @property
+    def log_std(self) -> th.Tensor:
+        """The log std of each element of gSDE's noise matrix."""
+        return self.head.spread_net.log_std
 
     def reset_noise(self, batch_size: int = 1) -> None:
         """Draw new noise matrices for gSDE."""

@@ -1,7 +1,13 @@
 """Quick answers to what every action has to settle first: the mode of the modules, and whether it is being traced."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch as th
 from torch import nn
+
+_tracing_threads: set[int] = set()  # torch's own flag would also hold for a model that trains in another thread
 
 
 def set_mode(module: nn.Module, training: bool) -> None:
@@ -16,8 +22,8 @@ def set_mode(module: nn.Module, training: bool) -> None:
 
 
 def _switch(module: nn.Module, training: bool) -> None:
-    if type(module).train is not nn.Module.train or "train" in vars(module):
-        module.train(training)
+    if type(module).train is not nn.Module.train or "train" in vars(module) or "training" not in vars(module):
+        module.train(training)  # the last is TorchScript's, which keeps the mode elsewhere
         return
     vars(module)["training"] = training
     for child in module._modules.values():
@@ -25,6 +31,22 @@ def _switch(module: nn.Module, training: bool) -> None:
             _switch(child, training)
 
 
+@contextmanager
+def tracing() -> Iterator[None]:
+    """Make :func:`is_traced` true in this thread, until the block ends."""
+    _tracing_threads.add(threading.get_ident())
+    try:
+        yield
+    finally:
+        _tracing_threads.discard(threading.get_ident())
+
+
+def is_traced() -> bool:
+    """Tell whether the calling code is being recorded as a graph for training, by ``torch.compile`` or by us."""
+    return th.compiler.is_dynamo_compiling() or threading.get_ident() in _tracing_threads
+
+
 def may_branch_on(x: th.Tensor) -> bool:
     """Tell whether code may take a shortcut that depends on the values in ``x``, and whether reading them is cheap."""
-    return not (th.compiler.is_compiling() or th.jit.is_tracing()) and x.is_cpu and th.func.debug_unwrap(x) is x
+    is_recorded = is_traced() or th.compiler.is_compiling() or th.jit.is_tracing()
+    return not is_recorded and x.is_cpu and th.func.debug_unwrap(x) is x

@@ -9,7 +9,7 @@ import torch as th
 from torch import nn
 from torch.nn import functional as F
 
-from sb3_gauss.networks.modes import may_branch_on
+from sb3_gauss.networks.modes import is_traced, may_branch_on
 
 
 class Parameterization(NamedTuple):
@@ -68,7 +68,7 @@ class InwardClamp(th.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: th.Tensor) -> tuple[th.Tensor, None, None]:
-        if th.compiler.is_compiling():  # a compiled step takes first derivatives only
+        if is_traced():  # a compiled step takes first derivatives only
             return grad * (ctx.excess * grad >= 0), None, None
         plain, ctx.second_order = ctx.second_order or grad.requires_grad, False
         grad = grad * (ctx.excess == 0 if plain else ctx.excess * grad >= 0)

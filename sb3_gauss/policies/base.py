@@ -23,6 +23,9 @@ from sb3_gauss.policies.options.presets import with_preset
 from sb3_gauss.storage.migrations import FORMAT_VERSION, migrate_defaults, migrate_options, migrate_state
 from sb3_gauss.storage.records import check_version
 
+# The first argument in a file of policy.save. A policy class of SB3's shows it in the error with which it refuses one.
+_SIGNPOST = "load this file with the class that saved it: type(model.policy).load"
+
 
 class WrongAlgorithmError(ValueError, AttributeError):
     """An algorithm needs another kind of policy. It may show as an attribute that the policy lacks."""
@@ -59,6 +62,7 @@ class ConfiguredPolicy(NormalizingPolicy):
         for name in ("use_sde", "squash_output", "use_expln"):  # SB3 passes the first even if it is False
             if options.get(name) is False and (name == "use_sde" or name not in self.option_keys):
                 del options[name]
+        options.pop(_SIGNPOST, None)
         defaults = self.defaults
         if "_defaults" in options:  # from a file of policy.save
             defaults = migrate_defaults(type(self), options.pop("_defaults"))
@@ -113,7 +117,7 @@ class ConfiguredPolicy(NormalizingPolicy):
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         spaces_ = dict(observation_space=self.observation_space, action_space=self.action_space)
-        own = dict(_defaults=self._defaults, precision=self.precision)
+        own = {_SIGNPOST: True, "_defaults": self._defaults, "precision": self.precision}
         return dict(**spaces_, lr_schedule=self._dummy_schedule, **own, **self._options)
 
     def obs_to_tensor(self, observation: np.ndarray | dict[str, np.ndarray]) -> tuple[PyTorchObs, bool]:
@@ -142,6 +146,10 @@ class ConfiguredPolicy(NormalizingPolicy):
     ) -> tuple[np.ndarray, Any]:
         """Act as in SB3. Only the actor's keys of a Dict observation are needed, and the others are ignored."""
         return super().predict(self._for_actor(observation), state, episode_start, deterministic)
+
+    def bookkeeping(self) -> list[object]:
+        """Return the parts that change all the time, and that no compiled function depends on."""
+        return [self.statistics, self.hand_over]
 
     def start_hand_over(self) -> None:
         """Record that the actor has been cloned, so that reinforcement learning fits the critic first."""

@@ -195,6 +195,9 @@ class ActorCritic(ConfiguredPolicy):
         for name, tensor in state.items() if views else ():
             state[name] = views.get(tensor.data_ptr(), tensor) if isinstance(tensor, th.Tensor) else tensor
 
+    def bookkeeping(self) -> list[object]:
+        return [*super().bookkeeping(), self.average]
+
     def advance_std(self, steps: int) -> None:
         """Move the std's schedule to ``steps`` environment steps. A deterministic actor has none."""
 

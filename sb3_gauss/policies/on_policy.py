@@ -50,6 +50,7 @@ _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.Mult
 # With this tiny gain on its output layer, a new actor almost ignores its input, so that the new statistics do not
 # change the probabilities of the collected actions.
 _BLIND_GAIN = 1e-6
+_SDE_BIAS = 0.1
 
 
 class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
@@ -136,7 +137,8 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         self.preprocess = Preprocessor(self.observation_space, self.normalize_images)
         self.clock = RolloutClock()
         self.stock_loop = StockLoop(
-            Acting(self._rollout_step, self._bookkeeping), check_bool_or_auto("compile", options.get("compile", "auto"))
+            Acting(self._rollout_step, self.bookkeeping, sets_mode=False),
+            check_bool_or_auto("compile", options.get("compile", "auto")),
         )
 
         self._build_mlp_extractor()
@@ -150,7 +152,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         if isinstance(self.action_space, spaces.Box):
             head, self.scaling = parse_head(options, self.action_space, arch["std"])
             self.action_net = ActionNet(latent_dim, arch["pi"], layers, head, gain, scaling=self.scaling)
-            first_std = th.ones(head.family.action_dim) if self.use_sde else self.action_net.std.base.clone()
+            first_std = th.zeros(head.family.action_dim) if self.use_sde else self.action_net.std.base.clone()
             self.batch_std = nn.Buffer(first_std, persistent=False)  # the mean over the last training batch
         else:
             refuse_head_options(options, self.action_space)
@@ -158,6 +160,9 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         self.action_dist = self.action_net.family
         # TRPO tells the critic's parameters from the actor's by "value" in their names.
         self.value_net = MLP(self.mlp_extractor.latent_dim_vf, arch["vf"], layers, output_dim=1)
+        if self.use_sde and not self.statistics.frozen:
+            for layer in self.action_net.trunk[:1]:  # with no bias, the noise would vanish at the mean observation
+                nn.init.normal_(layer.bias, std=_SDE_BIAS)
         self.optimizer = self.optimizer_class(self.parameters(), lr=lr_schedule(1), **self.optimizer_kwargs)  # type: ignore[call-arg]
 
     def _prepare_input_of(self, extractor: nn.Module, space: Any) -> None:
@@ -321,7 +326,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         """Run SB3's ``forward``. The recurrent version also takes and returns the LSTM's states."""
         is_rollout = self.stock_loop.on_forward(self, obs, deterministic)
         forward: Any = super().forward
-        is_step = is_rollout and not (args or self.training)
+        is_step = is_rollout and not (args or self.training) and n_rows(obs) == self.stock_loop.n_envs
         actions, values, log_prob, *states = (
             self.stock_loop.acting(obs) if is_step else forward(obs, *args, deterministic)
         )
@@ -337,8 +342,8 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def _rollout_step(self, obs: PyTorchObs) -> list[th.Tensor]:
         return list(super().forward(obs))  # type: ignore[arg-type]
 
-    def _bookkeeping(self) -> list[object]:
-        return [self.statistics, self.hand_over, self.clock, self.stock_loop]
+    def bookkeeping(self) -> list[object]:
+        return [*super().bookkeeping(), self.clock, self.stock_loop]
 
     def evaluate_actions(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> Any:
         self.stock_loop.on_batch(self, obs)

@@ -13,6 +13,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from sb3_gauss.accelerate.actions import Acting
 from sb3_gauss.finite import check_finite, check_gradients
 from sb3_gauss.keys import as_numpy, n_rows, split_keys
+from sb3_gauss.networks.modes import is_traced
 from sb3_gauss.policies.hand_over import Tether
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class StockLoop:
 
     def __init__(self, acting: Acting, compile: bool | str) -> None:
         self.acting, self.compile = acting, compile
+        self.n_envs = 0  # only a batch of this size has a compiled graph
         self.collects = True  # False while an algorithm calls start_rollout and end_rollout itself
         self.pretraining = False  # whether the statistics come from training batches instead of rollouts
 
@@ -60,8 +62,8 @@ class StockLoop:
             self.on_first_step(policy)
         if clock.updated:
             policy.start_rollout()
-            self._consider_compiling(policy)
-        self.acting.doubt(classes=False)  # SB3 has run the user's callback
+            self._consider_compiling(policy, n_rows(batch))
+        self.acting.doubt(thorough=False)  # SB3 has run the user's callback
         policy.observe(batch)
         clock.steps += n_rows(batch)
         # Until the first update, renew the statistics whenever the step count doubles. The critic's first values then
@@ -69,18 +71,20 @@ class StockLoop:
         if clock.steps.bit_length() > steps.bit_length() and not policy.is_trained():
             policy.commit_first_statistics()
 
-    def _consider_compiling(self, policy: "OnPolicyBase") -> None:
+    def _consider_compiling(self, policy: "OnPolicyBase", n_envs: int) -> None:
         """Compile the steps of the coming rollouts if that is wanted. The policy is not told how long the run is."""
         if self.compile is True or (self.compile == "auto" and policy.clock.steps >= _STEPS_BEFORE_COMPILING):
+            self.n_envs = n_envs
             self.acting.compile_if_possible(policy.device, _announce)
 
     def on_batch(self, policy: "OnPolicyBase", obs: PyTorchObs) -> None:
         """Take the statistics from training batches if there are none yet, as in a user's behaviour cloning."""
-        if not (policy.training and th.is_grad_enabled()) or th.compiler.is_compiling() or policy.statistics.frozen:
+        if not (policy.training and th.is_grad_enabled()) or is_traced() or policy.statistics.frozen:
             return
         if policy.statistics.count and not self.pretraining:
             return
-        differentiated = th.jit.is_tracing() or any(part.requires_grad for part in split_keys(obs).values())
+        is_exported = th.compiler.is_compiling() or th.jit.is_tracing()
+        differentiated = is_exported or any(part.requires_grad for part in split_keys(obs).values())
         if not differentiated:
             batch = as_numpy(obs)
             check_finite("observation", batch, rows="row")

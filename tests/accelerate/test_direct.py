@@ -2,17 +2,21 @@
 
 import copy
 import gc
+import threading
 import weakref
 
 import numpy as np
 import pytest
 import torch as th
+from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 from stable_baselines3.common.env_util import make_vec_env
 from torch import nn
 
 from sb3_gauss import MPO, SAC, STD3
 from sb3_gauss.accelerate.graphs import Graphs
 from sb3_gauss.accelerate.tracing import trace
+from sb3_gauss.networks.modes import tracing
 from tests.algorithms.off_policy.support import make, same, snapshot
 from tests.algorithms.ppo import support as ppo
 from tests.envs import SpacesEnv
@@ -150,3 +154,62 @@ def test_a_dummy_vec_env_still_returns_copies():
     obs, infos = env._obs_from_buf(), copy.deepcopy(env.buf_infos)
     env.buf_obs[None][:] = env.buf_infos[0]["array"][0] = env.buf_infos[0]["nested"]["list"][0] = 7
     assert infos == [{"number": 1, "array": 0, "nested": {"list": [0]}}] and (obs != 7).all()
+
+
+def test_a_model_in_another_thread_learns_while_this_one_traces():
+    alone, beside = (make(SAC, compile=False).learn(20) for _ in range(2))
+    alone.set_random_seed(1)
+    alone.train(2)
+    beside.set_random_seed(1)
+    thread = threading.Thread(target=beside.train, args=[2])
+    with tracing():
+        thread.start()
+        thread.join()
+    assert same(snapshot(alone.policy), snapshot(beside.policy))
+
+
+@pytest.mark.parametrize("hook", ["after_actor_step", "before_updates"])
+def test_a_change_by_a_method_of_the_users_reaches_a_direct_step(hook, traced, monkeypatch):
+    def run(compile):
+        model = make(STD3, compile=compile, policy_kwargs=dict(net_arch=[], n_critics=1), gradient_steps=4)
+        return model.learn(19).policy.state_dict()
+
+    def change(model, *_):
+        model.target_policy_noise = 0.5 if hook == "after_actor_step" or model.num_timesteps > 17 else 0.0
+
+    monkeypatch.setattr(STD3, hook, change)
+    monkeypatch.setattr("sb3_gauss.accelerate.trainer.Trainer.will_compile", False)  # no rehearsal calls the hook early
+    th.testing.assert_close(run(True), run(False), rtol=1e-4, atol=1e-5)
+
+
+def test_a_callback_can_turn_dropout_on_for_a_rollout(traced):
+    def run(compile):
+        model = ppo.make(compile=compile, policy_kwargs=dict(activation_fn=nn.Dropout, normalize_observations=False))
+        return model.learn(16, lambda *_: bool(model.policy.action_net.trunk.train())).rollout_buffer.actions
+
+    np.testing.assert_allclose(run(True), run(False), rtol=1e-4)
+
+
+def test_new_shapes_are_not_compiled_without_end(traced):
+    stock = ppo.make_stock(policy_kwargs=dict(compile=True)).learn(32)
+    stock.policy.eval()
+    with th.no_grad():
+        [stock.policy(th.zeros(rows, 3)) for rows in range(2, 5)]
+    assert len(stock.policy.stock_loop.acting._graphs._by_layout) == 1
+    model = make(STD3, policy_kwargs=dict(net_arch=[], n_critics=1), policy_delay=100, compile=True).learn(17)
+    with pytest.raises(ValueError, match="keeps changing"):
+        [model.train(1, rows) for rows in range(2, 9)]
+
+
+@pytest.mark.parametrize("name", BUILDERS)
+def test_an_observation_outside_a_discrete_space_is_refused(name):
+    env = TransformObservation(SpacesEnv(spaces.Discrete(4)), lambda x: x + 1, spaces.Discrete(4))
+    with pytest.raises(ValueError, match=r"\[\[4\]\], which is outside Discrete\(4\)"):
+        BUILDERS[name](env=env).learn(64)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_module_leaves_train_mode():
+    model = ppo.make()
+    model.policy.action_net.trunk.append(th.jit.script(nn.Dropout(0.5)))
+    assert np.ptp([model.predict([0.1, 2.0, 101.0], deterministic=True)[0] for _ in range(5)], axis=0).max() == 0

@@ -36,6 +36,7 @@ PLAIN = dict(
     scalar_of_equal_value=lambda m, _: setattr(m.critic, "scale", m.critic.scale.clone()),
     parameter_of_equal_value=lambda m, _: setattr(first_layer(m), "bias", nn.Parameter(first_layer(m).bias.clone())),
     memory=lambda m, _: setattr(first_layer(m).weight, "data", first_layer(m).weight.data.clone()),
+    transposed=lambda m, _: setattr(m.actor.head.trunk[3].weight, "data", m.actor.head.trunk[3].weight.data.t()),
     frozen=lambda m, _: first_layer(m).bias.requires_grad_(False),
     layer=lambda m, _: m.actor.head.trunk.append(nn.Tanh()),
     attribute=lambda m, _: setattr(m.actor.head.trunk[1], "eps", 0.1),
@@ -53,6 +54,8 @@ FOREIGN = dict(
     method_of_a_module=lambda m, _: setattr(first_layer(m), "forward", lambda x: x),
     method_of_the_class=lambda _, patch: patch.setattr(SAC, "actor_loss", lambda *_: None),
     method_of_torch=lambda _, patch: patch.setattr(nn.ReLU, "forward", lambda _, x: x),
+    decorated_method=lambda _, patch: patch.setattr(SAC, "actor_loss", th.no_grad()(lambda *_: None)),
+    decorated_hook=lambda m, _: first_layer(m).register_forward_hook(th.no_grad()(lambda *_: None)),
     optimizer_hook=lambda m, _: m.actor.optimizer.register_step_pre_hook(lambda *_: None),
 )
 
@@ -60,6 +63,7 @@ FOREIGN = dict(
 @pytest.mark.parametrize("name", [*PLAIN, *FOREIGN])
 def test_a_change_is_seen_and_only_a_users_code_is_foreign(name, monkeypatch):
     model = make(SAC)
+    first_layer(model).bias.register_hook(print).remove()  # which leaves an empty dict of hooks
     before = watch(model)
     assert before.is_plain and not before.has_changed()
     (PLAIN | FOREIGN)[name](model, monkeypatch)

@@ -173,3 +173,11 @@ def test_ppo_leaves_a_gpu_to_large_updates(options, device, monkeypatch):
     monkeypatch.setattr(PPO, "_begin_setup", stop)
     with pytest.raises(Chosen, match=device):
         PPO(**{"policy": "MlpPolicy", "env": SpacesEnv(), "n_steps": 16384, **options})
+
+
+def test_a_saved_policy_tells_sb3s_class_who_loads_it(tmp_path):
+    model = make(SAC)
+    model.policy.save(tmp_path / "policy")
+    assert same(snapshot(type(model.policy).load(tmp_path / "policy")), snapshot(model.policy))
+    with pytest.raises(TypeError, match=r"type\(model.policy\).load"):
+        sb3.sac.MlpPolicy.load(tmp_path / "policy")

@@ -144,6 +144,8 @@ def test_it_clones_goes_on_after_loading_and_exports(build, tmp_path):
         (lambda: ppo.make(SpacesEnv(action_space=spaces.Discrete(2)), use_sde=True), "continuous|Box"),
         (lambda: ppo.make(use_sde=True).policy.set_std(0.1), "Change log_std"),
         (lambda: ppo.make().policy.reset_noise(), "use_sde=True"),
+        (lambda: ppo.make(use_sde=True).policy.action_dist.sample_weights(None), "policy.reset_noise"),
+        (lambda: ppo.make(policy_kwargs=dict(clip_mean=1.0)), "needs use_sde=True"),
         (lambda: make(SAC, use_sde=True, noise_color=1), "Keep one"),
         (lambda: make(MPO, use_sde=True), "use_sde"),
     ],
@@ -151,3 +153,9 @@ def test_it_clones_goes_on_after_loading_and_exports(build, tmp_path):
 def test_what_does_not_go_with_it_is_refused(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+def test_the_noise_does_not_vanish_at_the_mean_observation():
+    model = ppo.make(use_sde=True, policy_kwargs=dict(net_arch=[64, 64]))
+    model.policy.fit_normalizer(np.array([[0, 1, 99], [0, 3, 101]], np.float32))
+    assert (model.policy.std(np.array([0, 2, 100], np.float32)) * model.policy.scaling.scale > 0.3).all()

@@ -63,7 +63,7 @@ class OffPolicyActorCritic(Collector):
     :param learning_rate: the rate of the actor and the critic, as a number or a function of the remaining progress
     :param learning_starts: the random steps before the first update. They are taken once in a model's life
     :param tau: how far a target network moves each time. "auto" is 0.01, or 0.02 where that is at every second update
-    :param n_steps: the number of rewards in each return. "auto" is 3, but 1 in SAC or if the buffer supports no more
+    :param n_steps: the number of rewards in each return. "auto" is 3, or 1 if the buffer supports no more
     :param noise_color: the exponent of the exploration noise's spectrum, from 0 for white over 1 for pink to 2 for red.
         It covers the warm-up, and neither the updates nor ``action_noise``
     :param critic_learning_rate: a separate rate for the critic, in the same forms as ``learning_rate``

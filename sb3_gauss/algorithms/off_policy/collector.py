@@ -1,6 +1,7 @@
 """The half of an off-policy algorithm that acts in the environment and fills the replay buffer."""
 
 import math
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
@@ -26,7 +27,7 @@ from sb3_gauss.algorithms.off_policy.returns import ReturnTracker
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.envs.episodes import is_batch, last_observations, time_limits
 from sb3_gauss.envs.wrapping import reset_steps
-from sb3_gauss.finite import NonFiniteError, check_finite, check_transition
+from sb3_gauss.finite import NonFiniteError, check_finite
 from sb3_gauss.keys import map_keys, split_keys
 from sb3_gauss.networks.actors import HeadActor
 from sb3_gauss.policies.off_policy import ActorCritic
@@ -129,7 +130,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
 
     def _setup_replay(self) -> None:
         self._replay, self._returns = Replay(self.policy), ReturnTracker(self.n_envs)
-        self._noise_state = list(self._noise_state)
+        self._noise_state = [0, LENGTH] if self._was_given("seed") else list(self._noise_state)
         self._noise = ColoredNoise(self._noise_state)
         if self.replay_buffer is None:
             self.replay_buffer = make_buffer(self, self.policy.actor.action_space)
@@ -149,6 +150,12 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     ) -> tuple[int, BaseCallback]:
         self._begin_learn()
         self._check_stacking()
+        if self.noise_color and self.action_noise is not None and not isinstance(self.policy.actor, HeadActor):
+            warnings.warn(
+                "action_noise replaces this actor's own noise, so noise_color colours only the warm-up. Remove "
+                "action_noise, and set exploration_std.",
+                stacklevel=3,
+            )
         self._check_action_noise()  # it may have been set as an attribute since the model was built
         if self.replay_buffer is None:
             self.replay_buffer = make_buffer(self, self.policy.actor.action_space)
@@ -172,6 +179,12 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         frequency, unit = self.train_freq
         steps_per_call = frequency * (self.n_envs if unit.value == "step" else 1000)
         return steps if self.gradient_steps < 0 else steps / steps_per_call * self.gradient_steps
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        """Seed as SB3 does. Coloured noise then starts a new sequence."""
+        super().set_random_seed(seed)
+        if seed is not None and hasattr(self, "_noise"):  # and not while a saved model is set up
+            self._noise.restart()
 
     # The loop
 
@@ -330,7 +343,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
 
     def _check_transition(self, observation: Any, reward: np.ndarray | None, last: Any = None) -> None:
         try:
-            check_transition(observation, reward, self.num_timesteps, self._vec_normalize_env)
+            self._check_step(observation, reward)
             if last is not None:
                 check_finite("terminal observation", last, self.num_timesteps)
         except NonFiniteError:

@@ -26,6 +26,10 @@ class ColoredNoise:
         self._state = state
         self._made_for: object = None
 
+    def restart(self) -> None:
+        """Begin a new sequence at the next step."""
+        self._state[1] = LENGTH
+
     def draw(self, color: float, shape: tuple[int, ...]) -> np.ndarray:
         """Return the next values."""
         if self._state[1] >= LENGTH:

@@ -46,7 +46,6 @@ class SAC(OffPolicyActorCritic):
     policy: SACPolicy
     name = "SAC"
     default_policy = SACPolicy
-    auto_n_steps = 1
 
     def __init__(
         self,
@@ -79,10 +78,9 @@ class SAC(OffPolicyActorCritic):
         **kwargs: Any,
     ) -> None:
         policy_kwargs = dict(policy_kwargs or {})
-        if not use_sde and policy_kwargs.pop("log_std_init", None) is not None:
-            warnings.warn(
-                "log_std_init has no effect in SAC, as in SB3 without gSDE. Remove it, or use std_init.", stacklevel=2
-            )
+        for name, cure in (("log_std_init", ", or use std_init"), ("clip_mean", "")):
+            if not use_sde and policy_kwargs.pop(name, None) is not None:
+                warnings.warn(f"{name} has no effect in SAC, as in SB3 without gSDE. Remove it{cure}.", stacklevel=2)
         self.ent_coef = ent_coef
         self.target_update_interval = target_update_interval
         self.target_entropy: Any = target_entropy

@@ -22,7 +22,7 @@ from sb3_gauss.algorithms.ppo.deferred import Deferred, DeferringCallback, Local
 from sb3_gauss.algorithms.ppo.minibatches import Rollout, as_scored, flat_observations, in_chunks, is_stock
 from sb3_gauss.envs.episodes import last_observations, time_limits
 from sb3_gauss.envs.wrapping import reset_steps
-from sb3_gauss.finite import NonFiniteError, check_finite, check_transition, fits_float32
+from sb3_gauss.finite import NonFiniteError, check_finite, fits_float32
 from sb3_gauss.keys import combine_keys, map_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
 
@@ -80,8 +80,6 @@ class Collector(Algorithm, sb3.PPO):
     def _act(self, inputs: Any) -> list[th.Tensor]:
         """Return the drawn actions, and then the parameters of their distribution. This may be compiled."""
         parameters: list[th.Tensor] = []
-        if self.policy.training:  # as in the rehearsal
-            self.policy.set_training_mode(False)
         actions = self.policy(inputs, record=parameters)
         return [actions, *parameters]
 
@@ -90,6 +88,7 @@ class Collector(Algorithm, sb3.PPO):
 
     def _rehearse_action(self) -> None:
         if _can_collect(self.policy, self.rollout_buffer):
+            self.policy.eval()
             self._trainer.acting(self._blank_observation())
 
     def _collect(
@@ -102,7 +101,7 @@ class Collector(Algorithm, sb3.PPO):
         policy, acting, space, n_steps = self.policy, self._trainer.acting, self.action_space, 0
         policy.set_training_mode(False)
         rollout_buffer.reset()
-        check_transition(self._last_obs, None, self.num_timesteps, self._vec_normalize_env)
+        self._check_step(self._last_obs, None)
         policy.start_rollout(self._last_obs)
         if self.use_sde:
             policy.reset_noise(env.num_envs)
@@ -131,7 +130,7 @@ class Collector(Algorithm, sb3.PPO):
                     )
             new_obs, rewards, dones, infos = env.step(clipped_actions)
             self.num_timesteps += env.num_envs
-            check_transition(new_obs, rewards, self.num_timesteps, self._vec_normalize_env)
+            self._check_step(new_obs, rewards)
 
             if has_callback:
                 values = Deferred(_predicted_values, policy, obs_tensor)
@@ -140,7 +139,7 @@ class Collector(Algorithm, sb3.PPO):
                 if not callback.on_step():
                     return False
             if has_callback or not is_built_in:
-                acting.doubt(classes=False)
+                acting.doubt(thorough=False)
             self._update_info_buffer(infos, dones)
             if np.count_nonzero(dones):
                 cut_off += self._cut_off(n_steps, new_obs, dones, infos)

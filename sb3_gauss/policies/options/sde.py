@@ -24,6 +24,7 @@ _REPLACED = (
     "std_rate",
 )
 _WITHOUT_SDE = {
+    "clip_mean": "Add that, or use mean_activation='tanh'.",
     "squash_output": "Add that, or use distribution='squashed'.",
     "use_expln": "Add that. To limit another std's growth, use parameterization='softplus' or std_bounds.",
 }
@@ -34,13 +35,13 @@ def uses_sde(given: Mapping[str, Any]) -> bool:
     if not check_bool("use_sde", given.get("use_sde", False)):
         for name, cure in _WITHOUT_SDE.items():
             if given.get(name):
-                raise ValueError(f"{name}=True needs use_sde=True. {cure}")
+                raise ValueError(f"{name}={given[name]!r} needs use_sde=True. {cure}")
         return False
     for name in _REPLACED:
         if name in given:
             raise ValueError(
                 f"{name}={given[name]!r} has no meaning with use_sde=True, which models the noise itself. Remove one; "
-                "gSDE takes log_std_init, full_std, use_expln and squash_output."
+                "gSDE takes log_std_init, full_std and use_expln."
             )
     return True
 

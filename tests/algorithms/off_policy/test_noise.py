@@ -51,7 +51,8 @@ def test_the_warm_up_is_coloured_and_still_uniform():
 
 
 def test_action_noise_keeps_its_meaning():
-    assert abs(correlation(actions(TD3, noise_color=2, action_noise=NormalActionNoise(np.zeros(3), 0.2)))) < 0.1
+    with pytest.warns(UserWarning, match="only the warm-up"):
+        assert abs(correlation(actions(TD3, noise_color=2, action_noise=NormalActionNoise(np.zeros(3), 0.2)))) < 0.1
 
 
 @pytest.mark.parametrize("algorithm", [SAC, TD3])
@@ -77,3 +78,11 @@ def test_what_has_no_meaning_is_refused():
         make(SAC, noise_color="pink")
     with pytest.raises(AttributeError, match="noise_color"):
         make(SAC).actor.action_dist = object()
+
+
+def test_a_new_seed_starts_a_new_sequence(tmp_path):
+    make(SAC, noise_color=1).learn(20).save(tmp_path / "model")
+    kept, seeded = SAC.load(tmp_path / "model"), SAC.load(tmp_path / "model")
+    seeded.set_random_seed(1)
+    draws = [model.standard_noise((1, 3)) for model in (kept, seeded, SAC.load(tmp_path / "model", seed=2))]
+    assert len(np.unique(draws)) == 9
