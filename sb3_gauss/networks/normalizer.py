@@ -26,6 +26,7 @@ class NormalizerOptions:
     min_std: dict[str | None, np.ndarray] = field(default_factory=dict)  # of the keys for which it was given
     clip: float | None = None
     frozen: bool = False
+    weighted: bool = False
 
     @property
     def shapes(self) -> dict[str | None, tuple[int, ...]]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import nn
 
 from sb3_gauss.keys import n_rows, split_keys
 from sb3_gauss.networks.normalizer import NormalizerOptions, Standardization, Standardizations
+from sb3_gauss.networks.persistence import input_weights, persistence
 from sb3_gauss.networks.robust import mean_and_std
 
 _MAX_ROWS, _MIN_ROWS, _MAX_NUMBERS = 2048, 32, 2**19  # the size of the sample
@@ -47,7 +49,8 @@ def _default_scale(std: np.ndarray, size: np.ndarray) -> np.ndarray:
 class ObservationStatistics(nn.Module):
     """Keeps a uniform sample of all observations so far, and derives a centre and a scale for each input from it.
 
-    A row of the sample holds all normalised keys, flattened. Unlike running sums, a sample shows its outliers.
+    Unlike running sums, a sample shows its outliers. Its shape is ``[rows, 2, width]``: each row holds all normalised
+    keys, flattened, of an observation and of its neighbour in time.
     """
 
     #: The keys that VecNormalize has scaled. What it left small is noise, so they are never amplified.
@@ -57,13 +60,15 @@ class ObservationStatistics(nn.Module):
         super().__init__()
         self.options = options
         self.frozen = options.frozen or not options.shapes
-        self.width = sum(math.prod(shape) for shape in options.shapes.values())
+        edges = [0, *accumulate(math.prod(shape) for shape in options.shapes.values())]
+        self._columns = {key: slice(*edge) for key, edge in zip(options.shapes, pairwise(edges), strict=True)}
+        self.width = edges[-1]
         self.capacity = min(max(_MAX_NUMBERS // max(self.width, 1), _MIN_ROWS), _MAX_ROWS)
         self.clear()
 
     def clear(self) -> None:
         """Forget all observations."""
-        self._start_from(np.zeros((0, self.width), np.float32), count=0, used=0)
+        self._start_from(np.zeros((0, 2, self.width), np.float32), count=0, used=0)
 
     def _start_from(self, sample: np.ndarray, count: int, used: int) -> None:
         self._sample, self._sampled = sample, count  # and the number of observations that it was drawn from
@@ -84,18 +89,19 @@ class ObservationStatistics(nn.Module):
         """Record that the present statistics have been put to use."""
         self._used = self.count
 
-    def observe(self, observations: Any) -> None:
-        """Count a batch of raw observations: an array, or a dict of them."""
-        parts = split_keys(observations)
-        missing = [key for key in self.options.shapes if key not in parts]
-        if missing:
-            raise ValueError(f"The observations lack {missing}. The normaliser needs the critic's keys too: add them.")
+    def observe(self, observations: Any, neighbours: Any = None) -> None:
+        """Count a batch of raw observations: an array, or a dict of them.
+
+        :param neighbours: for each, the one a step before or after it. Without them, every input counts as lasting
+        """
         size = n_rows(observations)
-        rows = np.concatenate(
-            [parts[key].reshape(size, math.prod(shape)) for key, shape in self.options.shapes.items()],
-            axis=1,
-            dtype=np.float32,
-        )
+        rows = np.empty((size, 2, self.width), np.float32)
+        for side, batch in enumerate((observations, observations if neighbours is None else neighbours)):
+            parts = split_keys(batch)
+            for key, columns in self._columns.items():
+                if key not in parts:
+                    raise ValueError(f"The observations lack {key!r}. The normaliser needs the critic's keys: add it.")
+                rows[:, side, columns] = parts[key].reshape(size, columns.stop - columns.start)
         if len(self._pending) + size < self.capacity:
             self._pending.extend(rows)
         else:
@@ -103,7 +109,8 @@ class ObservationStatistics(nn.Module):
 
     def _merged(self, *batches: np.ndarray) -> np.ndarray:
         """Return a uniform sample of all that has been counted, and of further ``batches``."""
-        new = np.concatenate([np.reshape(self._pending, (len(self._pending), self.width)), *batches], dtype=np.float32)
+        pending = np.reshape(self._pending, (len(self._pending), 2, self.width))
+        new = np.concatenate([pending, *batches], dtype=np.float32)
         total = self._sampled + len(new)
         if total <= self.capacity or not len(new):
             return np.concatenate([self._sample, new])
@@ -118,35 +125,48 @@ class ObservationStatistics(nn.Module):
         scores = th.special.ndtri((th.arange(size, dtype=th.float64) + 0.5) / size).numpy()
         scores /= scores.std() if size > 1 else 1
         columns = [np.ravel(mean[key]) + np.outer(scores, std[key]) for key in self.options.shapes]
-        self._start_from(np.concatenate(columns, axis=1, dtype=np.float32), round(count), round(count))
+        rows = np.concatenate(columns, axis=1, dtype=np.float32)
+        self._start_from(np.stack([rows, rows], axis=1), round(count), round(count))
 
     def standardizations(self) -> Standardizations:
-        """Return the centre and the scale of each key."""
-        options, found, start = self.options, {}, 0
-        means, stds = mean_and_std(self._merged())
-        whole_size = np.hypot(means, stds).max()
-        for key, shape in options.shapes.items():
-            columns = slice(start, start + math.prod(shape))
-            mean, std, start = means[columns].reshape(shape), stds[columns].reshape(shape), columns.stop
+        """Return the centre and the scale of each key. The scale of an input with a low weight is wider."""
+        sample = self._merged()
+        mean, std = mean_and_std(sample[:, 0])
+        scale = self._scales(std, whole_size=np.hypot(mean, std).max())
+        if self.options.weighted:
+            heard = std > scale / 2  # an input that is left small drowns no other
+            standardized = (sample[..., heard] - mean[heard]) / scale[heard]
+            scale[heard] /= input_weights(persistence(standardized[:, 0], standardized[:, 1]))
+        return {
+            key: Standardization(*(x[self._columns[key]].reshape(shape) for x in (mean, scale, std > 0)))
+            for key, shape in self.options.shapes.items()
+        }
+
+    def _scales(self, std: np.ndarray, whole_size: float) -> np.ndarray:
+        options, scale = self.options, np.empty_like(std)
+        for key, columns in self._columns.items():
             if key in options.min_std:
-                scale = np.maximum(std, options.min_std[key])
+                scale[columns] = np.maximum(std[columns], np.ravel(options.min_std[key]))
             elif key in self.scaled_outside:
-                scale = np.maximum(std, 1)
+                scale[columns] = np.maximum(std[columns], 1)
             else:
-                width = options.widths[key]
-                scale = _default_scale(std, np.where(width > 0, np.minimum(width, whole_size), whole_size))
-            found[key] = Standardization(mean, np.where(scale > 1e-30, scale, 1), varies=std > 0)
-        return found
+                width = options.widths[key].ravel()
+                size = np.where(width > 0, np.minimum(width, whole_size), whole_size)
+                scale[columns] = _default_scale(std[columns], size)
+        return np.where(scale > 1e-30, scale, 1)
 
     def get_extra_state(self) -> th.Tensor:
-        return th.cat([as_float32_terms([self.count, self._used]).ravel(), th.from_numpy(self._merged()).ravel()])
+        """Return two columns, for the observations and their neighbours. Each starts with the two counts."""
+        counts = as_float32_terms([self.count, self._used]).reshape(6, 1).expand(6, 2)
+        return th.cat([counts, th.from_numpy(self._merged()).transpose(1, 2).reshape(-1, 2)])
 
     def set_extra_state(self, state: th.Tensor) -> None:
-        counts, sample = state[:6].reshape(3, 2), state[6:].float().numpy(force=True).copy()
+        counts, sample = state[:6, 0].reshape(3, 2), state[6:].float().numpy(force=True)
         count, used = abs(from_float32_terms(counts)).round().tolist()  # an evolution strategy may have added noise
         if len(sample) % max(self.width, 1):
             raise ValueError(
                 "The saved observation statistics are of other keys. Use the saved normalize_observations."
             )
         rows = len(sample) // max(self.width, 1)
-        self._start_from(sample.reshape(rows, self.width), int(count) if rows == self.capacity else rows, int(used))
+        sample = sample.reshape(rows, self.width, 2).swapaxes(1, 2).copy()
+        self._start_from(sample, int(count) if rows == self.capacity else rows, int(used))

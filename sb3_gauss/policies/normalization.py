@@ -83,10 +83,13 @@ class NormalizingPolicy(BasePolicy):
         """Record whether the policy was trained before its first step, so that new statistics do not undo that."""
         self.pretrained.fill_(self.is_trained())
 
-    def observe(self, observations: Any) -> None:
-        """Count a batch of raw observations. The policy acts as before until :meth:`commit_statistics`."""
+    def observe(self, observations: Any, neighbours: Any = None) -> None:
+        """Count a batch of raw observations. The policy acts as before until :meth:`commit_statistics`.
+
+        :param neighbours: for each, the one a step before or after it, which shows how much of each input persists
+        """
         if not self.statistics.frozen:
-            self.statistics.observe(observations)
+            self.statistics.observe(observations, neighbours)
 
     def commit_statistics(self) -> None:
         """Normalise by all that has been observed, if enough of that is new.

@@ -60,7 +60,7 @@ class ActorCritic(ConfiguredPolicy):
         activation_fn="relu",
         weight_init="torch",
         normalize_observations="auto",
-        normalizer=dict(clip=None, min_std=None),  # the keys that normalize_observations leaves out
+        normalizer=dict(clip=None, min_std=None, weighted=True),  # the keys that normalize_observations leaves out
         n_critics=2,
         share_features_extractor=False,
         norm="layer",

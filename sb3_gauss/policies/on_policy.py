@@ -18,7 +18,7 @@ from torch import nn
 from sb3_gauss.accelerate.actions import Acting
 from sb3_gauss.checks import check_action_space, check_bool, check_bool_or_auto, check_number, check_observation_space
 from sb3_gauss.finite import NonFiniteError, check_finite, check_gradients
-from sb3_gauss.keys import as_numpy, n_rows
+from sb3_gauss.keys import as_numpy, map_keys, n_rows
 from sb3_gauss.networks.clock import RolloutClock
 from sb3_gauss.networks.head import ActionHead, ActionNet, DiscreteHead
 from sb3_gauss.networks.mlp import MEAN_GAIN, MLP, full_precision, initialize
@@ -64,6 +64,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         *STOCK_KEYS,
         *OBSERVATION_KEYS,
         "layer_norm",
+        "normalize_returns",
         "share_features_extractor",
         "preset",
     )
@@ -139,6 +140,7 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         self.stock_loop = StockLoop(
             Acting(self._rollout_step, self.bookkeeping, sets_mode=False),
             check_bool_or_auto("compile", options.get("compile", "auto")),
+            check_bool("normalize_returns", options["normalize_returns"]),
         )
 
         self._build_mlp_extractor()
@@ -214,6 +216,13 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         """Return the layers of ``value_net``, which a user may have replaced by a single layer, as it is in SB3."""
         return list(self.value_net) if isinstance(self.value_net, nn.Sequential) else [self.value_net]
 
+    @th.no_grad()
+    def zero_values(self) -> None:
+        """Make a new critic predict 0, since any other value would depend on the reward's units. It stays untrained."""
+        for parameter in self.value_layers()[-1].parameters(recurse=False):
+            parameter.zero_()
+        self.initial_weight_sums.copy_(self._weight_sums())
+
     def critic_parameters(self) -> list[nn.Parameter]:
         """Return the parameters that only the value depends on.
 
@@ -286,12 +295,14 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         if isinstance(self.action_net, ActionHead):
             self.action_net.advance(self.clock.steps)
 
-    def end_rollout(self, observations: Any) -> None:
-        """Add a whole rollout to the observation statistics and the step count.
+    def end_rollout(self, observations: Any, last: Any) -> None:
+        """Add a whole rollout, step after step, to the statistics and the step count. ``last`` follows its last step.
 
         The first statistics take effect at once, because they do not change the policy's actions.
         """
-        self.observe(observations)
+        n_envs = n_rows(last)
+        self.observe(map_keys(lambda x: x[:-n_envs], observations), map_keys(lambda x: x[n_envs:], observations))
+        self.observe(map_keys(lambda x: x[-n_envs:], observations), last)
         self.clock.steps += n_rows(observations)
         self.commit_first_statistics()
 
@@ -346,8 +357,8 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
         return [*super().bookkeeping(), self.clock, self.stock_loop]
 
     def evaluate_actions(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> Any:
-        self.stock_loop.on_batch(self, obs)
-        return super().evaluate_actions(obs, *args, **kwargs)
+        with self.stock_loop.on_values(self, obs):
+            return super().evaluate_actions(obs, *args, **kwargs)
 
     def get_distribution(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> Any:
         self.stock_loop.on_batch(self, obs)
@@ -356,8 +367,8 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def predict_values(self, obs: PyTorchObs, *args: Any, **kwargs: Any) -> th.Tensor:
         if not self.training:  # no other method sees the last observation of a rollout
             check_finite("observation", as_numpy(obs))
-        self.stock_loop.on_batch(self, obs)
-        return full_precision(super().predict_values(obs, *args, **kwargs))
+        with self.stock_loop.on_values(self, obs):
+            return full_precision(super().predict_values(obs, *args, **kwargs))
 
     def actor_features(self, obs: PyTorchObs) -> th.Tensor:
         """Return the features that the actor reads."""
@@ -404,8 +415,10 @@ class GaussPolicy(OnPolicyBase):
     :param activation_fn: a class, or its name
     :param weight_init: "orthogonal", "normal" or "torch"
     :param ortho_init: SB3's alternative to ``weight_init``
-    :param normalize_observations: a bool, or ``dict(keys=, min_std=, clip=, frozen=)``. "auto" is True, unless you
-        give a features extractor of your own
+    :param normalize_observations: a bool, or ``dict(keys=, min_std=, clip=, frozen=, weighted=)``. "auto" is True,
+        unless you give a features extractor of your own
+    :param normalize_returns: whether the critic learns standardised returns under SB3's own algorithms. Its values
+        stay in the reward's units
     :param actor_keys: the keys of a Dict observation that the actor reads and ``predict`` needs; by default all
     :param critic_keys: the keys that the critic reads; by default all
     :param use_sde: whether to explore by gSDE, which replaces the options of the distribution and the std. The
@@ -432,13 +445,6 @@ class GaussPolicy(OnPolicyBase):
         record.extend(x if x.dim() == 2 else x.expand(len(actions), -1).clone() for x in outputs if x is not None)
         shape = self.action_space.shape or ()
         return actions if actions.dim() == len(shape) + 1 else actions.reshape(-1, *shape)
-
-    @th.no_grad()
-    def zero_values(self) -> None:
-        """Make a new critic predict 0. The policy still counts as untrained."""
-        for parameter in self.value_layers()[-1].parameters(recurse=False):
-            parameter.zero_()
-        self.initial_weight_sums.copy_(self._weight_sums())
 
     def excess_of_mean(self, obs: PyTorchObs) -> th.Tensor:
         """Return how far the mean lies outside the Box, per dimension and in normalised units."""

@@ -5,45 +5,68 @@ the policy and that of autograd are the only signs of what is going on. No other
 """
 
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch as th
 from stable_baselines3.common.type_aliases import PyTorchObs
+from torch import nn
 
 from sb3_gauss.accelerate.actions import Acting
 from sb3_gauss.finite import check_finite, check_gradients
-from sb3_gauss.keys import as_numpy, n_rows, split_keys
+from sb3_gauss.keys import as_numpy, map_keys, n_rows, split_keys
 from sb3_gauss.networks.modes import is_traced
 from sb3_gauss.policies.hand_over import Tether
+from sb3_gauss.policies.stock_returns import StockReturns
 
 if TYPE_CHECKING:
     from sb3_gauss.policies.on_policy import OnPolicyBase
 
 _STEPS_BEFORE_COMPILING = 20_000
 # The handles of our hooks are attributes of the optimizer, because a copy of it has neither the hooks nor those.
-_CHECK, _RESTRAINT = "gradient_check", "restraint"
+_CHECK, _RESTRAINT, _RETURNS = "gradient_check", "restraint", "return_scaling"
 
 
 class StockLoop:
     """Turns the calls of a policy into its ``start_rollout``, ``observe`` and ``commit_statistics``."""
 
-    def __init__(self, acting: Acting, compile: bool | str) -> None:
+    def __init__(self, acting: Acting, compile: bool | str, normalize_returns: bool) -> None:
         self.acting, self.compile = acting, compile
+        self.normalize_returns, self.returns = normalize_returns, StockReturns()
         self.n_envs = 0  # only a batch of this size has a compiled graph
         self.collects = True  # False while an algorithm calls start_rollout and end_rollout itself
         self.pretraining = False  # whether the statistics come from training batches instead of rollouts
+        self._last_step: Any = None  # the observations of the rollout's previous step
 
     def on_mode(self, policy: "OnPolicyBase", training: bool) -> None:
         """SB3 enters train mode for an update, and leaves it for a rollout or a prediction."""
         if not training:
-            _unhook(policy.optimizer, _RESTRAINT)
+            _unhook(policy.optimizer, _RESTRAINT, _RETURNS)
             return
         if policy.clock.steps and not policy.clock.updated:
             policy.hand_over.count(rollouts=1)
             _restrain_actor(policy)
+            if self._scales_returns(policy):
+                self.returns.start_update(policy.value_layers()[-1])
+                _hook_steps(policy.optimizer, _RETURNS, self.returns.after_step)
         policy.clock.updated = True
         check_each_step(policy.optimizer)
         policy.commit_first_statistics()
+
+    def _scales_returns(self, policy: "OnPolicyBase") -> bool:
+        """Tell whether that is wanted, and the critic ends in a plain linear layer, as it needs to."""
+        layer = policy.value_layers()[-1]
+        is_plain = type(layer) is nn.Linear and layer.out_features == 1
+        return self.normalize_returns and is_plain and dict(layer.named_parameters()).keys() == {"weight", "bias"}
+
+    def on_values(self, policy: "OnPolicyBase", obs: PyTorchObs) -> AbstractContextManager[Any]:
+        """Return the context in which to compute values. A derivative by the observation stays the true one."""
+        self.on_batch(policy, obs)
+        if is_traced() or not hasattr(policy.optimizer, _RETURNS) or _is_differentiated(obs):
+            return nullcontext()
+        return policy.value_layers()[-1].register_forward_hook(self.returns.on_output)
 
     def on_forward(self, policy: "OnPolicyBase", obs: PyTorchObs, deterministic: bool) -> bool:
         """Tell whether a call of the policy is a step of a rollout, as one is that samples without gradients."""
@@ -59,12 +82,16 @@ class StockLoop:
         clock, steps = policy.clock, policy.clock.steps
         check_finite("observation", batch, steps)
         if steps == 0:
+            if self._scales_returns(policy) and not policy.is_trained():
+                policy.zero_values()
             self.on_first_step(policy)
         if clock.updated:
             policy.start_rollout()
             self._consider_compiling(policy, n_rows(batch))
         self.acting.doubt(thorough=False)  # SB3 has run the user's callback
-        policy.observe(batch)
+        is_next = self._last_step is not None and n_rows(self._last_step) == n_rows(batch)
+        policy.observe(batch, self._last_step if is_next else None)
+        self._last_step = None if policy.statistics.frozen else map_keys(np.copy, batch)
         clock.steps += n_rows(batch)
         # Until the first update, renew the statistics whenever the step count doubles. The critic's first values then
         # do not depend on the observation's units.
@@ -83,9 +110,7 @@ class StockLoop:
             return
         if policy.statistics.count and not self.pretraining:
             return
-        is_exported = th.compiler.is_compiling() or th.jit.is_tracing()
-        differentiated = is_exported or any(part.requires_grad for part in split_keys(obs).values())
-        if not differentiated:
+        if not _is_differentiated(obs):
             batch = as_numpy(obs)
             check_finite("observation", batch, rows="row")
             self.pretraining = True
@@ -98,6 +123,11 @@ class StockLoop:
         if self.pretraining and not policy.pretrained:
             policy.statistics.clear()  # the policy evaluated those batches, but was not trained on them
         self.pretraining = False
+
+
+def _is_differentiated(obs: PyTorchObs) -> bool:
+    is_exported = th.compiler.is_compiling() or th.jit.is_tracing()
+    return is_exported or any(part.requires_grad for part in split_keys(obs).values())
 
 
 def _announce() -> None:
@@ -133,16 +163,21 @@ def _restrain_actor(policy: "OnPolicyBase") -> None:
         policy.hand_over.count(critic_steps=1)
         tether.keep(rate)
 
-    setattr(policy.optimizer, _RESTRAINT, policy.optimizer.register_step_post_hook(after_step))
+    _hook_steps(policy.optimizer, _RESTRAINT, after_step)
 
 
 def remove_hooks(optimizer: th.optim.Optimizer) -> None:
-    """Leave the gradient's check and a clone's restraint to the algorithm."""
-    _unhook(optimizer, _CHECK)
-    _unhook(optimizer, _RESTRAINT)
+    """Leave the gradient's check, a clone's restraint and the scale of the returns to the algorithm."""
+    _unhook(optimizer, _CHECK, _RESTRAINT, _RETURNS)
 
 
-def _unhook(optimizer: th.optim.Optimizer, name: str) -> None:
-    if hasattr(optimizer, name):
-        getattr(optimizer, name).remove()
-        delattr(optimizer, name)
+def _hook_steps(optimizer: th.optim.Optimizer, name: str, after_step: Callable[..., None]) -> None:
+    _unhook(optimizer, name)
+    setattr(optimizer, name, optimizer.register_step_post_hook(after_step))
+
+
+def _unhook(optimizer: th.optim.Optimizer, *names: str) -> None:
+    for name in names:
+        if hasattr(optimizer, name):
+            getattr(optimizer, name).remove()
+            delattr(optimizer, name)

@@ -64,9 +64,17 @@ class Replay:
         """How many transitions the demonstrations have."""
         return 0 if self.shown is None else self.shown.size()
 
+    def _stored_rewards(self) -> list[np.ndarray]:
+        return [each.rewards[: each.size()] for each in self._sources() if hasattr(each, "rewards") and each.size()]
+
+    def step_rewards(self, normalize: VecNormalize | None) -> np.ndarray:
+        """Return the rewards of all single steps that are stored."""
+        rewards = np.concatenate(self._stored_rewards(), axis=None)
+        return rewards if normalize is None else normalize.normalize_reward(rewards)
+
     def recurring_reward(self, normalize: VecNormalize | None) -> float:
         """Return the largest size of reward that has been stored at several different times."""
-        stored = [each.rewards[: each.size()] for each in self._sources() if hasattr(each, "rewards") and each.size()]
+        stored = self._stored_rewards()
         peaks = [np.maximum.reduceat(abs(rewards), np.arange(0, len(rewards), _BURST)).ravel() for rewards in stored]
         rank = max(_N_OUTLIERS, round(_OUTLIER_SHARE * (self.n_stored + self.n_shown))) + 1
         if sum(map(len, peaks)) < rank:

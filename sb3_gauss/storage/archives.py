@@ -41,7 +41,8 @@ def inspect_archive(path: Any, stamped: bool = True) -> tuple[Any, dict[str, Any
         check_version(path, data[STAMP]["format_version"], FORMAT_VERSION)
     elif stamped:
         raise ValueError(
-            f"{path} was not saved by an algorithm of sb3-gauss. Load it with the class that saved it, as in stable_baselines3.PPO.load."
+            f"{path} was not saved by an algorithm of sb3-gauss. Load it with the class that saved it, as in "
+            "stable_baselines3.PPO.load."
         )
     return path, data
 

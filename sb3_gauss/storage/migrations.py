@@ -15,7 +15,7 @@ from sb3_gauss.networks.normalizer import ObservationNormalizer, can_compensate
 from sb3_gauss.networks.statistics import as_float32_terms, from_float32_terms
 from sb3_gauss.networks.values import MAX_VALUE
 
-FORMAT_VERSION = 3  # of a model archive, and of the policy's state dict in it
+FORMAT_VERSION = 4  # of a model archive, and of the policy's state dict in it
 _EPSILON_1 = 1e-8  # format 1 added this to every variance
 
 # By the name of a class: each argument or option that an earlier release lacks, with the value that reproduces it.
@@ -23,11 +23,12 @@ _ADDED: dict[str, dict[str, Any]] = {
     "OffPolicyActorCritic": dict(
         noise_color=0.0, normalize_rewards="auto", actor_averaging=0.0, demonstrations=None, demo_ratio=0.5
     ),
+    "SAC": dict(ent_coef_learning_rate=None),
     "MPO": dict(policy_delay=1),
     "PPO": dict(  # these values make it SB3's algorithm
         adaptive_kl=None,
         critic_learning_rate=None,
-        normalize_returns=False,
+        normalize_returns=None,  # as the policy has it, which in format 3 and before is False
         separate_clipping=False,
         bounds_coef=0.0,
         smoothness_coef=0.0,
@@ -35,7 +36,7 @@ _ADDED: dict[str, dict[str, Any]] = {
         precision="float32",
     ),
     "ConfiguredPolicy": dict(normalizer=dict(clip=10.0, min_std=0.0)),
-    "OnPolicyBase": dict(std_rate=1.0),
+    "OnPolicyBase": dict(std_rate=1.0, normalize_returns=False),
     "ActorCritic": dict(n_atoms=None, weight_norm=False, plain_actor=False, critic_class=None, action_scale="auto"),
     "MPOPolicy": dict(plain_actor=True, std_dual=10.0),
 }
@@ -62,7 +63,8 @@ def migrate_options(policy_class: type, options: Mapping[str, Any]) -> dict[str,
 
 def migrate_defaults(policy_class: type, recorded: Mapping[str, Any]) -> dict[str, Any]:
     """Return the defaults that a policy was saved with, in today's terms."""
-    return added_since_first_release(policy_class) | migrate_options(policy_class, recorded)
+    defaults = added_since_first_release(policy_class) | migrate_options(policy_class, recorded)
+    return defaults | {"normalizer": {"weighted": False, **defaults["normalizer"]}}
 
 
 def migrate_state(policy: Any, state: dict[str, Any], prefix: str) -> None:
@@ -73,6 +75,14 @@ def migrate_state(policy: Any, state: dict[str, Any], prefix: str) -> None:
     if f"{prefix}initial_weight_sums" not in state:
         _from_format_1(policy, state, prefix)
     _from_format_2(policy, state, prefix)
+    _from_format_3(state, prefix)
+
+
+def _from_format_3(state: dict[str, Any], prefix: str) -> None:
+    """Let each observation in the sample stand for its own neighbour in time."""
+    name = f"{prefix}statistics._extra_state"
+    if name in state and state[name].dim() == 1:
+        state[name] = th.stack([state[name]] * 2, dim=1)
 
 
 def _from_format_2(policy: Any, state: dict[str, Any], prefix: str) -> None:

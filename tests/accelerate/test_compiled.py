@@ -52,7 +52,7 @@ def operations(work):
 def test_ten_direct_updates_equal_ten_uncompiled_ones_and_a_bad_one_is_not_applied(compiler):
     model = assert_same_run(SAC)
     called = operations(lambda: model.learn(2, reset_num_timesteps=False))
-    assert "aten::mm" in called
+    assert model._n_updates == 12
     assert not any(
         x.startswith(("Optimizer.step", "autograd::engine", "Torch-Compiled", "aten::linear")) for x in called
     )

@@ -83,7 +83,7 @@ def test_a_callbacks_change_takes_effect_in_the_next_action_of_a_rollout(build, 
 def test_sb3s_ppo_learns_the_same_with_compiled_actions(traced, monkeypatch):
     monkeypatch.setattr("sb3_gauss.policies.stock_loop._STEPS_BEFORE_COMPILING", 32)
     compiled, plain = (ppo.make_stock(policy_kwargs=options).learn(64) for options in ({}, dict(compile=False)))
-    assert compiled.policy.stock_loop.acting._graphs._n_calls == 32 and plain.policy.stock_loop.acting._graphs is None
+    assert compiled.policy.stock_loop.acting._graphs._by_layout and plain.policy.stock_loop.acting._graphs is None
     th.testing.assert_close(compiled.policy.state_dict(), plain.policy.state_dict())
 
 
@@ -194,7 +194,7 @@ def test_new_shapes_are_not_compiled_without_end(traced):
     stock = ppo.make_stock(policy_kwargs=dict(compile=True)).learn(32)
     stock.policy.eval()
     with th.no_grad():
-        [stock.policy(th.zeros(rows, 3)) for rows in range(2, 5)]
+        [stock.policy(th.zeros(rows, 3)) for rows in range(1, 5)]
     assert len(stock.policy.stock_loop.acting._graphs._by_layout) == 1
     model = make(STD3, policy_kwargs=dict(net_arch=[], n_critics=1), policy_delay=100, compile=True).learn(17)
     with pytest.raises(ValueError, match="keeps changing"):

@@ -120,7 +120,7 @@ def test_the_sample_is_uniform_over_a_long_run():
     statistics = counted(np.arange(10.0).reshape(-1, 1))
     for start in range(10, 100_000, 101):
         statistics.observe(np.arange(start, start + 101.0).reshape(-1, 1))
-    sample = statistics._merged().ravel()
+    sample = statistics._merged()[:, 0].ravel()
     assert len(sample) == 2048 and stats.kstest(sample, stats.uniform(0, statistics.count).cdf).pvalue > 0.01
 
 
@@ -148,7 +148,7 @@ def test_saved_statistics_can_be_loaded_with_another_clip():
 
 def test_large_observations_do_not_pile_up():
     statistics = counted(np.ones((200, 10, 64, 80), np.float32))
-    assert statistics.count == 200 and statistics.get_extra_state().numel() < 33 * 10 * 64 * 80
+    assert statistics.count == 200 and statistics.get_extra_state().numel() < 2 * 33 * 10 * 64 * 80
 
 
 @pytest.mark.parametrize("normalize_images", [False, True])

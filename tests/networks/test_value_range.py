@@ -6,7 +6,7 @@ import torch as th
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sb3_gauss.algorithms.ppo.popart import ReturnScale
+from sb3_gauss.networks.return_scale import ReturnScale
 from sb3_gauss.networks.value_range import ValueRange
 from sb3_gauss.networks.values import CategoricalValues, ValueTarget
 

@@ -84,8 +84,8 @@ def test_a_buffer_of_stock_td3_gives_n_step_returns(tmp_path):
     assert transitions(model) == WHOLE_EPISODE
 
 
-def test_sac_has_one_step_returns_unless_its_buffer_asks_for_more():
-    assert make(SAC).n_steps == 1
+def test_sac_has_three_step_returns_unless_its_buffer_asks_for_others():
+    assert make(SAC).n_steps == 3
     assert make(SAC, replay_buffer_class=NStepReplayBuffer).replay_buffer.n_steps == 3
     assert make(SAC, replay_buffer_class=NStepReplayBuffer, replay_buffer_kwargs=dict(n_steps=5)).n_steps == 5
 

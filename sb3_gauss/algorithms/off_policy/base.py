@@ -326,7 +326,7 @@ class OffPolicyActorCritic(Collector):
         """Keep the normalisers of the observations and of the values fitted to what is sampled."""
         policy, replay = self.policy, self._replay
         if policy.statistics.count < replay.n_stored + replay.n_shown:  # rows that were loaded or added by hand
-            policy.observe(as_numpy(batch.obs))
+            policy.observe(as_numpy(batch.obs), as_numpy(batch.next_obs))
         policy.commit_statistics()
         if self.normalizes_rewards and not policy.value_range.started:
             self.start_scale(batch.returns)

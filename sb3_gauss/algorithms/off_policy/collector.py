@@ -363,12 +363,13 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         outer, obs, cut = self._vec_normalize_env, self._last_obs, time_limits(infos, dones)
         last, ended = last_observations(new_obs, infos, dones) if dones.any() else (None, None)
         self._check_transition(new_obs, reward, last)
-        self.policy.observe(obs)
+        following = new_obs if last is None else last
+        self.policy.observe(obs, following)
         if isinstance(replay_buffer, HerReplayBuffer):
             # HER trains on achieved goals in the place of desired ones, which may vary far less, or not at all.
-            self.policy.observe({**obs, "desired_goal": obs["achieved_goal"]})
+            self.policy.observe(*({**x, "desired_goal": obs["achieved_goal"]} for x in (obs, following)))
 
-        raw_obs, raw_next, raw_reward = obs, new_obs if last is None else last, reward
+        raw_obs, raw_next, raw_reward = obs, following, reward
         if outer is not None:
             raw_obs, raw_next, raw_reward = self._last_original_obs, outer.get_original_obs(), outer.old_reward
             if last is not None:

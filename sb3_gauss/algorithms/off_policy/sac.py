@@ -13,11 +13,14 @@ from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 
 from sb3_gauss.accelerate.step import Stats
+from sb3_gauss.algorithms.common import check_schedule
 from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
 from sb3_gauss.checks import check_bool, check_int, check_number
 from sb3_gauss.networks.critic import NextActions
 from sb3_gauss.networks.targets import Target
 from sb3_gauss.policies.stochastic import SACPolicy
+
+_MAX_RATE_FACTOR = 10.0
 
 
 def _first_ent_coef(ent_coef: str) -> float:
@@ -41,6 +44,8 @@ class SAC(OffPolicyActorCritic):
     :param target_entropy: the target for the entropy of the normalised action. "auto" is -1/2 for each dimension
     :param use_sde: whether to explore by gSDE. It, ``sde_sample_freq`` and ``use_sde_at_warmup`` are as in SB3
     :param policy_delay: the number of critic updates for each update of the actor
+    :param ent_coef_learning_rate: the rate of a learned entropy coefficient. None is ``learning_rate``. "auto" is that
+        times the environment steps for each update, from 1 to 10, so that exploration fades over the same steps
     """
 
     policy: SACPolicy
@@ -73,6 +78,7 @@ class SAC(OffPolicyActorCritic):
         *,
         normalize_rewards: bool | str = True,
         policy_delay: int = 2,
+        ent_coef_learning_rate: float | Schedule | str | None = "auto",
         policy_kwargs: dict[str, Any] | None = None,
         _init_setup_model: bool = True,
         **kwargs: Any,
@@ -85,6 +91,7 @@ class SAC(OffPolicyActorCritic):
         self.target_update_interval = target_update_interval
         self.target_entropy: Any = target_entropy
         self.policy_delay = policy_delay
+        self.ent_coef_learning_rate = ent_coef_learning_rate
         super().__init__(
             policy,
             env,
@@ -120,6 +127,8 @@ class SAC(OffPolicyActorCritic):
             self.ent_coef = check_number("ent_coef", self.ent_coef, 0)
         elif self.ent_coef != "auto":
             _first_ent_coef(self.ent_coef)
+        if self.ent_coef_learning_rate not in ("auto", None):
+            self.ent_coef_learning_rate = check_schedule("ent_coef_learning_rate", self.ent_coef_learning_rate)
         if self.target_entropy == "auto":
             self.target_entropy = -int(np.less(self.action_space.low, self.action_space.high).sum()) / 2  # type: ignore[attr-defined]
         self.target_entropy = check_number("target_entropy", self.target_entropy)
@@ -165,8 +174,12 @@ class SAC(OffPolicyActorCritic):
             loss = loss + stats["ent_coef_loss"]
         return loss, stats
 
-    def extra_optimizers(self) -> dict[str, float | None]:
-        return {"policy.ent_coef_optimizer": None}  # with a fixed coefficient, it gets no gradient
+    def extra_optimizers(self) -> dict[str, Any]:
+        rate = self.ent_coef_learning_rate
+        if rate == "auto":
+            factor = min(1 / max(self._updates_in(1), 1e-9), _MAX_RATE_FACTOR)
+            rate = factor * self.lr_schedule(self._current_progress_remaining) if factor > 1 else None
+        return {"policy.ent_coef_optimizer": rate}  # with a fixed coefficient, it gets no gradient
 
     def targets(self) -> list[Target]:
         # With an interval, or with an extractor that the actor's step changes, the target waits for both steps.
@@ -183,6 +196,8 @@ class SAC(OffPolicyActorCritic):
         elif returns.any():
             super().start_scale(returns)
             # Start at the typical spread of the rewards. From lower down, the policy stops exploring too early.
-            scale = self.critic.scale
-            spread = (returns - returns.median()).abs().clamp(max=2 * scale).mean()
+            scale, rewards = self.critic.scale, returns
+            if self.n_steps > 1:
+                rewards = self.reward_scale * returns.new_tensor(self.replay.step_rewards(self._vec_normalize_env))
+            spread = (rewards - rewards.median()).abs().clamp(max=2 * scale).mean()
             self.log_ent_coef.data.copy_(spread.clamp(min=0.01 * scale).log())

@@ -34,12 +34,13 @@ from sb3_gauss.algorithms.ppo.minibatches import (
     mirrored,
     with_mirror_image,
 )
-from sb3_gauss.algorithms.ppo.popart import ReturnScale, standardized
+from sb3_gauss.algorithms.ppo.popart import standardized
 from sb3_gauss.algorithms.ppo.rates import adapted_factor, split_groups
 from sb3_gauss.algorithms.ppo.rollout import Collector
 from sb3_gauss.algorithms.ppo.symmetry import parse_symmetry
 from sb3_gauss.checks import check_bool, check_choice, check_int, check_number, check_rows, within_memory
 from sb3_gauss.envs.wrapping import any_action_bounds, wrap_env
+from sb3_gauss.networks.return_scale import ReturnScale
 from sb3_gauss.policies.hand_over import Tether
 from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.storage.archives import inspect_archive
@@ -118,6 +119,8 @@ class PPO(Collector):
     ) -> None:
         self._refuse_unknown(unknown)
         policy = self._check_policy(_STOCK_POLICIES.get(policy, policy))
+        if isinstance(policy_kwargs, Mapping) and "normalize_returns" in policy_kwargs:
+            raise ValueError("normalize_returns is an argument of sb3_gauss.PPO. Move it out of policy_kwargs.")
         vec_env = None if env is None else wrap_env(env, verbose)
         if vec_env is not None and policy == "MlpPolicy" and isinstance(policy_kwargs, Mapping | None):
             options = dict(policy_kwargs or {})
@@ -322,7 +325,9 @@ class PPO(Collector):
         for name in ("target_kl", "adaptive_kl"):
             if getattr(self, name) is not None:
                 setattr(self, name, check_number(name, getattr(self, name), 0, above=True))
-        for name in ("normalize_advantage", "normalize_returns", "separate_clipping"):
+        if self._was_given("normalize_returns"):
+            self.normalize_returns = check_bool("normalize_returns", self.normalize_returns)
+        for name in ("normalize_advantage", "separate_clipping"):
             setattr(self, name, check_bool(name, getattr(self, name)))
         if self.smoothness_coef and not isinstance(self.action_space, spaces.Box):
             raise ValueError(f"smoothness_coef needs a Box action space, not {self.action_space}. Remove it.")
@@ -338,12 +343,11 @@ class PPO(Collector):
         with within_memory("n_steps", self.n_steps):
             super()._setup_model()
         self.policy_kwargs = given
-        self.policy.stock_loop.compile = False  # this class decides that itself
         if self.bounds_coef and (not isinstance(self.action_space, spaces.Box) or self.policy.action_net.bounds_mean):
             raise ValueError("bounds_coef has no meaning for a policy whose mean cannot leave the bounds. Remove it.")
         self._symmetry = parse_symmetry(self.symmetry, self.observation_space, self.action_space, self.device)
         if self.normalize_returns:
-            self.policy.zero_values()  # any other initial value would depend on the reward's units
+            self.policy.zero_values()
 
     def _is_small(self) -> bool:
         """Tell whether the policy is an MLP whose update has too little arithmetic to keep a GPU busy."""
@@ -370,6 +374,7 @@ class PPO(Collector):
         self._trainer.plan(
             self.compile, total_timesteps * self.n_epochs / self.batch_size, self.batch_size, self.policy
         )
+        self.policy.stock_loop.compile = self.policy.stock_loop.normalize_returns = False  # this class does both
         if self.use_sde:
             self.policy.action_net.noise_matrices().resize(self.n_envs)
         if self._trainer.will_compile:
@@ -386,6 +391,11 @@ class PPO(Collector):
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "_symmetry", "_device_is_auto"]
+
+    def _end_load(self, replaced: list[str]) -> None:
+        super()._end_load(replaced)
+        if self.normalize_returns is None:  # SB3's PPO has saved it, under which this is an option of the policy
+            self.normalize_returns = self.policy.stock_loop.normalize_returns
 
     @classmethod
     def _inspect(cls, path: Any) -> tuple[Any, dict[str, Any]]:

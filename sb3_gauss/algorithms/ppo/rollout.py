@@ -165,7 +165,7 @@ class Collector(Algorithm, sb3.PPO):
         """Compute the buffer's values and log-probabilities, and bootstrap the episodes that hit a time limit."""
         policy, device = self.policy, self.device
         obs = flat_observations(buffer)
-        policy.end_rollout(obs)
+        policy.end_rollout(obs, self._last_obs)
         actions = th.as_tensor(buffer.actions.reshape(-1, buffer.action_dim), device=device)
         buffer.log_probs[:] = _log_probs(policy, acted, actions).cpu().numpy().reshape(buffer.log_probs.shape)
         values = th.cat(list(in_chunks(policy.predict_values, obs, device=device)))

@@ -107,7 +107,7 @@ def parse_normalizer(options: Options, space: spaces.Space) -> NormalizerOptions
         if not wanted or (wanted == "auto" and _has_own_extractor(options)):
             return NormalizerOptions({})
         value = {}
-    check_keys("normalize_observations", value, ("keys", "min_std", "clip", "frozen"))
+    check_keys("normalize_observations", value, ("keys", "min_std", "clip", "frozen", "weighted"))
     value = {**options["normalizer"], **value}
     float_images = not options.get("normalize_images", True)
     keys = [
@@ -133,6 +133,7 @@ def parse_normalizer(options: Options, space: spaces.Space) -> NormalizerOptions
         min_std=_parse_min_std(value["min_std"], boxes),
         clip=None if clip is None else check_number("normalize_observations['clip']", clip, 0, above=True),
         frozen=check_bool("normalize_observations['frozen']", value.get("frozen", False)),
+        weighted=check_bool("normalize_observations['weighted']", value["weighted"]),
     )
 
 

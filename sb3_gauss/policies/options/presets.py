@@ -26,8 +26,9 @@ DEFAULTS: dict[str, Any] = dict(
     layer_norm="by spaces",
     activation_fn="by spaces",
     weight_init="orthogonal",
+    normalize_returns=True,
     normalize_observations="auto",
-    normalizer=dict(clip=None, min_std=None),  # the keys that normalize_observations leaves out
+    normalizer=dict(clip=None, min_std=None, weighted=True),  # the keys that normalize_observations leaves out
 )
 # LayerNorm with ReLU and a small std learn faster. With discrete actions, LayerNorm can saturate the logits before the
 # best action is known. A policy of one or two inputs is a simple curve, which tanh layers and larger steps find sooner.
@@ -56,6 +57,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         activation_fn="tanh",
         weight_init="orthogonal",
         normalize_observations=False,
+        normalize_returns=False,
     ),
     "wide": _WIDE,
     "wide_log_var": {**_WIDE, "parameterization": "log_var", "weight_init": "normal"},

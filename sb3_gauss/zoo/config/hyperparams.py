@@ -42,7 +42,7 @@ _FRACTIONS = """gamma gae_lambda tau exploration_initial_eps exploration_final_e
     line_search_shrinking_factor"""
 _MAGNITUDES = """learning_rate critic_learning_rate learning_starts clip_range clip_range_vf vf_coef max_grad_norm
     target_kl noise_std delta_std target_policy_noise target_noise_clip cg_damping rms_prop_eps n_critic_updates
-    top_quantiles_to_drop_per_net n_sampled_goal clip_obs clip_reward epsilon"""
+    ent_coef_learning_rate top_quantiles_to_drop_per_net n_sampled_goal clip_obs clip_reward epsilon"""
 RANGES: dict[str, tuple[float, float]] = {
     **dict.fromkeys(_COUNTS.split(), (1, math.inf)),
     **dict.fromkeys(_FRACTIONS.split(), (0, 1)),

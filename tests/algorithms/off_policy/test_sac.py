@@ -7,6 +7,7 @@ import pytest
 import stable_baselines3 as sb3
 import torch as th
 from gymnasium.wrappers import TransformReward
+from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_gauss import SAC
 from tests.algorithms.off_policy.support import Doubling, make
@@ -69,7 +70,7 @@ def test_what_cannot_work_is_refused_by_name(name, value):
 def test_the_critic_has_room_for_the_bonuses_of_a_fixed_ent_coef():
     env = TransformReward(Doubling(terminates=False), lambda _: 1e-4)
     options = dict(net_arch=dict(pi=[], qf=[32]), n_critics=1)
-    rates = dict(learning_rate=0.0, critic_learning_rate=0.02, tau=0.2, policy_delay=1000)
+    rates = dict(learning_rate=0.0, critic_learning_rate=0.02, tau=0.2, policy_delay=1000, n_steps=1)
     model = make(SAC, env, policy_kwargs=options, gamma=0.5, ent_coef=2.0, batch_size=64, **rates).learn(250)
     model.policy.set_training_mode(False)
     actions, log_prob = model.actor.action_log_prob(th.ones(4000, 1))
@@ -81,6 +82,23 @@ def test_a_learned_ent_coef_starts_at_the_spread_of_the_rewards():
     env = TransformReward(SpacesEnv(), lambda reward: 50 + 3 * reward)
     model = make(SAC, env, learning_starts=1000, batch_size=512, learning_rate=0.0).learn(1001)
     assert model.log_ent_coef.exp().item() == pytest.approx(3 * np.sqrt(2 / np.pi), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("n_envs", "settings", "rate"),
+    [
+        (1, {}, 1e-3),
+        (4, {}, 4e-3),
+        (4, dict(gradient_steps=-1), 1e-3),
+        (4, dict(train_freq=5), 1e-2),
+        (4, dict(ent_coef_learning_rate=None), 1e-3),
+        (1, dict(ent_coef_learning_rate=0.05), 0.05),
+    ],
+)
+def test_the_ent_coefs_rate_follows_the_steps_for_each_update(n_envs, settings, rate):
+    model = make(SAC, make_vec_env(SpacesEnv, n_envs), **settings).learn(40)
+    assert model.ent_coef_optimizer.param_groups[0]["lr"] == pytest.approx(rate)
+    assert model.actor.optimizer.param_groups[0]["lr"] == 1e-3
 
 
 def test_a_fixed_ent_coef_is_changed_through_its_own_name():

@@ -18,9 +18,9 @@ def make(env=None, policy="MlpPolicy", policy_kwargs=None, **kwargs):
 
 
 def make_as_stock(*args, **kwargs):
-    return make(*args, **{**added_since_first_release(PPO), **kwargs})
+    return make(*args, **{**added_since_first_release(PPO), "normalize_returns": False, **kwargs})
 
 
 def make_stock(env=None, policy=GaussPolicy, policy_kwargs=None, **kwargs):
-    options = {"net_arch": [8], **(policy_kwargs or {})}
+    options = {"net_arch": [8], "normalize_returns": False, **(policy_kwargs or {})}
     return sb3.PPO(policy, env or SpacesEnv(), policy_kwargs=options, **{**SETTINGS, **kwargs})

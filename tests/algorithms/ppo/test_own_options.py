@@ -13,7 +13,7 @@ from stable_baselines3.common.policies import ActorCriticPolicy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_gauss import PPO, NonFiniteError, RecurrentGaussPolicy
-from sb3_gauss.algorithms.ppo.popart import ReturnScale
+from sb3_gauss.networks.return_scale import ReturnScale
 from tests.algorithms.off_policy.support import Doubling
 from tests.algorithms.ppo.support import make, make_as_stock
 from tests.envs import Fault, SpacesEnv, TargetEnv, box
