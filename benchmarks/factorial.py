@@ -1,22 +1,24 @@
-"""A two-level factorial study of PPO's options: write its study file, or read the main effects from its runs.
+"""Tune on the suite: change seven settings at once in a two-level factorial design, and read each one's main effect.
 
-    python benchmarks/factorial.py write > benchmarks/studies/ppo_factorial.yml
-    run="sb3-gauss compare --study benchmarks/studies/ppo_factorial.yml --out runs/ppo_factorial"
-    $run --envs HalfCheetah-v5 Walker2d-v5 --arms $(seq -f arm%02g 0 15)
-    $run --envs Hopper-v5 Ant-v5 --arms $(seq -f arm%02g 16 31)
-    python benchmarks/factorial.py read runs/ppo_factorial
+    python benchmarks/factorial.py run sac --out runs/sac_factorial
+    python benchmarks/factorial.py read sac --out benchmarks/results/sac_factorial
 
-The first 16 arms are rows of a Hadamard matrix, so each option is at each level in half of them, independently of any
-other. The next 16 are their mirror images, so that interactions of two options tend to cancel in the effect over all
-tasks. The last two options vary only in those 16.
+Each task and seed gets eight runs, in which each setting is at each level four times, independently of any other. The
+design is shuffled for each, so that interactions tend to cancel in the effect over all tasks. An arm's name has a
+digit for each setting, which is 1 for the second level.
 """
 
 import argparse
+import json
+import tempfile
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
-import yaml
+from scipy import stats
 from scipy.linalg import hadamard
+from suite import compare
+from suite_tasks import TASKS, score
 
 from sb3_gauss.compare.report.results import Results
 from sb3_gauss.zoo.config.values import merge
@@ -26,68 +28,87 @@ def policy(**options):
     return dict(policy_kwargs=options)
 
 
-#: Each factor's two levels. The first ones together are SB3's algorithm, with the policy of release 0.1.
-FACTORS = {
-    "std_rate 0.3, not 1": (policy(std_rate=1.0), policy(std_rate=0.3)),
-    "tanh, not LayerNorm and ReLU": (
-        policy(layer_norm=True, activation_fn="relu"),
-        policy(layer_norm=False, activation_fn="tanh"),
-    ),
-    "std_init 0.75, not 0.5": (policy(std_init=0.5), policy(std_init=0.75)),
-    "normalize_returns": (dict(normalize_returns=False), dict(normalize_returns=True)),
-    "separate_clipping": (dict(separate_clipping=False), dict(separate_clipping=True)),
-    "gae_lambda 0.9, not 0.95": (dict(gae_lambda=0.95), dict(gae_lambda=0.9)),
-    "a rate that falls from 6e-4 to 0, not 3e-4": (dict(learning_rate=3e-4), dict(learning_rate="lin_6e-4")),
-    "batch_size 256, not 64": (dict(batch_size=64), dict(batch_size=256)),
-    "bounds_coef 0.01": (dict(bounds_coef=0.0), dict(bounds_coef=0.01)),
-    "adaptive_kl 0.03": (dict(adaptive_kl=None), dict(adaptive_kl=0.03)),
-    "gamma 0.995, not 0.99": ({}, dict(gamma=0.995)),
-    "std_source head, not global": ({}, policy(std_source="head")),
-}
-_SECOND_HALF = hadamard(16)[:, [1, 2, 4, 8, 7, 11, 13, 14, 15, 3, 5, 10]]
-_FIRST_HALF = np.hstack([-_SECOND_HALF[:, :-2], np.full((16, 2), -1)])
-DESIGN = {f"arm{index:02}": row for index, row in enumerate(np.vstack([_FIRST_HALF, _SECOND_HALF]))}
+def levels(name, first, second):
+    return {name: first}, {name: second}
 
 
-def write() -> None:
-    envs = ["HalfCheetah-v5", "Walker2d-v5", "Hopper-v5", "Ant-v5"]
-    print(f"# Written by benchmarks/factorial.py.\nenvs: [{', '.join(envs)}]\nseeds: [100]\nsteps: {147 * 2048}\narms:")
-    for name, row in DESIGN.items():
-        hyperparams = dict(n_envs=8, n_steps=256)
-        for levels, sign in zip(FACTORS.values(), row, strict=True):
-            hyperparams = merge(hyperparams, levels[int(sign > 0)])
-        arm = dict(algo="gauss_ppo", tuned=False, hyperparams=hyperparams)
-        print(f"  {name}: {yaml.safe_dump(arm, default_flow_style=True, width=1000, sort_keys=False)}", end="")
+def sac():
+    """Return the algorithm, its steps, its fixed settings, and the two levels of each of the others."""
+    widths = [policy(net_arch=dict(pi=[128, 128], qf=[width, width])) for width in (256, 128)]
+    factors = {
+        "`noise_color` 1, not 0": levels("noise_color", 0, 1),
+        "critics of width 128, not 256": widths,
+        "`n_steps` 5, not 3": levels("n_steps", 3, 5),
+        "`tau` 0.03, not 0.01": levels("tau", 0.01, 0.03),
+        "`critic_learning_rate` 2e-3, not 1e-3": levels("critic_learning_rate", 1e-3, 2e-3),
+        "`ent_coef_learning_rate` 8e-3, not 1e-3": levels("ent_coef_learning_rate", 1e-3, 8e-3),
+        "`weight_norm`": (policy(weight_norm=False), policy(weight_norm=True)),
+    }
+    return "gauss_sac", 160_000, dict(n_envs=8), factors
 
 
-def read(folder: Path) -> None:
-    """Regress the log of the return on the factors, with a constant for each task."""
-    results = Results(folder)
-    runs = [run for run in results.records if run["status"] == "done"]
+def ppo():
+    factors = {
+        "`std_init` 0.35, not 0.5": (policy(std_init=0.5), policy(std_init=0.35)),
+        "`std_rate` 1, not 0.3": (policy(std_rate=0.3), policy(std_rate=1.0)),
+        '`std_source="head"`': (policy(std_source="global"), policy(std_source="head")),
+        "`critic_learning_rate` 1e-3, not 3e-4": levels("critic_learning_rate", 3e-4, 1e-3),
+        "`learning_rate` 5e-4, not 3e-4": levels("learning_rate", 3e-4, 5e-4),
+        "`gae_lambda` by persistence, not 0.92": (dict(gae_lambda=0.92), dict(callback=["leads.Horizon"])),
+        "momentum between updates": ({}, dict(callback=["leads.Momentum"])),
+    }
+    return "gauss_ppo", 147 * 2048, dict(n_envs=8, n_steps=256), factors
 
-    envs = [env for env in results.envs if any(run["env"] == env for run in runs)]
 
-    def fit(envs: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        chosen = [run for run in runs if run["env"] in envs]
-        x = np.array([[*DESIGN[run["arm"]] / 2, *(run["env"] == env for env in envs)] for run in chosen])
-        y = np.log([max(run["score"], 100) for run in chosen])
-        effects = np.linalg.lstsq(x, y)[0]
-        variance = np.square(y - x @ effects).sum() / (len(y) - x.shape[1])
-        return effects, np.sqrt(variance * np.diag(np.linalg.pinv(x.T @ x)))
+DESIGNS = dict(sac=sac, ppo=ppo)
 
-    effects, errors = fit(envs)
-    by_task = [fit([env])[0] for env in envs]
-    print(f"{len(runs)} runs\n\n| change | all tasks | {' | '.join(envs)} |\n{'|---' * (2 + len(by_task))}|")
-    for index, name in enumerate(FACTORS):
-        low, high = np.exp(effects[index] + np.array([-2, 2]) * errors[index])
-        varied = [len({DESIGN[run["arm"]][index] for run in runs if run["env"] == env}) > 1 for env in envs]
-        tasks = " | ".join(f"{np.exp(t[index]):.2f}" if v else "" for t, v in zip(by_task, varied, strict=True))
-        print(f"| {name} | {np.exp(effects[index]):.2f} [{low:.2f}, {high:.2f}] | {tasks} |")
+
+def study(design: str, task: str, seed: int) -> dict:
+    algo, steps, fixed, factors = DESIGNS[design]()
+    random, arms = np.random.default_rng([seed, list(TASKS).index(task)]), {}
+    for row in (random.permutation(hadamard(8)[:, 1:], axis=1) * random.choice([-1, 1], 7) + 1) // 2:
+        chosen = [pair[level] for pair, level in zip(factors.values(), row, strict=True)]
+        callbacks = [name for level in chosen for name in level.get("callback", [])]
+        hyperparams = reduce(merge, chosen, fixed) | dict(callback=callbacks)
+        arms["arm" + "".join(map(str, row))] = dict(algo=algo, tuned=False, hyperparams=hyperparams)
+    return dict(seeds=[seed], steps=steps, arms=arms)
+
+
+def run(args: argparse.Namespace) -> None:
+    for seed in args.seeds:
+        for task in args.tasks:
+            with tempfile.NamedTemporaryFile("w", suffix=".yml") as file:
+                print(json.dumps(study(args.design, task, seed)), file=file, flush=True)
+                compare(Path(file.name), args.out / f"{task}_{seed}", "--envs", task, "--jobs", str(args.jobs))
+
+
+def read(args: argparse.Namespace) -> None:
+    """Print each setting's effect on each task, and the mean of those with its 95% interval."""
+    runs = [run for folder in sorted(args.out.iterdir()) for run in Results(folder).records if run["status"] == "done"]
+    tasks = [task for task in args.tasks if any(run["env"] == task for run in runs)]
+    x = np.array([[*map(int, run["arm"][3:]), *(run["env"] == task for task in tasks)] for run in runs])
+    y = np.array([score(run["env"], run["score"]) for run in runs])
+    keep = x[:, 7:].any(axis=1)
+    x, y = x[keep], y[keep]
+    effects, freedom = np.linalg.lstsq(x, y)[0], len(y) - x.shape[1]
+    errors = np.sqrt(np.square(y - x @ effects).sum() / freedom * np.diag(np.linalg.pinv(x.T @ x)))
+    by_task = [np.linalg.lstsq(x[rows], y[rows])[0] for rows in x[:, 7:].T.astype(bool)]
+    print(f"{len(y)} runs, with a mean score of {y.mean():.2f}\n")
+    print(f"| change | all tasks | {' | '.join(task.rpartition('-')[0] for task in tasks)} |")
+    print("|---" * (2 + len(tasks)) + "|")
+    for index, name in enumerate(DESIGNS[args.design]()[-1]):
+        low, high = stats.t.interval(0.95, freedom, effects[index], errors[index])
+        cells = " | ".join(f"{effect[index]:+.2f}" for effect in by_task)
+        print(f"| {name} | {effects[index]:+.2f} [{low:+.2f}, {high:+.2f}] | {cells} |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("command", choices=["write", "read"])
-    parser.add_argument("folder", type=Path, nargs="?", default=Path("benchmarks/results/ppo_factorial"))
+    parser.add_argument("command", choices=["run", "read"])
+    parser.add_argument("design", choices=DESIGNS)
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[100])
+    parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
-    write() if args.command == "write" else read(args.folder)
+    run(args) if args.command == "run" else read(args)

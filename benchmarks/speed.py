@@ -18,6 +18,7 @@ import resource
 import statistics
 import tempfile
 import time
+import timeit
 import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
@@ -29,20 +30,32 @@ from rich.table import Table
 from speed_contenders import SUITES, Contender
 from speed_jobs import JOBS, build, rltools_job
 
-PRODUCTS = ("aten::mm", "aten::addmm", "aten::bmm", "mkldnn::_linear_pointwise")
-
 
 def megabytes() -> float:
     return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 2**20
+
+
+def product_seconds(rows: int, inner: int, columns: int) -> float:
+    """Return the time of one matrix product alone, by the faster of torch's two libraries."""
+    import torch as th
+
+    a, b = th.ones(rows, inner), th.ones(columns, inner)
+    forms = (lambda: th.mm(a, b.t()), lambda: th.ops.mkldnn._linear_pointwise.default(a, b, None, "none", [], ""))
+    return min(min(timeit.repeat(form, number=20, repeat=5)) / 20 for form in forms)
 
 
 def floors(model: Any, work: Callable[[int], object], steps: int) -> dict[str, float]:
     """Return the microseconds of each step that no library can save: in the simulator, and in matrix products."""
     from torch.profiler import profile
 
-    with profile() as profiler:
+    model.compile = False  # the profiler cannot see into compiled code
+    with profile(record_shapes=True) as profiler:
         work(steps)
-    products = sum(event.self_cpu_time_total for event in profiler.key_averages() if event.key in PRODUCTS)
+    products = 0.0
+    for event in profiler.key_averages(group_by_input_shape=True):
+        if event.key in ("aten::mm", "aten::addmm"):
+            first, second = event.input_shapes[event.key == "aten::addmm" :][:2]
+            products += 1e6 * event.count * product_seconds(*first, second[1])
     env = model.env.envs[0].unwrapped
     actions = [env.action_space.sample() for _ in range(1000)]
     start = time.perf_counter()

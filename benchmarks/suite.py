@@ -1,0 +1,55 @@
+"""Run a study on the suite of ten tasks, and print each arm's score. Further flags go to ``sb3-gauss compare``.
+
+    pip install Box2D pygame dm_control shimmy    # for the benchmarks only
+    python benchmarks/suite.py gauss_policy --out runs/gauss_policy
+    python benchmarks/suite.py --out benchmarks/results/gauss_policy    # only reads
+
+A task's score is 0 for random actions and 1 for the reference in ``suite_tasks.py``. The suite's is their mean.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from suite_tasks import TASKS, score
+
+from sb3_gauss.compare.report import statistics
+from sb3_gauss.compare.report.results import Results
+
+HERE = Path(__file__).resolve().parent
+
+
+def compare(study: Path, out: Path, *flags: str) -> None:
+    """Run a study, by default on all tasks. It runs in this folder, from which it imports their definitions."""
+    flags = ("--study", str(study), "--out", str(out.resolve()), "--envs", *TASKS, *flags)
+    command = [sys.executable, "-m", "sb3_gauss", "compare", "--gym-packages", "suite_tasks", *flags]
+    subprocess.run(command, cwd=HERE, check=True)
+
+
+def print_table(results: Results) -> None:
+    """Print the mean return on each task, and the score over the tasks that all arms have finished."""
+    arms, tasks = results.arms, [task for task in TASKS if task in results.envs]
+    print(f"| | {' | '.join(arms)} |\n{'|---' * (1 + len(arms))}|")
+    for task in tasks:
+        returns = [results.scores(arm, task) for arm in arms]
+        cells = (f"{x.mean():.0f} ({x.min():.0f} to {x.max():.0f})" if len(x) else "" for x in returns)
+        print(f"| {task} | {' | '.join(cells)} |")
+    tasks = [task for task in tasks if all(len(results.scores(arm, task)) for arm in arms)]
+    if tasks:
+        means = [statistics.mean(*(score(task, results.scores(arm, task)) for task in tasks)) for arm in arms]
+        cells = (f"{value:.2f}" + (" [{:.2f}, {:.2f}]".format(*ends) if ends else "") for value, ends in means)
+        print(f"| score on {len(tasks)} tasks | {' | '.join(cells)} |")
+    for run in results.records:
+        if run["status"] != "done":
+            print(f"{run['arm']} failed on {run['env']}, seed {run['seed']}, and is left out.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("study", nargs="?", choices=[path.stem for path in (HERE / "studies").glob("*.yml")])
+    parser.add_argument("--out", type=Path, required=True)
+    args, flags = parser.parse_known_args()
+    if args.study:
+        compare(HERE / "studies" / f"{args.study}.yml", args.out, *flags)
+    print_table(Results(args.out))
