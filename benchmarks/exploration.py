@@ -1,4 +1,4 @@
-"""The RL Zoo's own entries with gSDE, trained by our classes and by SB3's, and pink noise on a sparse reward.
+"""The RL Zoo's own entries with gSDE, trained by our classes and by SB3's, and our own ways to find a sparse reward.
 
 python benchmarks/exploration.py --arms ppo-sde --seeds 0
 """
@@ -18,6 +18,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 import sb3_gauss
 
 CAR = "MountainCarContinuous-v0"
+SHORT = dict(policy="MlpPolicy", n_envs=8, n_timesteps=40_000)
 
 
 def entry(algorithm: str, task: str) -> dict:
@@ -31,8 +32,9 @@ ARMS = {
     "ppo-sde": (sb3_gauss.PPO, "Pendulum-v1", entry("ppo", "Pendulum-v1")),
     "sac-sde": (sb3_gauss.SAC, CAR, entry("sac", CAR)),
     "stock-sac-sde": (sb3.SAC, CAR, entry("sac", CAR)),
-    "sac-pink": (sb3_gauss.SAC, CAR, dict(policy="MlpPolicy", n_envs=8, n_timesteps=40_000, noise_color=1)),
-    "sac-white": (sb3_gauss.SAC, CAR, dict(policy="MlpPolicy", n_envs=8, n_timesteps=40_000)),
+    "sac": (sb3_gauss.SAC, CAR, SHORT),
+    "sac-pink": (sb3_gauss.SAC, CAR, dict(SHORT, random_steps=0, noise_color=1)),
+    "sac-white": (sb3_gauss.SAC, CAR, dict(SHORT, random_steps=0)),
 }
 
 

@@ -44,7 +44,7 @@ def sac():
         "`ent_coef_learning_rate` 8e-3, not 1e-3": levels("ent_coef_learning_rate", 1e-3, 8e-3),
         "`weight_norm`": (policy(weight_norm=False), policy(weight_norm=True)),
     }
-    return "gauss_sac", 160_000, dict(n_envs=8), factors
+    return "gauss_sac", 160_000, dict(n_envs=8, random_steps=0), factors
 
 
 def ppo():

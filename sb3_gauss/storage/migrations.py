@@ -21,7 +21,12 @@ _EPSILON_1 = 1e-8  # format 1 added this to every variance
 # By the name of a class: each argument or option that an earlier release lacks, with the value that reproduces it.
 _ADDED: dict[str, dict[str, Any]] = {
     "OffPolicyActorCritic": dict(
-        noise_color=0.0, normalize_rewards="auto", actor_averaging=0.0, demonstrations=None, demo_ratio=0.5
+        random_steps=0,
+        noise_color=0.0,
+        normalize_rewards="auto",
+        actor_averaging=0.0,
+        demonstrations=None,
+        demo_ratio=0.5,
     ),
     "SAC": dict(ent_coef_learning_rate=None),
     "MPO": dict(policy_delay=1),

@@ -64,6 +64,8 @@ class OffPolicyActorCritic(Collector):
     :param learning_starts: the random steps before the first update. They are taken once in a model's life
     :param tau: how far a target network moves each time. "auto" is 0.01, or 0.02 where that is at every second update
     :param n_steps: the number of rewards in each return. "auto" is 3, or 1 if the buffer supports no more
+    :param random_steps: the first steps, in which the actions stay random although updates have begun. "auto" is up to
+        8,000, by the task's size, and goes on with pink noise until a sparse reward has been found
     :param noise_color: the exponent of the exploration noise's spectrum, from 0 for white over 1 for pink to 2 for red.
         It covers the warm-up, and neither the updates nor ``action_noise``
     :param critic_learning_rate: a separate rate for the critic, in the same forms as ``learning_rate``
@@ -115,6 +117,7 @@ class OffPolicyActorCritic(Collector):
         optimize_memory_usage: bool = False,
         n_steps: int | str = "auto",
         *,
+        random_steps: int | str = "auto",
         noise_color: float = 0.0,
         critic_learning_rate: float | Schedule | None = None,
         reward_scale: float = 1.0,
@@ -165,6 +168,7 @@ class OffPolicyActorCritic(Collector):
                 sde_support=False,
             )
         self._policy_name = policy if isinstance(policy, str) else None
+        self.random_steps = random_steps
         self.noise_color = noise_color
         self.critic_learning_rate = critic_learning_rate
         self.reward_scale = reward_scale

@@ -3,8 +3,9 @@
 import math
 import warnings
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from typing_extensions import Self
 from sb3_gauss.algorithms.common import Algorithm, is_silent
 from sb3_gauss.algorithms.diagnostics import log_replay
 from sb3_gauss.algorithms.off_policy.noise import LENGTH, ColoredNoise
+from sb3_gauss.algorithms.off_policy.random_steps import RandomSteps
 from sb3_gauss.algorithms.off_policy.returns import ReturnTracker
 from sb3_gauss.checks import check_int, check_number
 from sb3_gauss.envs.episodes import is_batch, last_observations, time_limits
@@ -49,6 +51,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     policy: ActorCritic
     train_freq: Any
     noise_color: float
+    random_steps: int | str
     reward_scale: float
     actor_averaging: float
     demonstrations: object
@@ -56,6 +59,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
 
     _earlier_timesteps = 0  # the steps of earlier calls of learn(), which num_timesteps no longer counts
     _noise_state: Sequence[int] = (0, LENGTH)
+    _random_state: Mapping[str, int] = MappingProxyType({})
     _under_vec_normalize: bool | None = None  # whether VecNormalize normalised observations in the last learn()
     _steps_of_call: int | None = None  # those that the running call of learn() was asked for
     _runs_alone = False  # whether that call has neither a callback nor a user's override, which could change the model
@@ -97,6 +101,8 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             raise ValueError(
                 f"train_freq counts episodes, which needs one environment, not {self.n_envs}. Count steps."
             )
+        if self.random_steps != "auto":
+            self.random_steps = check_int("random_steps", self.random_steps, 0)
         self._check_action_noise()
         self.noise_color = check_number("noise_color", self.noise_color, 0, 2)
         if self.noise_color and not isinstance(self.action_space, spaces.Box):
@@ -132,6 +138,8 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         self._replay, self._returns = Replay(self.policy), ReturnTracker(self.n_envs)
         self._noise_state = [0, LENGTH] if self._was_given("seed") else list(self._noise_state)
         self._noise = ColoredNoise(self._noise_state)
+        self._random_state = dict(self._random_state)
+        self._random = RandomSteps(self._random_state)
         if self.replay_buffer is None:
             self.replay_buffer = make_buffer(self, self.policy.actor.action_space)
         else:  # from an archive that was saved with include=["replay_buffer"]
@@ -165,6 +173,9 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             self._returns = ReturnTracker(self.n_envs)
         if self.lifetime_steps == 0:
             self.policy.note_first_step()
+            if self._starts_from_nothing():
+                n_inputs = sum(_sizes(self.observation_space).values())
+                self._random.start(n_inputs, math.prod(self.action_space.shape), self.learning_starts)
         warm_up = max(self.learning_starts - self.lifetime_steps, 0)
         self._plan_updates(self._updates_in(max(total_timesteps - warm_up, 0)))
         if reset_num_timesteps:
@@ -173,6 +184,12 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         result = super()._setup_learn(total_timesteps, callback, reset_num_timesteps, *args)
         self._check_transition(self._last_obs, None)
         return result
+
+    def _starts_from_nothing(self) -> bool:
+        """Tell whether a new model has neither knowledge of the task, nor a way of exploring that the user chose."""
+        knows = self._acts_in_warm_up() or self.replay.n_stored or self.replay.n_shown
+        has_own_way = self.learning_starts != _DEFAULT_WARM_UP or self.use_sde or self.action_noise is not None
+        return isinstance(self.action_space, spaces.Box) and not (knows or has_own_way)
 
     def _updates_in(self, steps: int) -> float:
         """Estimate the number of updates in ``steps`` environment steps, assuming episodes of 1,000 steps."""
@@ -297,7 +314,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the actions for the environment, and in normalised units for the buffer."""
         policy, space = self.policy, self.action_space
-        if self.lifetime_steps < learning_starts and not self._acts_in_warm_up():
+        if self._acts_at_random(learning_starts):
             return self._random_action(action_noise, n_envs)
         normalizer = policy.actor.normalizer
         act: Callable[[Any], Sequence[th.Tensor]] = self._trainer.acting
@@ -321,6 +338,16 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             )
         return policy.unscale_action(scaled), scaled
 
+    def _acts_at_random(self, learning_starts: int) -> bool:
+        steps = self.lifetime_steps
+        if steps < learning_starts and not self._acts_in_warm_up():
+            return True
+        if self.random_steps != "auto":
+            return steps < int(self.random_steps)
+        if self.policy.hand_over.cloned or not is_stock(self.replay_buffer):
+            self._random.end()
+        return self._random.go_on(steps, self.replay_buffer)
+
     def _acts_in_warm_up(self) -> bool:
         """Tell whether the policy is trained, or has gSDE for it. New weights may be a mere initialisation."""
         policy = self.policy
@@ -334,8 +361,9 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         if not isinstance(space, spaces.Box) or (has_own_sample and self.policy.actor.action_space is space):
             return super()._sample_action(self.num_timesteps + 1, action_noise, n_envs)
         shape = n_envs, *space.shape  # the actions are uniform in either case, and stay within action_scale
-        if self.noise_color:
-            scaled = th.erf(th.as_tensor(self.standard_noise(shape)) / math.sqrt(2)).numpy()
+        color = self.noise_color or float(self._random.is_searching)  # pink noise reaches further
+        if color:
+            scaled = th.erf(th.as_tensor(self._noise.draw(color, shape)) / math.sqrt(2)).numpy()
         else:
             scaled = space.np_random.uniform(-1, 1, shape)
         scaled = scaled if action_noise is None else np.clip(scaled + action_noise(), -1, 1)
@@ -397,7 +425,8 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_replay", "_returns", "_noise", "_steps_of_call", "_runs_alone"]
+        own = "_replay", "_returns", "_noise", "_random", "_steps_of_call", "_runs_alone"
+        return [*super()._excluded_save_params(), *own]
 
     def save_replay_buffer(self, path: Any) -> None:
         """Save the replay buffer as SB3 does. The old file is replaced only once the new one is complete."""

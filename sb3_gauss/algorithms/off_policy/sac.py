@@ -20,8 +20,6 @@ from sb3_gauss.networks.critic import NextActions
 from sb3_gauss.networks.targets import Target
 from sb3_gauss.policies.stochastic import SACPolicy
 
-_MAX_RATE_FACTOR = 10.0
-
 
 def _first_ent_coef(ent_coef: str) -> float:
     """Return the number in "auto_0.1"."""
@@ -44,8 +42,7 @@ class SAC(OffPolicyActorCritic):
     :param target_entropy: the target for the entropy of the normalised action. "auto" is -1/2 for each dimension
     :param use_sde: whether to explore by gSDE. It, ``sde_sample_freq`` and ``use_sde_at_warmup`` are as in SB3
     :param policy_delay: the number of critic updates for each update of the actor
-    :param ent_coef_learning_rate: the rate of a learned entropy coefficient. None is ``learning_rate``. "auto" is that
-        times the environment steps for each update, from 1 to 10, so that exploration fades over the same steps
+    :param ent_coef_learning_rate: a separate rate for a learned entropy coefficient, as a number or a schedule
     """
 
     policy: SACPolicy
@@ -78,7 +75,7 @@ class SAC(OffPolicyActorCritic):
         *,
         normalize_rewards: bool | str = True,
         policy_delay: int = 2,
-        ent_coef_learning_rate: float | Schedule | str | None = "auto",
+        ent_coef_learning_rate: float | Schedule | None = None,
         policy_kwargs: dict[str, Any] | None = None,
         _init_setup_model: bool = True,
         **kwargs: Any,
@@ -127,7 +124,7 @@ class SAC(OffPolicyActorCritic):
             self.ent_coef = check_number("ent_coef", self.ent_coef, 0)
         elif self.ent_coef != "auto":
             _first_ent_coef(self.ent_coef)
-        if self.ent_coef_learning_rate not in ("auto", None):
+        if self.ent_coef_learning_rate is not None:
             self.ent_coef_learning_rate = check_schedule("ent_coef_learning_rate", self.ent_coef_learning_rate)
         if self.target_entropy == "auto":
             self.target_entropy = -int(np.less(self.action_space.low, self.action_space.high).sum()) / 2  # type: ignore[attr-defined]
@@ -174,12 +171,8 @@ class SAC(OffPolicyActorCritic):
             loss = loss + stats["ent_coef_loss"]
         return loss, stats
 
-    def extra_optimizers(self) -> dict[str, Any]:
-        rate = self.ent_coef_learning_rate
-        if rate == "auto":
-            factor = min(1 / max(self._updates_in(1), 1e-9), _MAX_RATE_FACTOR)
-            rate = factor * self.lr_schedule(self._current_progress_remaining) if factor > 1 else None
-        return {"policy.ent_coef_optimizer": rate}  # with a fixed coefficient, it gets no gradient
+    def extra_optimizers(self) -> dict[str, float | Schedule | None]:
+        return {"policy.ent_coef_optimizer": self.ent_coef_learning_rate}  # a fixed coefficient gets no gradient
 
     def targets(self) -> list[Target]:
         # With an interval, or with an extractor that the actor's step changes, the target waits for both steps.

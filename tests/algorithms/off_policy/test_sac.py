@@ -7,7 +7,6 @@ import pytest
 import stable_baselines3 as sb3
 import torch as th
 from gymnasium.wrappers import TransformReward
-from stable_baselines3.common.env_util import make_vec_env
 
 from sb3_gauss import SAC
 from tests.algorithms.off_policy.support import Doubling, make
@@ -84,21 +83,10 @@ def test_a_learned_ent_coef_starts_at_the_spread_of_the_rewards():
     assert model.log_ent_coef.exp().item() == pytest.approx(3 * np.sqrt(2 / np.pi), rel=0.1)
 
 
-@pytest.mark.parametrize(
-    ("n_envs", "settings", "rate"),
-    [
-        (1, {}, 1e-3),
-        (4, {}, 4e-3),
-        (4, dict(gradient_steps=-1), 1e-3),
-        (4, dict(train_freq=5), 1e-2),
-        (4, dict(ent_coef_learning_rate=None), 1e-3),
-        (1, dict(ent_coef_learning_rate=0.05), 0.05),
-    ],
-)
-def test_the_ent_coefs_rate_follows_the_steps_for_each_update(n_envs, settings, rate):
-    model = make(SAC, make_vec_env(SpacesEnv, n_envs), **settings).learn(40)
-    assert model.ent_coef_optimizer.param_groups[0]["lr"] == pytest.approx(rate)
-    assert model.actor.optimizer.param_groups[0]["lr"] == 1e-3
+@pytest.mark.parametrize(("given", "rate"), [(None, 1e-3), (0.05, 0.05), (lambda _: 0.02, 0.02)])
+def test_the_ent_coef_may_have_a_rate_of_its_own(given, rate):
+    model = make(SAC, ent_coef_learning_rate=given).learn(20)
+    assert [x.param_groups[0]["lr"] for x in (model.ent_coef_optimizer, model.actor.optimizer)] == [rate, 1e-3]
 
 
 def test_a_fixed_ent_coef_is_changed_through_its_own_name():
