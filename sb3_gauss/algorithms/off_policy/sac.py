@@ -57,7 +57,7 @@ class SAC(OffPolicyActorCritic):
         buffer_size: int = 1_000_000,
         learning_starts: int = 100,
         batch_size: int = 128,
-        tau: float = 0.01,
+        tau: float = 0.03,
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 1,
         gradient_steps: int = 1,
