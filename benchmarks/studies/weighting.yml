@@ -1,9 +1,6 @@
-# The weighting of inputs, on and off, on the tasks of the suite that have many fleeting inputs.
-# Run it in benchmarks/. Give the PPO arms --steps 301056.
-envs: [Ant-v5, quadruped-walk-v0, Humanoid-v5]
-gym_packages: [suite_tasks]
+# For suite.py: the weighting of inputs, on and off.
 seeds: 3
-steps: 160000
+steps: 200704
 arms:
   sac_unweighted: {base: sac, hyperparams: {policy_kwargs: {normalize_observations: {weighted: false}}}}
   sac: {algo: gauss_sac, tuned: false, hyperparams: {n_envs: 8}}

@@ -5,7 +5,6 @@ the policy and that of autograd are the only signs of what is going on. No other
 """
 
 import sys
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
 
 _STEPS_BEFORE_COMPILING = 20_000
 # The handles of our hooks are attributes of the optimizer, because a copy of it has neither the hooks nor those.
-_CHECK, _RESTRAINT, _RETURNS = "gradient_check", "restraint", "return_scaling"
+_CHECK, _RESTRAINT, _RETURNS = "gradient_check", "restraint", ("to_standard_units", "to_reward_units")
 
 
 class StockLoop:
@@ -43,16 +42,19 @@ class StockLoop:
     def on_mode(self, policy: "OnPolicyBase", training: bool) -> None:
         """SB3 enters train mode for an update, and leaves it for a rollout or a prediction."""
         if not training:
-            _unhook(policy.optimizer, _RESTRAINT, _RETURNS)
+            _unhook(policy.optimizer, _RESTRAINT, *_RETURNS)
             return
+        optimizer = policy.optimizer
+        check_each_step(optimizer)  # first, so that it raises before another hook has changed a weight
         if policy.clock.steps and not policy.clock.updated:
+            _unhook(optimizer, _RESTRAINT, *_RETURNS)
             policy.hand_over.count(rollouts=1)
             _restrain_actor(policy)
             if self._scales_returns(policy):
                 self.returns.start_update(policy.value_layers()[-1])
-                _hook_steps(policy.optimizer, _RETURNS, self.returns.after_step)
+                setattr(optimizer, _RETURNS[0], optimizer.register_step_pre_hook(self.returns.before_step))
+                setattr(optimizer, _RETURNS[1], optimizer.register_step_post_hook(self.returns.after_step))
         policy.clock.updated = True
-        check_each_step(policy.optimizer)
         policy.commit_first_statistics()
 
     def _scales_returns(self, policy: "OnPolicyBase") -> bool:
@@ -64,7 +66,7 @@ class StockLoop:
     def on_values(self, policy: "OnPolicyBase", obs: PyTorchObs) -> AbstractContextManager[Any]:
         """Return the context in which to compute values. A derivative by the observation stays the true one."""
         self.on_batch(policy, obs)
-        if is_traced() or not hasattr(policy.optimizer, _RETURNS) or _is_differentiated(obs):
+        if is_traced() or not hasattr(policy.optimizer, _RETURNS[0]) or _is_differentiated(obs):
             return nullcontext()
         return policy.value_layers()[-1].register_forward_hook(self.returns.on_output)
 
@@ -82,7 +84,7 @@ class StockLoop:
         clock, steps = policy.clock, policy.clock.steps
         check_finite("observation", batch, steps)
         if steps == 0:
-            if self._scales_returns(policy) and not policy.is_trained():
+            if self._scales_returns(policy) and not (policy.is_trained() or policy.value_layers()[-1].bias.any()):
                 policy.zero_values()
             self.on_first_step(policy)
         if clock.updated:
@@ -163,17 +165,12 @@ def _restrain_actor(policy: "OnPolicyBase") -> None:
         policy.hand_over.count(critic_steps=1)
         tether.keep(rate)
 
-    _hook_steps(policy.optimizer, _RESTRAINT, after_step)
+    setattr(policy.optimizer, _RESTRAINT, policy.optimizer.register_step_post_hook(after_step))
 
 
 def remove_hooks(optimizer: th.optim.Optimizer) -> None:
     """Leave the gradient's check, a clone's restraint and the scale of the returns to the algorithm."""
-    _unhook(optimizer, _CHECK, _RESTRAINT, _RETURNS)
-
-
-def _hook_steps(optimizer: th.optim.Optimizer, name: str, after_step: Callable[..., None]) -> None:
-    _unhook(optimizer, name)
-    setattr(optimizer, name, optimizer.register_step_post_hook(after_step))
+    _unhook(optimizer, _CHECK, _RESTRAINT, *_RETURNS)
 
 
 def _unhook(optimizer: th.optim.Optimizer, *names: str) -> None:

@@ -2,7 +2,7 @@
 
 The critic stays a plain network in the reward's units, and SB3's loss stays as it is. The gradient of that loss is the
 critic's error, and so reveals the returns. It is replaced by the gradient that a critic of ``returns / std`` would get,
-and each step of the output layer is multiplied by ``std``. That is PopArt (van Hasselt et al. 2016).
+and the optimizer steps on the output layer in those units. That is PopArt (van Hasselt et al. 2016).
 """
 
 import math
@@ -13,7 +13,6 @@ import torch as th
 from torch import nn
 
 from sb3_gauss.networks.return_scale import ReturnScale
-from sb3_gauss.policies.hand_over import Tether
 
 _MAX_BATCHES = 32  # of each update, from which the next one's scale is taken
 
@@ -24,12 +23,13 @@ class StockReturns:
     def __init__(self) -> None:
         self.scale = ReturnScale()
         self._seen: list[tuple[np.ndarray, np.ndarray]] = []  # the returns and the values of this update's batches
-        self._step_factor = 1.0
+        self._weights: list[nn.Parameter] = []
+        self._unit = 1.0  # of the gradient that the next step will take
 
     def start_update(self, layer: nn.Module) -> None:
-        """Renew the scale, and remember the output layer's weights."""
+        """Renew the scale, for a critic that ends in ``layer``."""
         self._renew_scale()
-        self._tether = Tether(layer.parameters())
+        self._weights = [weight for weight in layer.parameters() if weight.requires_grad]
 
     def _renew_scale(self) -> None:
         if self._seen:
@@ -48,13 +48,19 @@ class StockReturns:
             self._seen.append((estimates - errors, estimates))
         if not self.scale.std:
             self._renew_scale()
-        self._step_factor = self.scale.std or 1.0
-        return self._step_factor, error
+        self._unit = self.scale.std or 1.0
+        return self._unit, error
+
+    def before_step(self, *_: object) -> None:
+        """Serve as a pre-hook of the optimizer."""
+        for weight in self._weights:
+            weight.detach().div_(self._unit)
 
     def after_step(self, *_: object) -> None:
         """Serve as a post-hook of the optimizer."""
-        self._tether.keep(self._step_factor)
-        self._step_factor = 1.0
+        for weight in self._weights:
+            weight.detach().mul_(self._unit)
+        self._unit = 1.0
 
 
 class _StandardizedGradient(th.autograd.Function):

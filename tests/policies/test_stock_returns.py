@@ -17,7 +17,7 @@ from tests.policies.support import ALGORITHMS, make_model, observations
 
 
 def test_a_step_is_that_of_a_critic_whose_output_and_returns_are_divided_by_their_std():
-    model = make_model(optimizer_class=th.optim.SGD).learn(16)
+    model = make_model(optimizer_class=th.optim.SGD, optimizer_kwargs=dict(weight_decay=0.1)).learn(16)
     policy, std = model.policy, 300.0
     policy.stock_loop.returns.scale, layer = ReturnScale(0, std), policy.value_layers()[-1]
     reference, obs = copy.deepcopy(policy.value_net), th.as_tensor(observations(policy))
@@ -25,7 +25,11 @@ def test_a_step_is_that_of_a_critic_whose_output_and_returns_are_divided_by_thei
         parameter.data /= std
     returns = 100 * th.randn(len(obs), 1)
     for value, optimizer, target in [
-        (reference(policy.extract_features(obs)), th.optim.SGD(reference.parameters(), 0.01), returns / std),
+        (
+            reference(policy.extract_features(obs)),
+            th.optim.SGD(reference.parameters(), 0.01, weight_decay=0.1),
+            returns / std,
+        ),
         (policy.predict_values(obs), policy.optimizer, returns),
     ]:
         optimizer.zero_grad()
@@ -59,6 +63,16 @@ def test_after_learn_a_saliency_is_the_true_one_and_the_policy_can_be_copied():
     plain = pickle.loads(pickle.dumps(policy.value_net))
     th.testing.assert_close(found, th.autograd.grad(plain(policy.extract_features(obs)).sum(), obs)[0])
     th.testing.assert_close(copy.deepcopy(policy).predict_values(obs), policy.predict_values(obs))
+
+
+def test_weights_that_the_user_sets_are_kept():
+    model = make_model(env=TransformReward(SpacesEnv(), lambda r: 1e3 * r), hyperparams=dict(learning_rate=0.0))
+    bias = model.policy.value_layers()[-1].bias
+    bias.data.fill_(50)
+    assert model.learn(8).rollout_buffer.values.mean() == pytest.approx(50, abs=5)
+    bias.data.fill_(-20)
+    model.train()
+    assert bias.item() == pytest.approx(-20)
 
 
 def test_it_is_off_in_the_stock_preset_and_in_an_older_archive():

@@ -62,7 +62,7 @@ class OffPolicyActorCritic(Collector):
     :param policy: "MlpPolicy", "CnnPolicy" or "MultiInputPolicy"
     :param learning_rate: the rate of the actor and the critic, as a number or a function of the remaining progress
     :param learning_starts: the random steps before the first update. They are taken once in a model's life
-    :param tau: how far a target network moves each time. "auto" is 0.01, or 0.02 where that is at every second update
+    :param tau: how far a target network moves each time. "auto" is the class's ``auto_tau``
     :param n_steps: the number of rewards in each return. "auto" is 3, or 1 if the buffer supports no more
     :param random_steps: the first steps, in which the actions stay random although updates have begun. "auto" is up to
         8,000, by the task's size, and goes on with pink noise until a sparse reward has been found
@@ -330,7 +330,7 @@ class OffPolicyActorCritic(Collector):
         """Keep the normalisers of the observations and of the values fitted to what is sampled."""
         policy, replay = self.policy, self._replay
         if policy.statistics.count < replay.n_stored + replay.n_shown:  # rows that were loaded or added by hand
-            policy.observe(as_numpy(batch.obs), as_numpy(batch.next_obs))
+            policy.observe(as_numpy(batch.obs))
         policy.commit_statistics()
         if self.normalizes_rewards and not policy.value_range.started:
             self.start_scale(batch.returns)

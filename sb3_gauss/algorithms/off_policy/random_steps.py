@@ -12,6 +12,7 @@ import numpy as np
 _STEPS_PER_PAIR, _MOST_STEPS = 80, 8000  # for each pair of an input and an action, and in all
 _EVENTS = 8  # a sparse reward has been found once it has come at so many separate times,
 _PATIENCE = 4  # or once the search has taken so many times as long as it took to find the first
+_HOPELESS, _HOPELESS_PER_ENV = 50_000, 2000  # without a first one, it ends after the larger of these steps
 _BURST = 32  # rewards within so many steps of an environment count as one event
 _GROWTH = 1.1  # of the step count between two looks at the rewards
 
@@ -45,7 +46,7 @@ class RandomSteps:
     def start(self, n_inputs: int, n_actions: int, first_look: int) -> None:
         """Begin a model's life with random actions."""
         least = min(_STEPS_PER_PAIR * n_inputs * n_actions, _MOST_STEPS)
-        self._state.update(least=least, next_look=first_look, is_sparse=False)
+        self._state.update(least=least, next_look=first_look, is_sparse=False, first_event=0)
 
     def end(self) -> None:
         """Let the actor act from now on."""
@@ -60,17 +61,17 @@ class RandomSteps:
         """Tell whether the next action is random too, after ``steps`` steps of the model."""
         state = self._state
         if state and steps >= state["next_look"] and buffer.size():
-            state.update(is_sparse=_is_yet_to_be_found(events(buffer)), next_look=math.ceil(_GROWTH * steps))
+            state.update(is_sparse=self._must_search(steps, events(buffer)), next_look=math.ceil(_GROWTH * steps))
             if not state["is_sparse"] and steps >= state["least"]:
                 self.end()
             elif not state["is_sparse"]:
                 state["next_look"] = state["least"]
         return bool(state)
 
-
-def _is_yet_to_be_found(found: np.ndarray | None) -> bool:
-    if found is None:
-        return False
-    rows = found.any(axis=1).nonzero()[0]
-    n_events = np.logical_or.reduceat(found, np.arange(0, len(found), _BURST)).sum()
-    return not len(rows) or (n_events < _EVENTS and len(found) < _PATIENCE * rows[0])
+    def _must_search(self, steps: int, found: np.ndarray | None) -> bool:
+        if found is None:
+            return False
+        n_events = np.logical_or.reduceat(found, np.arange(0, len(found), _BURST)).sum()
+        first = self._state["first_event"] = self._state["first_event"] or (steps if n_events else 0)
+        limit = _PATIENCE * first or max(_HOPELESS, _HOPELESS_PER_ENV * found.shape[1])
+        return bool(n_events < _EVENTS and steps < limit)

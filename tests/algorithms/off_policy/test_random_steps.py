@@ -72,9 +72,16 @@ def test_a_users_own_choice_stands(settings, steps):
 def test_pink_actions_go_on_until_a_sparse_reward_has_been_found(task, steps):
     env = Scripted(**task)
     still(env).learn(2000)
-    assert steps - 5 <= n_random(env) <= 1.1 * steps
+    assert steps - 5 <= n_random(env) <= 1.21 * steps  # the rewards are looked at whenever the steps have grown by 10%
     correlation = np.corrcoef(env.actions[100 : steps - 1], env.actions[101:steps])[0, 1]
     assert (correlation > 0.5) == (steps > 160)
+
+
+def test_a_search_that_finds_nothing_ends_also_in_a_small_buffer(monkeypatch):
+    monkeypatch.setattr("sb3_gauss.algorithms.off_policy.random_steps._HOPELESS", 0)
+    env = Scripted(reward=lambda *_: 0)
+    still(env, buffer_size=200).learn(2500)
+    assert 1995 <= n_random(env) <= 2200
 
 
 def test_a_saved_model_goes_on_where_it_was(tmp_path):
