@@ -156,6 +156,10 @@ def test_what_does_not_go_with_it_is_refused(build, message):
 
 
 def test_the_noise_does_not_vanish_at_the_mean_observation():
-    model = ppo.make(use_sde=True, policy_kwargs=dict(net_arch=[64, 64]))
+    model = ppo.make(use_sde=True, policy_kwargs=dict(net_arch=[64, 64], normalize_observations=True))
     model.policy.fit_normalizer(np.array([[0, 1, 99], [0, 3, 101]], np.float32))
     assert (model.policy.std(np.array([0, 2, 100], np.float32)) * model.policy.scaling.scale > 0.3).all()
+
+
+def test_under_gsde_the_observations_stay_raw_as_in_sb3():
+    assert not ppo.make(use_sde=True).learn(16).policy.statistics.width

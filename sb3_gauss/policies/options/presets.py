@@ -27,14 +27,15 @@ DEFAULTS: dict[str, Any] = dict(
     activation_fn="by spaces",
     weight_init="orthogonal",
     normalize_returns=True,
-    normalize_observations="auto",
+    normalize_observations="by spaces",
     normalizer=dict(clip=None, min_std=None, weighted=True),  # the keys that normalize_observations leaves out
 )
 # LayerNorm with ReLU and a small std learn faster. With discrete actions, LayerNorm can saturate the logits before the
 # best action is known. A policy of one or two inputs is a simple curve, which tanh layers and larger steps find sooner.
 # The noise of gSDE grows with the last hidden layer, so log_std_init means what it does in SB3 only without LayerNorm.
-_USUAL = dict(layer_norm=True, activation_fn="relu", std_init=0.5)
-_AS_IN_SB3 = dict(layer_norm=False, activation_fn="tanh", std_init=0.5)
+# It also changes whenever the normaliser's statistics do, which made PPO fail on Pendulum.
+_USUAL = dict(layer_norm=True, activation_fn="relu", std_init=0.5, normalize_observations="auto")
+_AS_IN_SB3 = dict(_USUAL, layer_norm=False, activation_fn="tanh")
 
 _WIDE: dict[str, Any] = dict(
     net_arch=dict(pi=[1024, 512], std=[1024, 512], vf=[4096, 2048]),
@@ -73,7 +74,9 @@ def with_preset(defaults: Mapping[str, Any], preset: str | None) -> dict[str, An
 def for_spaces(options: ChainMap[str, Any], observations: spaces.Space, actions: spaces.Space) -> dict[str, Any]:
     """Return the defaults, which are the last map of ``options``, with those that depend on the spaces filled in."""
     defaults, chosen = options.maps[-1], _USUAL
-    if not isinstance(actions, spaces.Box) or options.get("use_sde"):
+    if options.get("use_sde"):
+        chosen = dict(_AS_IN_SB3, normalize_observations=False)
+    elif not isinstance(actions, spaces.Box):
         chosen = _AS_IN_SB3
     elif isinstance(observations, spaces.Box) and observations.low.size <= 2:
         is_narrow = (actions.high / 2 - actions.low / 2 <= 1).all()  # SB3's first std of 1 covers the whole range
