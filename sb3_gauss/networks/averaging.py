@@ -67,6 +67,7 @@ class WeightAverage:
     """
 
     _exchanges = 0  # counts their starts and their ends
+    _twin_made_at = -1  # that count when the cached twin was begun. Another thread may finish it after an exchange
 
     def __init__(self) -> None:
         self.count = th.zeros((), dtype=th.long)  # the number of updates since the average started
@@ -173,7 +174,8 @@ class WeightAverage:
     @contextmanager
     def averaged(self, network: Module) -> Iterator[Module]:
         """Yield a network that computes with the average: ``network`` itself, or during training its twin."""
-        twin: Any = self._cached_twin
+        now = self._exchanges
+        twin: Any = self._cached_twin if self._twin_made_at == now else None
         if not self._is_set_aside(network):
             yield network
         elif twin is not None:
@@ -188,7 +190,8 @@ class WeightAverage:
                 _write(weights, present)
         else:
             views = self.views(network)
-            twin = self._cached_twin = _twin(network, lambda tensor: views.get(tensor.data_ptr(), tensor))
+            twin = _twin(network, lambda tensor: views.get(tensor.data_ptr(), tensor))
+            self._cached_twin, self._twin_made_at = twin, now
             yield twin
 
     def change_both(self, network: Module, change: Callable[[Module], None]) -> None:

@@ -58,7 +58,7 @@ class ValueRange(nn.Module):
         sizes = rewards[rewards.abs() > 0].abs()
         if len(sizes):
             self._started[()] = 1
-            self.ceiling.copy_(sizes.quantile(0.95, interpolation="lower").clamp(*_LIMITS))
+            self.ceiling.copy_(sizes.sort().values[int(0.95 * (len(sizes) - 1))].clamp(*_LIMITS))
             for scale in scales:
                 scale.copy_(self.ceiling / 2)
 

@@ -18,6 +18,7 @@ from tests.algorithms.ppo.support import make as make_ppo
 from tests.envs import SpacesEnv, box
 
 TINY = dict(policy_kwargs=dict(net_arch=[4]), train_freq=10, buffer_size=1000, seed=0, device="cpu")
+RANDOM_STEPS = 480  # for three inputs and two actions
 
 
 class Counting(spaces.Box):
@@ -39,25 +40,25 @@ def env():
 def test_a_loop_of_load_learn_and_save_trains_without_a_buffer(steps, env, tmp_path):
     made = {}
     for algorithm in (sb3.SAC, SAC):
-        algorithm("MlpPolicy", env, **TINY).learn(110).save(tmp_path / "model")
-        Counting.samples = 0
+        algorithm("MlpPolicy", env, **TINY).learn(RANDOM_STEPS + 10).save(tmp_path / "model")
+        Counting.samples, before = 0, (RANDOM_STEPS - 100) // 10
         for _ in range(3):
             model = algorithm.load(tmp_path / "model", env, "cpu").learn(steps, reset_num_timesteps=False)
             model.save(tmp_path / "model")
-        made[algorithm] = model._n_updates
+        made[algorithm] = model._n_updates - before
     assert made[SAC] >= made[sb3.SAC] / 2 and Counting.samples == 0
 
 
 @pytest.mark.parametrize("algorithm", [SAC, MPO, STD3])
 def test_short_calls_add_up_and_share_one_warm_up(algorithm, env):
     model, stock = algorithm("MlpPolicy", env, **TINY), sb3.SAC("MlpPolicy", SpacesEnv(), **TINY)
-    for _ in range(3):
+    for _ in range(5):
         model.learn(110), stock.learn(110)
-    assert (model._n_updates, stock._n_updates, Counting.samples) == (23, 3, 100)
+    assert (model._n_updates, stock._n_updates, Counting.samples) == (45, 5, RANDOM_STEPS)
 
 
 def test_a_trained_policy_never_acts_at_random(env, tmp_path):
-    SAC("MlpPolicy", env, **TINY).learn(120).save(tmp_path / "model")
+    SAC("MlpPolicy", env, **TINY).learn(RANDOM_STEPS + 20).save(tmp_path / "model")
     Counting.samples, fresh = 0, SAC("MlpPolicy", env, **TINY)
     fresh.set_parameters(tmp_path / "model")
     only_actor = SAC("MlpPolicy", env, **TINY)

@@ -41,7 +41,7 @@ MODELS = {
     **{name: partial(make, algorithm) for name, algorithm in ALGORITHMS.items()},
     **{f"stock-{name}": partial(make, sb3.PPO, options=dict(distribution=name)) for name in FAMILIES},
     "recurrent": partial(make, RecurrentPPO, n_steps=8, batch_size=8, n_epochs=1),
-    "PPO-sde": partial(make, PPO, use_sde=True),
+    "PPO-sde": partial(make, PPO, use_sde=True, options=dict(normalize_observations=True)),
     "SAC-sde": partial(make, SAC, use_sde=True),
     "batch-norm": partial(make, SAC, options=dict(norm="batch")),
 }

@@ -192,6 +192,7 @@ class SAC(OffPolicyActorCritic):
             # Start at the typical spread of the rewards. From lower down, the policy stops exploring too early.
             scale, rewards = self.critic.scale, returns
             if self.n_steps > 1:
-                rewards = self.reward_scale * returns.new_tensor(self.replay.step_rewards(self._vec_normalize_env))
+                stored = self.replay.step_rewards(self.get_vec_normalize_env())
+                rewards = self.reward_scale * returns.new_tensor(stored)
             spread = (rewards - rewards.median()).abs().clamp(max=2 * scale).mean()
             self.log_ent_coef.data.copy_(spread.clamp(min=0.01 * scale).log())

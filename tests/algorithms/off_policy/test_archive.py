@@ -136,9 +136,9 @@ def test_archives_that_cannot_be_opened_are_explained(tmp_path):
         assert data["_sb3_gauss"] == {
             "class": "VIREL",
             "path": "sb3_gauss.algorithms.off_policy.virel:VIREL",
-            "format_version": 3,
+            "format_version": 4,
         }
-        newer.writestr("data", json.dumps(data | {"_sb3_gauss": {"class": "VIREL", "format_version": 4}}))
+        newer.writestr("data", json.dumps(data | {"_sb3_gauss": {"class": "VIREL", "format_version": 5}}))
 
     for name, message in dict(
         truncated="truncated", damaged="checksum", foreign="not saved by", newer="Upgrade"

@@ -93,9 +93,9 @@ def test_the_python_work_of_a_step_does_not_grow_with_the_environments():
             count[0] += 1
             return trace
 
-        model = make(SAC, BatchedClock(n_envs), buffer_size=10**5, learning_starts=n_envs, stats_window_size=10).learn(
-            1
-        )
+        model = make(
+            SAC, BatchedClock(n_envs), buffer_size=10**5, learning_starts=n_envs, random_steps=0, stats_window_size=10
+        ).learn(1)
         sys.settrace(trace)
         try:
             model.learn(8 * n_envs)

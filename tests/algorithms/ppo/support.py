@@ -22,5 +22,9 @@ def make_as_stock(*args, **kwargs):
 
 
 def make_stock(env=None, policy=GaussPolicy, policy_kwargs=None, **kwargs):
-    options = {"net_arch": [8], "normalize_returns": False, **(policy_kwargs or {})}
+    options = {
+        "net_arch": [8],
+        **({} if isinstance(policy, str) else {"normalize_returns": False}),
+        **(policy_kwargs or {}),
+    }
     return sb3.PPO(policy, env or SpacesEnv(), policy_kwargs=options, **{**SETTINGS, **kwargs})

@@ -139,7 +139,7 @@ def test_returns_that_stay_at_zero_leave_a_scale_that_the_critics_error_fits():
 
 @pytest.mark.parametrize("rate", [0.0, 1e-2], ids=["the critic lags", "the critic keeps up"])
 def test_training_goes_on_when_all_returns_have_become_zero(rate, monkeypatch):
-    monkeypatch.setattr("sb3_gauss.algorithms.ppo.popart._RATE", 0.9)  # the scale then underflows in 100 rollouts
+    monkeypatch.setattr("sb3_gauss.networks.return_scale._RATE", 0.9)  # the scale then underflows in 100 rollouts
     unit = [1.0]
     env = gym.wrappers.TransformReward(SpacesEnv(), lambda reward: unit[0] * reward)
     model = make(env, gamma=0.0, n_steps=2, batch_size=2, policy_kwargs=dict(net_arch=[])).learn(4)
