@@ -73,7 +73,7 @@ def from_stock(
     arguments["stats_window_size"] = stock._stats_window_size
     new_env = _normalize_rewards(raw_env, normalizer)
     try:
-        as_in_sb3 = added_since_first_release(ppo.PPO) | dict(normalize_returns=False)
+        as_in_sb3: dict[str, Any] = added_since_first_release(ppo.PPO) | dict(normalize_returns=False)
         model = ppo.PPO(GaussPolicy, new_env, policy_kwargs=options, **arguments, **as_in_sb3)
     except ValueError as error:
         reason = str(error).replace("log_std_init=", "The stock log_std=")  # the user did not pass that option

@@ -175,7 +175,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             self.policy.note_first_step()
             if self._starts_from_nothing():
                 n_inputs = sum(_sizes(self.observation_space).values())
-                self._random.start(n_inputs, math.prod(self.action_space.shape), self.learning_starts)
+                self._random.start(n_inputs, math.prod(self.policy.scaling.shape), self.learning_starts)
         warm_up = max(self.learning_starts - self.lifetime_steps, 0)
         self._plan_updates(self._updates_in(max(total_timesteps - warm_up, 0)))
         if reset_num_timesteps:
@@ -344,7 +344,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             return True
         if self.random_steps != "auto":
             return steps < int(self.random_steps)
-        if self.policy.hand_over.cloned or not is_stock(self.replay_buffer):
+        if self.policy.hand_over.cloned or not is_stock(self._replay.buffer):
             self._random.end()
         return self._random.go_on(steps, self.replay_buffer)
 
