@@ -1,8 +1,8 @@
 """How often does the robot of HalfCheetah-v5 end up on its back early in training?
 
-    python benchmarks/flips.py D2TD3 --seeds 100 101 102 --arguments '{"n_steps": 1}'
+    python benchmarks/flips.py D2TD3 --seeds 100 101 102 --arguments '{"random_steps": 0}'
 
-Each run trains for 8 episodes after its warm-up. For each of them, the script prints the share of steps on the back, in
+Each run trains for 20 episodes. For each of them, the script prints the share of steps on the back, in
 percent, and the return. With --out, it also appends each run to that file as a line of JSON.
 """
 
@@ -17,7 +17,7 @@ import torch as th
 import sb3_gauss
 from sb3_gauss.compare.machine import machine
 
-EPISODES, EPISODE = 8, 1000
+EPISODES, EPISODE = 20, 1000
 PITCH = 1  # the index of the torso's angle in an observation
 
 
@@ -37,7 +37,7 @@ class Posture(gym.Wrapper):
 def run(algorithm, arguments, seed):
     env = Posture(gym.make("HalfCheetah-v5"))
     model = getattr(sb3_gauss, algorithm)("MlpPolicy", env, seed=seed, compile=True, **arguments)
-    model.learn(model.learning_starts + EPISODES * EPISODE)
+    model.learn(EPISODES * EPISODE)
     steps_on_back, returns = np.reshape(env.rows[-EPISODES * EPISODE :], (EPISODES, EPISODE, 2)).sum(1).T
     return dict(
         algorithm=algorithm,

@@ -5,7 +5,7 @@
 
 Each contender has a process of its own, for its peak memory, and all are pinned to the same core. They take turns in
 short rounds, so that a slow spell of the machine falls on all alike. A ratio is the median of the rounds' ratios.
-Needs Linux, and an otherwise idle machine.
+A contender in ``--cold`` is also started from an empty cache, and its time is divided up. Needs Linux, and an otherwise idle machine.
 """
 
 import argparse
@@ -20,6 +20,7 @@ import tempfile
 import time
 import timeit
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -46,16 +47,21 @@ def product_seconds(rows: int, inner: int, columns: int) -> float:
 
 def floors(model: Any, work: Callable[[int], object], steps: int) -> dict[str, float]:
     """Return the microseconds of each step that no library can save: in the simulator, and in matrix products."""
-    from torch.profiler import profile
+    from torch import ops
+    from torch.utils._python_dispatch import TorchDispatchMode
 
-    model.compile = False  # the profiler cannot see into compiled code
-    with profile(record_shapes=True) as profiler:
+    shapes: Counter[tuple[int, ...]] = Counter()
+
+    class CountProducts(TorchDispatchMode):
+        def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if operator in (ops.aten.mm.default, ops.aten.addmm.default):
+                shapes[(*args[-2].shape, args[-1].shape[1])] += 1
+            return operator(*args, **(kwargs or {}))
+
+    model.compile = False  # nothing can see into compiled code
+    with CountProducts():
         work(steps)
-    products = 0.0
-    for event in profiler.key_averages(group_by_input_shape=True):
-        if event.key in ("aten::mm", "aten::addmm"):
-            first, second = event.input_shapes[event.key == "aten::addmm" :][:2]
-            products += 1e6 * event.count * product_seconds(*first, second[1])
+    products = 1e6 * sum(count * product_seconds(*shape) for shape, count in shapes.items())
     env = model.env.envs[0].unwrapped
     actions = [env.action_space.sample() for _ in range(1000)]
     start = time.perf_counter()
@@ -93,14 +99,15 @@ def compete(contender: Contender, args: argparse.Namespace, variables: dict[str,
     while seconds := pipe.recv():
         speed = rate(unit * max(round(seconds * speed / unit), 1))
         pipe.send(speed)
+    in_depth, soak = pipe.recv()
     result: dict[str, Any] = {"megabytes": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)}
     if contender.package == "sb3_gauss" and contender.job.startswith("learn"):
         result["path"] = model._trainer.path
-        if args.soak:
+        if soak:
             before = megabytes()
-            work(args.soak)
+            work(soak)
             result["growth_megabytes"] = round(megabytes() - before, 1)
-        if contender.task == "robot" and result["path"] == "direct":
+        if in_depth:
             result |= floors(model, work, unit)
     pipe.send(result)
 
@@ -121,6 +128,7 @@ def measure(contenders: dict[str, Contender], args: argparse.Namespace) -> dict[
             with tempfile.TemporaryDirectory() as cache:  # torch caches in both
                 pipe, first = start(contender, args, TMPDIR=cache, TORCHINDUCTOR_CACHE_DIR=cache)
                 pipe.send(0)
+                pipe.send((False, 0))
                 results[name] |= {"cold_seconds": first["warm_up_seconds"], "cold_megabytes": pipe.recv()["megabytes"]}
         pipes[name], first = start(contender, args)
         results[name] |= first
@@ -131,6 +139,7 @@ def measure(contenders: dict[str, Contender], args: argparse.Namespace) -> dict[
     baseline = next(iter(results.values()))["rates"]
     for name, pipe in pipes.items():
         pipe.send(0)
+        pipe.send((name in args.cold, args.soak if name in args.cold else 0))
         ratios = [rate / other for rate, other in zip(results[name]["rates"], baseline, strict=True)]
         results[name] |= pipe.recv() | {"ratio_quartiles": [round(q, 2) for q in statistics.quantiles(ratios)]}
     return results
@@ -155,8 +164,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.5, help="of each contender's turn")
     parser.add_argument("--only", nargs="+", default=[], metavar="NAME", help="run these groups or contenders")
-    parser.add_argument("--cold", nargs="+", default=[], metavar="NAME", help="also start these from an empty cache")
-    parser.add_argument("--soak", type=int, default=0, metavar="STEPS", help="measure our memory's growth over these")
+    parser.add_argument("--cold", nargs="+", default=[], metavar="NAME", help="also time these in depth")
+    parser.add_argument("--soak", type=int, default=0, metavar="STEPS", help="measure their memory's growth over these")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, help="write all measurements to this JSON file")
     args = parser.parse_args()
