@@ -5,7 +5,8 @@
 
 Each contender has a process of its own, for its peak memory, and all are pinned to the same core. They take turns in
 short rounds, so that a slow spell of the machine falls on all alike. A ratio is the median of the rounds' ratios.
-A contender in ``--cold`` is also started from an empty cache, and its time is divided up. Needs Linux, and an otherwise idle machine.
+A contender in ``--cold`` is also started from an empty cache, and its time is divided up. Needs Linux, and an
+otherwise idle machine.
 """
 
 import argparse
