@@ -84,7 +84,8 @@ class StockLoop:
         clock, steps = policy.clock, policy.clock.steps
         check_finite("observation", batch, steps)
         if steps == 0:
-            if self._scales_returns(policy) and not (policy.is_trained() or policy.value_layers()[-1].bias.any()):
+            output: Any = policy.value_layers()[-1]
+            if self._scales_returns(policy) and not (policy.is_trained() or output.bias.any()):
                 policy.zero_values()
             self.on_first_step(policy)
         if clock.updated:
