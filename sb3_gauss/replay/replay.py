@@ -21,6 +21,11 @@ _BURST = 32  # large rewards within so many steps count as one event
 _N_OUTLIERS, _OUTLIER_SHARE = 3, 1e-5  # so many events, or this share of all steps, may be glitches
 
 
+def burst_peaks(sizes: np.ndarray) -> np.ndarray:
+    """Return the largest of ``sizes``, ``[steps, n_envs]``, in each stretch of steps that counts as one event."""
+    return np.maximum.reduceat(sizes, np.arange(0, len(sizes), _BURST)).ravel()
+
+
 class Replay:
     """Samples n-step transitions from one of SB3's buffers, and from demonstrations in a buffer of their own.
 
@@ -74,8 +79,7 @@ class Replay:
 
     def recurring_reward(self, normalize: VecNormalize | None) -> float:
         """Return the largest size of reward that has been stored at several different times."""
-        stored = self._stored_rewards()
-        peaks = [np.maximum.reduceat(abs(rewards), np.arange(0, len(rewards), _BURST)).ravel() for rewards in stored]
+        peaks = [burst_peaks(abs(rewards)) for rewards in self._stored_rewards()]
         rank = max(_N_OUTLIERS, round(_OUTLIER_SHARE * (self.n_stored + self.n_shown))) + 1
         if sum(map(len, peaks)) < rank:
             return 0.0

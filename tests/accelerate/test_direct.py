@@ -83,7 +83,8 @@ def test_a_callbacks_change_takes_effect_in_the_next_action_of_a_rollout(build, 
 def test_sb3s_ppo_learns_the_same_with_compiled_actions(traced, monkeypatch):
     monkeypatch.setattr("sb3_gauss.policies.stock_loop._STEPS_BEFORE_COMPILING", 32)
     compiled, plain = (ppo.make_stock(policy_kwargs=options).learn(64) for options in ({}, dict(compile=False)))
-    assert compiled.policy.stock_loop.acting._graphs._by_layout and plain.policy.stock_loop.acting._graphs is None
+    graphs = compiled.policy.stock_loop.acting._graphs  # it counts a check and a run for each of the 32 steps
+    assert graphs._by_layout and graphs._n_calls == 2 * 32 and plain.policy.stock_loop.acting._graphs is None
     th.testing.assert_close(compiled.policy.state_dict(), plain.policy.state_dict())
 
 

@@ -344,7 +344,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             return True
         if self.random_steps != "auto":
             return steps < int(self.random_steps)
-        if self.policy.hand_over.cloned or not is_stock(self._replay.buffer):
+        if self._random_state and (self.policy.hand_over.cloned or not is_stock(self._replay.buffer)):
             self._random.end()
         return self._random.go_on(steps, self.replay_buffer)
 

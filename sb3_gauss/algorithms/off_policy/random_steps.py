@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from sb3_gauss.replay.replay import burst_peaks
+
 _STEPS_PER_PAIR, _MOST_STEPS = 80, 8000  # for each pair of an input and an action, and in all
 _EVENTS = 8  # a sparse reward has been found once it has come at so many separate times,
 _PATIENCE = 4  # or once the search has taken so many times as long as it took to find the first
 _HOPELESS, _HOPELESS_PER_ENV = 50_000, 2000  # without a first one, it ends after the larger of these steps
-_BURST = 32  # rewards within so many steps of an environment count as one event
 _GROWTH = 1.1  # of the step count between two looks at the rewards
 
 
@@ -71,7 +72,7 @@ class RandomSteps:
     def _must_search(self, steps: int, found: np.ndarray | None) -> bool:
         if found is None:
             return False
-        n_events = np.logical_or.reduceat(found, np.arange(0, len(found), _BURST)).sum()
+        n_events = burst_peaks(found).sum()
         first = self._state["first_event"] = self._state["first_event"] or (steps if n_events else 0)
         limit = _PATIENCE * first or max(_HOPELESS, _HOPELESS_PER_ENV * found.shape[1])
         return bool(n_events < _EVENTS and steps < limit)
