@@ -49,19 +49,38 @@ _STOCK_POLICIES: dict[object, str] = {policy: name for name, policy in sb3.PPO.p
 _SMALL_WORK = 5e7  # the batch size times the number of weights, up to which device="auto" stays on the CPU
 
 
+def _as_named(policy: str | type, space: spaces.Space, options: dict[str, Any]) -> dict[str, Any]:
+    """Return the options under which SB3's name of a policy keeps its meaning. ``GaussPolicy`` goes by the space."""
+    if "features_extractor_class" in options:
+        return options
+    is_image = is_image_space(space, normalized_image=not options.get("normalize_images", True))
+    if policy == "CnnPolicy" and not is_image:
+        raise ValueError(
+            f"'CnnPolicy' needs an image, and {space} is none. Use 'MlpPolicy', or for a float image with its "
+            "channels first, pass normalize_images=False in policy_kwargs."
+        )
+    return options | {"features_extractor_class": FlattenExtractor} if policy == "MlpPolicy" and is_image else options
+
+
 class PPO(Collector):
     """A faster version of SB3's PPO that always uses :class:`GaussPolicy`.
 
     It takes SB3's arguments in their order, and the following ones by name.
 
-    :param adaptive_kl: if not None, the actor's learning rate adapts so that each update has about this KL divergence
-    :param critic_learning_rate: a separate learning rate for the critic, as a number or a schedule
-    :param normalize_returns: whether the critic learns standardised returns; ``predict_values`` stays in the
-        reward's units
-    :param separate_clipping: whether ``max_grad_norm`` applies to the actor's and the critic's gradients separately
+    :param adaptive_kl: if not None, the actor's learning rate adapts so that each update has about this KL divergence.
+        After an update, its factor is multiplied by ``sqrt(adaptive_kl / KL)``, by at most 1.5-fold and within 1/100 to
+        100. The factor is saved with the model. ``target_kl`` keeps SB3's meaning
+    :param critic_learning_rate: a separate learning rate for the critic, as a number or a schedule. In an
+        ``mlp_extractor`` of your own, the critic's parameters must have "value" in their names
+    :param normalize_returns: whether the critic learns standardised returns. ``predict_values``, ``clip_range_vf`` and
+        ``train/value_loss`` stay in the reward's units, but advantages that are not normalised are divided by the
+        returns' std. The critic must end in a plain ``nn.Linear``
+    :param separate_clipping: whether ``max_grad_norm`` applies to the actor's and the critic's gradients separately.
+        Shared layers count as the actor's
     :param bounds_coef: the weight of a penalty on a mean outside the action range
     :param smoothness_coef: the weight of a penalty on the change of the mean from one observation to the next
-    :param symmetry: ``dict(observation=, action=, augment=True, loss_coef=0.0)``, with a mirror for each space
+    :param symmetry: ``dict(observation=, action=, augment=True, loss_coef=0.0)``, with a mirror for each space. It
+        needs raw observations, so not ``VecNormalize``. ``target_kl`` and the log count only the original transitions
     :param precision: "float32", "bfloat16" for the matrix products of the hidden layers, or "auto", which is bfloat16
         if the device supports it in hardware
     :param compile: whether to compile the update. "auto" does so if a compiler works and the run is long enough to
@@ -122,11 +141,8 @@ class PPO(Collector):
         if isinstance(policy_kwargs, Mapping) and "normalize_returns" in policy_kwargs:
             raise ValueError("normalize_returns is an argument of sb3_gauss.PPO. Move it out of policy_kwargs.")
         vec_env = None if env is None else wrap_env(env, verbose)
-        if vec_env is not None and policy == "MlpPolicy" and isinstance(policy_kwargs, Mapping | None):
-            options = dict(policy_kwargs or {})
-            if is_image_space(vec_env.observation_space, normalized_image=not options.get("normalize_images", True)):
-                # SB3's MlpPolicy flattens an image, where GaussPolicy by itself would choose a CNN.
-                policy_kwargs = {"features_extractor_class": FlattenExtractor, **options}
+        if vec_env is not None and isinstance(policy_kwargs, Mapping | None):
+            policy_kwargs = _as_named(policy, vec_env.observation_space, dict(policy_kwargs or {}))
         with any_action_bounds(self, vec_env), warnings.catch_warnings():
             # A batch_size above the rollout's size, as in some tuned entries of the Zoo, means one whole batch.
             warnings.filterwarnings("ignore", "You have specified a mini-batch .* after every 0 untruncated")

@@ -3,6 +3,7 @@
 import inspect
 import pickle
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
@@ -311,3 +312,12 @@ def test_a_failed_save_leaves_the_last_good_file(tmp_path, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         model.save(tmp_path / "model")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [good]
+
+
+def test_cnn_policy_refuses_what_is_no_image_as_in_sb3():
+    env = gym.wrappers.TransformObservation(
+        gym.make("Pendulum-v1"), lambda _: np.zeros((1, 40, 40), np.float32), gym.spaces.Box(0, 1, (1, 40, 40))
+    )
+    with pytest.raises(ValueError, match="normalize_images=False"):
+        PPO("CnnPolicy", env)
+    assert PPO("CnnPolicy", env, policy_kwargs=dict(normalize_images=False)).policy.features_dim == 512
