@@ -15,7 +15,13 @@ _STEPS_PER_PAIR, _MOST_STEPS = 80, 8000  # for each pair of an input and an acti
 _EVENTS = 8  # a sparse reward has been found once it has come at so many separate times,
 _PATIENCE = 4  # or once the search has taken so many times as long as it took to find the first
 _HOPELESS, _HOPELESS_PER_ENV = 50_000, 2000  # without a first one, it ends after the larger of these steps
+_FIRST_ROWS = 50  # the fewest whose rewards show whether they are sparse
 _GROWTH = 1.1  # of the step count between two looks at the rewards
+
+
+def _n_first(buffer: Any) -> int:
+    """Return how many rows it takes so that dense rewards cannot be fitted by chance."""
+    return max(3 * (1 + 2 * buffer.action_dim), _FIRST_ROWS)
 
 
 def events(buffer: Any) -> np.ndarray | None:
@@ -27,7 +33,7 @@ def events(buffer: Any) -> np.ndarray | None:
     size = buffer.size()
     actions, rewards = buffer.actions[:size].reshape(size * buffer.n_envs, -1), buffer.rewards[:size].ravel()
     terms = np.hstack([np.ones((len(actions), 1)), abs(actions), np.square(actions)])
-    first = slice(max(3 * terms.shape[1], 50))
+    first = slice(_n_first(buffer))
     misses = abs(rewards - terms @ np.linalg.lstsq(terms[first], rewards[first])[0])
     is_unexplained = misses > 1e-3 * rewards[first].std() + 1e-5 * abs(rewards[first]).max()
     if is_unexplained[first].any():
@@ -61,7 +67,7 @@ class RandomSteps:
     def go_on(self, steps: int, buffer: Any) -> bool:
         """Tell whether the next action is random too, after ``steps`` steps of the model."""
         state = self._state
-        if state and steps >= state["next_look"] and buffer.size():
+        if state and steps >= state["next_look"] and (buffer.full or buffer.size() * buffer.n_envs >= _n_first(buffer)):
             state.update(is_sparse=self._must_search(steps, events(buffer)), next_look=math.ceil(_GROWTH * steps))
             if not state["is_sparse"] and steps >= state["least"]:
                 self.end()

@@ -104,3 +104,11 @@ def test_a_clone_never_acts_at_random(before):
 def test_a_bad_number_is_refused():
     with pytest.raises(ValueError, match="random_steps"):
         SAC("MlpPolicy", Scripted(), random_steps=-1)
+
+
+def test_a_model_that_is_loaded_without_its_buffer_does_not_take_dense_rewards_for_sparse(tmp_path):
+    still(Scripted(), train_freq=1).learn(159).save(tmp_path / "model")
+    model = TD3.load(tmp_path / "model", Scripted())
+    for _ in range(60):
+        assert not model.learn(1)._random_state.get("is_sparse")
+    assert not model._random_state  # the random steps have ended
