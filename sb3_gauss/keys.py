@@ -1,6 +1,6 @@
 """Treat a Dict observation and a plain one alike."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from gymnasium import spaces
@@ -37,3 +37,11 @@ def n_rows(observations: Any) -> int:
 def as_numpy(observations: Any) -> Any:
     """Return a batch of observations, given as tensors, as NumPy arrays."""
     return map_keys(lambda part: part.numpy(force=True), observations)
+
+
+def select(observation: Any, keys: Collection[str]) -> dict[str, Any]:
+    """Return the part of an observation that an actor reads."""
+    if not isinstance(observation, dict) or any(key not in observation for key in keys):
+        found = f"has {list(observation)}" if isinstance(observation, dict) else "is not a dict"
+        raise ValueError(f"The observation {found}. Give a dict with each of the actor's keys: {list(keys)}.")
+    return {key: observation[key] for key in keys}

@@ -104,6 +104,8 @@ class OpponentModelCallback(BaseCallback):
     after the update that used it and before the next rollout, so PPO's ratio still starts at 1. The logged
     ``opponent/nll``, ``opponent/rmse`` and ``opponent/std`` are measured on the new rollout before it is fitted.
 
+    It serves on-policy algorithms only. The state of its optimizer is not saved.
+
     :param learning_rate: the learning rate of the opponent model's own Adam optimizer
     :param n_epochs: passes over each rollout
     :param batch_size: steps per gradient step

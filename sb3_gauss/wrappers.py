@@ -23,6 +23,11 @@ class GuidedAction(gym.ActionWrapper, RecordConstructorArgs):
     The attribute ``guide_steps`` counts this environment's steps, and may be set to go on with a fade.
     Each step's ``info["guide_weight"]`` is the weight that it used.
 
+    Each copy counts its own steps, so with 4 copies a fade over 50,000 ends after 200,000 steps of the model, and an
+    evaluation environment stays guided for longer. ``sb3-gauss`` restores the counter in ``--resume``, ``enjoy`` and
+    ``compare``. After loading a model yourself, set it with ``env_method("set_wrapper_attr", "guide_steps", n)``. A
+    seeded reset takes back the steps of an unfinished episode, so that it is repeatable.
+
     :param env: an environment with Box actions
     :param guide: a function from the latest observation to an action in the environment's units, or its dotted path
     :param weight: a number from 0 to 1, or ``dict(initial=, final=, steps=)`` for a linear fade over ``guide_steps``

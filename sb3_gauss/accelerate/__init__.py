@@ -1,1 +1,1 @@
-"""The training step, and compiling it with ``torch.compile``. No other folder uses a private name of torch."""
+"""The training step, and compiling it with ``torch.compile``. All but one use of torch's private names are here."""

@@ -254,7 +254,7 @@ class Trainer:
         try:
             if name not in self._guarded:
                 keep_in_place(self.finite, self.applied)
-                cuda_graphs = self._required  # they have never been run, so "auto" leaves them out
+                cuda_graphs = self._required  # they are untested, so "auto" leaves them out
                 self._guarded[name] = compiler.compile_step(training_step, self.device, self._announce, cuda_graphs)
             return self._guarded[name](checked, step, *args)
         except Exception as error:  # a fault of the model's own comes up again in the uncompiled step

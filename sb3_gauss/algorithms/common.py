@@ -26,6 +26,7 @@ from sb3_gauss.envs.quick_copies import copy_quickly
 from sb3_gauss.envs.wrapping import needs_reset, wrap_env
 from sb3_gauss.finite import NonFiniteError, check_transition
 from sb3_gauss.keys import join_keys, split_keys
+from sb3_gauss.networks.modes import has_replaced_method
 from sb3_gauss.networks.network import Preprocessor
 from sb3_gauss.policies.base import ConfiguredPolicy
 from sb3_gauss.storage.archives import STAMP, inspect_archive, stamp
@@ -131,9 +132,8 @@ class Algorithm(BaseAlgorithm):
 
     def _is_built_in(self) -> bool:
         """Tell whether the model has none of a user's methods: from a subclass, or set on its class or on itself."""
-        kind = type(self)
-        is_patched = any(callable(getattr(kind, name, None)) for name in vars(self))
-        return not is_patched and all(is_plain(part) for base in kind.__mro__ for part in vars(base).values())
+        parts = (part for base in type(self).__mro__ for part in vars(base).values())
+        return not has_replaced_method(self) and all(map(is_plain, parts))
 
     def _check_step(self, observation: Any, reward: np.ndarray | None) -> None:
         """Refuse what the environment has returned if it is not finite, or if a graph would misread it."""

@@ -91,6 +91,9 @@ def log_replay(model: Any) -> None:
 class DiagnosticsCallback(BaseCallback):
     """Logs the diagnostics of ``sb3_gauss.PPO`` for an on-policy algorithm of SB3 with a policy of this package.
 
+    The entries describe the last rollout, or those of its first environments that fit in 8,192 steps. In a Zoo config,
+    write ``callback: sb3_gauss.DiagnosticsCallback``.
+
     :param verbose: as in SB3
     """
 

@@ -16,7 +16,7 @@ VERSION = 3
 TRAINED = "trained.json"  # written to a run's folder once its model is saved; holds the training results
 
 Key = tuple[str, str, int]  # arm, environment, seed
-Record = dict[str, Any]  # a file in runs/, whose keys docs/formats.md lists
+Record = dict[str, Any]  # a file in runs/, whose keys docs/internals.md lists
 SUCCESS = "is_success"  # the key of info that every run records
 
 

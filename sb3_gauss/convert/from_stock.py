@@ -47,13 +47,20 @@ def from_stock(
     Hyperparameters, step count and optimizer state carry over. Observation statistics move into the policy, so the
     result takes raw observations. Reward statistics stay in a ``VecNormalize`` around its environment.
 
+    The original may have any of SB3's three policies, with any features extractor. It is refused if it was trained
+    under ``VecNormalize`` and the statistics are missing, or if that normalised images or frames that were then
+    stacked. A warning says if the actions differ, as they do for a float64 observation whose size is far above its
+    spread.
+
     :param path: the archive. It is a pickle: open only one that you trust
     :param env: the environment to go on with. A ``VecNormalize`` around it is left as it is, and is not used further
     :param vec_normalize: the run's ``VecNormalize``, or its file; by default the one around ``env``
     :param custom_objects: values to use in place of the archive's, as in ``PPO.load``. A hyperparameter that cannot
         be unpickled and is not given here takes PPO's default, and a warning names it
-    :param policy_kwargs: options of ``GaussPolicy`` to fine-tune with, as ``std_bounds``, ``std_schedule`` or
-        ``std_source``. One that would change the actions is refused
+    :param policy_kwargs: options of ``GaussPolicy`` to fine-tune with: ``std_bounds``, which must include the old std,
+        ``std_schedule``, which counts from here, ``std_source``, ``parameterization``, ``covariance``,
+        ``action_scale``, ``sample_prob``, ``distribution="student_t"``, frozen statistics, and the optimizer. One that
+        would change the deterministic actions is refused
     """
     stock = _load_stock(path, custom_objects)
     raw_env, around_env = _unwrap(env)

@@ -17,6 +17,10 @@ class ActionDistribution(Distribution):
     that it returns gives one term per action dimension from ``log_prob``, ``entropy`` and ``kl_divergence``. This
     class sums them; TRPO averages them, as it does for stock SB3, so ``target_kl`` means the same for every family.
 
+    ``log_prob`` and its gradient must be finite for any action, because RecurrentPPO pads sequences with zeros. TRPO
+    needs a KL that is registered with ``torch.distributions.register_kl``. Further arguments of the constructor come
+    from ``distribution_kwargs``.
+
     :param action_dim: the number of action dimensions
     :param covariance: one of the family's ``covariances``
     """

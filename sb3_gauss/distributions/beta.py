@@ -16,6 +16,9 @@ class BetaDistribution(ActionDistribution):
 
     ``std`` is the std at the centre, and stays below the uniform's 0.577. The deterministic action is the mean.
 
+    That mean stays within ``(1 - 3 std^2) / (1 - std^2)`` of the centre, which is 0.33 at a std of 0.5 and 0.98 at 0.1.
+    So choose a fixed std, or a lower bound, that lets it reach the actions that you need.
+
     :param action_dim: the number of action dimensions
     :param covariance: "diagonal" or "isotropic"
     """

@@ -104,6 +104,9 @@ class GaussianDistribution(NormalBasedDistribution):
 
     With full covariance, ``std`` is still each dimension's own std, and ``shape`` sets the correlations.
 
+    To keep the density accurate in float32, two dimensions can reach a correlation of 0.995 if there are at most 5, of
+    0.87 if there are 17, and of 0.74 if there are 100.
+
     :param action_dim: the number of action dimensions
     :param covariance: "diagonal", "isotropic" or "full"
     """

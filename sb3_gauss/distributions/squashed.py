@@ -73,6 +73,9 @@ class SquashedDistribution(NormalBasedDistribution):
     A rollout buffer keeps only the float32 action, from which a large value before the tanh cannot be recovered. So
     a draw beyond a cut (5, or less on a Box with coarse floats) becomes the bound, scored by the tail's mass.
 
+    ``std`` is that before the tanh. The entropy is highest at a std near 0.87, so a bonus does not raise it without
+    limit.
+
     :param action_dim: the number of action dimensions
     :param covariance: "diagonal" or "isotropic"
     """

@@ -65,6 +65,8 @@ class StudentTDistribution(ActionDistribution):
     ``std`` is the standard deviation, not the scale. Each dimension has degrees of freedom of its own, always
     above 2, which come from the same source as the std: ``df = 2 + (df_init - 2) * exp(4 tanh(shape / 4))``.
 
+    The KL is computed by quadrature, so a TRPO update is slower than with the other families.
+
     :param action_dim: the number of action dimensions
     :param covariance: "diagonal" or "isotropic"
     :param df_init: the first degrees of freedom, from 2.1 (very heavy tails) to 1000 (as good as Normal)

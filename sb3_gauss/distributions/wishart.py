@@ -22,6 +22,9 @@ class WishartNormal:
     The leading dimensions of the four parameters broadcast to ``batch_shape``. A sample is a named pair
     ``(precision, mean)``, with the dtype and device of ``loc``.
 
+    It is a tool for search and inference, and not a policy's ``distribution``. If ``df`` is close to D - 1, many
+    precisions are singular in float32, so pass a float64 ``loc``.
+
     :param loc: ``[..., D]``, the expectation of m
     :param alpha: ``[...]``, the variance of each element of m
     :param df: ``[...]``, the degrees of freedom, above D - 1

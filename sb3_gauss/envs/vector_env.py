@@ -130,6 +130,10 @@ class VectorEnvAdapter(VecEnv):
     episode of its own, with ``info["autoreset"]`` and no ``info["episode"]``. The algorithms of this package do
     not learn from it.
 
+    The logged return is the sum of the rewards that reach the adapter, so scale rewards outside it. ``set_attr``,
+    ``set_options`` and ``env_method`` act on the whole ``VectorEnv``. ``get_attr`` reads an attribute of that or,
+    failing that, of each of its environments.
+
     :param env: a ``VectorEnv`` in any autoreset mode. If its observations are tensors, it gets its actions as
         tensors on the same device
     """

@@ -33,6 +33,10 @@ def export_policy(
     if they differ by more than 1e-5 of an action's range. It holds the spaces, those wrappers and the packages'
     versions as JSON, under the name ``sb3_gauss.json``.
 
+    An ONNX input or output whose name is a key of the observation gets a trailing underscore. In a ``SubprocVecEnv`` or
+    an ``AsyncVectorEnv``, all wrappers of your own are named, because they are known only by name. Before torch 2.10, a
+    ``.pt2`` program needs a Dict's keys in the space's order.
+
     :param model: a model of this package, of SB3, or ``RecurrentPPO``
     :param path: ends in ``.onnx``, which needs the extra ``export``; in ``.pt2``, for ``torch.export``; or in
         ``.pt``, for TorchScript
@@ -40,8 +44,11 @@ def export_policy(
         False says that the observations were not normalised
     :param image_layout: the layout of the images that the file takes; by default the environment's. A model needs it
         if it neither records that layout nor has an environment
-    :param opset: the ONNX opset, from 11 to 23; by default 18
-    :param float32: use float32 in place of float64 throughout, including the observations and actions
+    :param opset: the ONNX opset, from 11 to 23; by default 18. ONNX Runtime 1.17 runs 11 to 19. The file has the lowest
+        IR version that its opset allows
+    :param float32: use float32 in place of float64 throughout, including the observations and actions. A float64
+        observation whose size is far above its spread then loses precision, and an action may exceed a float64 bound by
+        a rounding error
     """
     file_format, float32 = format_for(Path(path), opset), check_bool("float32", float32)
     _export(from_model(model, vec_normalize, image_layout), Path(path), file_format, float32)

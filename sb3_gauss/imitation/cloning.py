@@ -22,6 +22,9 @@ def clone(
 ) -> dict[str, float]:
     """Fit the normaliser and the actor to demonstrations. The next ``learn`` fits the critic before the actor moves.
 
+    A std that you did not choose is lowered to 0.2, or to 0.1 for a Beta distribution, whose mean could not otherwise
+    come near a bound. A squashed mean aims at 99% of the range, so that its tanh does not saturate.
+
     :param model: an algorithm of sb3-gauss, or one of SB3's with ``GaussPolicy`` or ``RecurrentGaussPolicy``
     :param demonstrations: a :class:`Demonstrations`, or the path of its file
     :param epochs: passes over the demonstrations

@@ -16,6 +16,10 @@ class Demonstrations(Transitions):
 
     Cloning needs the first two arrays. The argument ``demonstrations`` of an off-policy class needs the others too.
 
+    An episode ends where ``terminated`` or ``truncated`` is true, and where ``next_observations`` differs from the
+    following row. Images may have their channels first or last. An action that is outside the Box by less than 5% of
+    its width, and of the largest action, is clipped, and one further out is an error.
+
     :param observations: an array, or a dict of arrays for a Dict space
     :param actions: what was done in each observation
     :param rewards: what each step earned

@@ -36,7 +36,8 @@ def distill(
 
     :param student: a model that :func:`clone` takes, with an environment. It reads only its ``actor_keys``
     :param teacher: a model, or a function from one observation to one action. It is given the whole observation
-    :param total_timesteps: the student's steps, rounded up to a multiple of its environments
+    :param total_timesteps: the student's steps, rounded up to a multiple of its environments. They are kept in memory,
+        and do not count in ``num_timesteps``
     :param epochs: how often a step is learned from, on average
     :param batch_size: as for :func:`clone`
     :param learning_rate: as for :func:`clone`

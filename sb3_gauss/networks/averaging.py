@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import torch as th
 from torch import nn
 
+from sb3_gauss.networks.modes import has_replaced_method
+
 MAX_SPAN = 10_000  # updates
 Module = TypeVar("Module", bound=nn.Module)
 Result = TypeVar("Result")
@@ -51,11 +53,6 @@ def _twin(network: Module, replace: Callable[[th.Tensor], th.Tensor]) -> Module:
         return replace(part) if isinstance(part, th.Tensor) else part
 
     return convert(network)
-
-
-def _has_replaced_method(network: nn.Module) -> bool:
-    """Tell whether a method has been replaced on an instance. It would go on calling the original from a twin."""
-    return any(callable(getattr(type(part), name, None)) for part in network.modules() for name in part.__dict__)
 
 
 class WeightAverage:
@@ -180,7 +177,7 @@ class WeightAverage:
             yield network
         elif twin is not None:
             yield twin
-        elif _has_replaced_method(network):
+        elif any(map(has_replaced_method, network.modules())):
             weights = _weights(network)
             present = _read(weights)
             try:

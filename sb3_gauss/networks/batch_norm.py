@@ -16,11 +16,11 @@ class BatchNorm(nn.Module):
     user's call on a single row cannot spoil them.
     """
 
+    momentum, eps = 0.01, 1e-3
     uses_batch = 0  # or the thread for which it does. Another may be predicting meanwhile
 
-    def __init__(self, width: int, momentum: float = 0.01, eps: float = 1e-3) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        self.momentum, self.eps = momentum, eps
         self.weight, self.bias = nn.Parameter(th.ones(width)), nn.Parameter(th.zeros(width))
         self.running_mean, self.running_var = nn.Buffer(th.zeros(width)), nn.Buffer(th.ones(width))
         self.register_load_state_dict_post_hook(_keep_variance_positive)

@@ -157,8 +157,8 @@ class ActionNet(ActionHead):
         super().__init__(*args, **kwargs)
         self.scaling = scaling
 
-    def forward(self, features: th.Tensor, all_outputs: bool = False, for_mode: bool = False) -> Any:  # type: ignore[override]
-        outputs = super().forward(features, for_mode or not all_outputs)
+    def forward(self, features: th.Tensor, all_outputs: bool = False) -> Any:
+        outputs = super().forward(features, for_mode=not all_outputs)
         return outputs if all_outputs else self.scaling.to_env(self.distribution(*outputs).mode())
 
 

@@ -1,4 +1,4 @@
-"""Quick answers to what every action has to settle first: the mode of the modules, and whether it is being traced."""
+"""Quick answers to what an action has to settle first: the modules' mode, and whether they are traced or patched."""
 
 import threading
 from collections.abc import Iterator
@@ -50,3 +50,8 @@ def may_branch_on(x: th.Tensor) -> bool:
     """Tell whether code may take a shortcut that depends on the values in ``x``, and whether reading them is cheap."""
     is_recorded = is_traced() or th.compiler.is_compiling() or th.jit.is_tracing()
     return not is_recorded and x.is_cpu and th.func.debug_unwrap(x) is x
+
+
+def has_replaced_method(value: object) -> bool:
+    """Tell whether a method has been replaced on this instance."""
+    return any(callable(getattr(type(value), name, None)) for name in vars(value))

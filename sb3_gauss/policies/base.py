@@ -12,13 +12,12 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 
 from sb3_gauss.checks import check_keys, per_dimension
 from sb3_gauss.finite import check_finite
-from sb3_gauss.keys import as_numpy
+from sb3_gauss.keys import as_numpy, select
 from sb3_gauss.networks.head import ActionHead, HeadOutputs
 from sb3_gauss.networks.scaling import ActionScaling
 from sb3_gauss.policies.hand_over import HandOver, NoHandOver
 from sb3_gauss.policies.normalization import NormalizingPolicy
 from sb3_gauss.policies.options.head import check_std
-from sb3_gauss.policies.options.keys import select
 from sb3_gauss.policies.options.presets import with_preset
 from sb3_gauss.storage.migrations import FORMAT_VERSION, migrate_defaults, migrate_options, migrate_state
 from sb3_gauss.storage.records import check_version

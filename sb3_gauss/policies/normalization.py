@@ -1,8 +1,9 @@
 """Decide when a policy's observation statistics take effect, and keep a trained policy acting as it did."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,18 @@ _CANNOT_COMPENSATE = (
     "The policy has been trained, and its features extractor or first layers cannot be adjusted to new observation "
     "statistics. Call policy.fit_normalizer before any training or loading of weights"
 )
+
+
+@dataclass(frozen=True)
+class Branch:
+    """The actor or the critic of an on-policy policy, with the attributes that the normaliser expects of a network."""
+
+    policy: nn.Module
+    features_extractor: nn.Module
+    input_layers: Callable[[], list[Any]]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.policy, name)
 
 
 class NormalizingPolicy(BasePolicy):
@@ -143,6 +156,11 @@ class NormalizingPolicy(BasePolicy):
 
     def fit_normalizer(self, observations: Any) -> None:
         """Set the observation statistics from data. A policy that has been trained goes on acting as it did.
+
+        A policy counts as trained once its weights have changed in any way, so call this before an initialisation of
+        your own. Its first layers are adjusted to the new statistics. That is impossible, and so refused, behind a
+        features extractor or ``mlp_extractor`` of your own, under ``spectral_norm``, and under weight norm without
+        batch norm.
 
         :param observations: a batch, as for ``predict``. Later training adds to the statistics unless they are frozen
         """

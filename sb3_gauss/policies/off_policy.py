@@ -35,6 +35,7 @@ from sb3_gauss.policies.options.networks import (
     parse_normalizer,
     parse_stock,
 )
+from sb3_gauss.policies.options.presets import DEFAULTS
 
 _OWN_KEYS = (
     "n_critics",
@@ -60,7 +61,7 @@ class ActorCritic(ConfiguredPolicy):
         activation_fn="relu",
         weight_init="torch",
         normalize_observations="auto",
-        normalizer=dict(clip=None, min_std=None, weighted=True),  # the keys that normalize_observations leaves out
+        normalizer=DEFAULTS["normalizer"],
         n_critics=2,
         share_features_extractor=False,
         norm="layer",

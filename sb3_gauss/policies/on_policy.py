@@ -31,8 +31,9 @@ from sb3_gauss.networks.trunk import SharedTrunk
 from sb3_gauss.policies.base import ConfiguredPolicy
 from sb3_gauss.policies.hand_over import HandOver
 from sb3_gauss.policies.log_std import LogStd, read_log_std, write_log_std
+from sb3_gauss.policies.normalization import Branch
 from sb3_gauss.policies.options.head import HEAD_KEYS, parse_head, refuse_head_options
-from sb3_gauss.policies.options.keys import OBSERVATION_KEYS, Branch, KeepKeys, parse_keys
+from sb3_gauss.policies.options.keys import OBSERVATION_KEYS, KeepKeys, parse_keys
 from sb3_gauss.policies.options.networks import (
     NETWORK_KEYS,
     STOCK_KEYS,
@@ -274,9 +275,9 @@ class OnPolicyBase(ConfiguredPolicy, ActorCriticPolicy):
     def log_std(self) -> th.Tensor:  # type: ignore[override]
         """The log of the std per dimension, in normalised units. SB3 logs the mean std as ``train/std``.
 
-        A global std can be written and frozen through this property, as in SB3. A std that depends on the state is
-        averaged over the last training batch, and can be set only with :meth:`set_std`. Under gSDE, it is SB3's
-        parameter: the log std of each element of the noise matrix.
+        A global std can be written and frozen through this property, as in SB3, though it is not itself a parameter. A
+        std that depends on the state is averaged over the last training batch, and can be set only with
+        :meth:`set_std`. Under gSDE, it is SB3's parameter: the log std of each element of the noise matrix.
         """
         if not isinstance(self.action_net, ActionHead):
             raise AttributeError("log_std")
@@ -399,32 +400,50 @@ class GaussPolicy(OnPolicyBase):
     :param lr_schedule: the learning rate, as a function of the remaining progress
     :param distribution: "gaussian", "squashed", "clipped", "beta", "student_t", or a class or its dotted path
     :param distribution_kwargs: arguments for that class
-    :param covariance: "diagonal", "isotropic" or "full"
+    :param covariance: "diagonal", "isotropic" or "full". With "full", the options of the std still refer to each
+        dimension's own, and ``std_source`` cannot be "fixed". If it depends on the state, the cost grows with the cube
+        of the dimension
     :param std_source: "fixed", "global", "head" (a layer on the mean's MLP) or "tower" (a network of its own)
     :param parameterization: what the raw output means: "log_std", "log_var" or "softplus"
-    :param std_init: the initial std, as a number or one per dimension
+    :param std_init: the initial std, as a number, a flat list or an array of the Box's shape
     :param log_std_init: SB3's alternative to ``std_init``: the log of the initial std, in the environment's units
-    :param std_bounds: ``(low, high)``, each a number or one per dimension
-    :param std_schedule: ``dict(final=, steps=)``: a factor on the std that goes linearly from 1 to ``final``
-    :param std_rate: how fast a learned std learns, relative to the other weights
-    :param action_scale: "auto" (half the Box's width), None (no centring or scaling), or numbers
+    :param std_bounds: ``(low, high)``, each a number or one per dimension; by default from 1e-6 to the family's largest
+        std. They hold whatever the schedule, and a gradient that leads back inside still reaches the weights
+    :param std_schedule: ``dict(final=, steps=)``: a factor on the std that goes linearly from 1 to ``final``. It counts
+        the steps of all environments over the model's life, and changes between rollouts. A learned std can grow to
+        offset it
+    :param std_rate: how fast a learned std learns, relative to the other weights. It multiplies the raw output, which
+        TRPO's natural gradient mostly undoes
+    :param action_scale: "auto" (half the Box's width), None (no centring or scaling), or numbers. It scales the mean
+        and the noise. The default is None if the bounds may be a placeholder: if a half-width is above 1e9, or all are
+        plus and minus one round number from 50 up (1, 2 or 5 times a power of ten, or all nines). With infinite or huge
+        bounds, the centre is 0 or the bound nearest to it
     :param mean_activation: None, or "tanh" to keep the mean inside the bounds
     :param sample_prob: the probability of sampling instead of acting on the mean; below 1 it biases the gradient
-    :param net_arch: a list of widths, or ``dict(shared=, pi=, vf=, std=)``
-    :param layer_norm: whether to put a LayerNorm before each activation
+    :param net_arch: a list of widths, or ``dict(shared=, pi=, vf=, std=)``. A missing key keeps its default, and
+        ``std``, which is for a "tower", follows ``pi``
+    :param layer_norm: whether to put a LayerNorm before each activation. The first layer's biases then start random, or
+        the network would see only the direction of the observation
     :param activation_fn: a class, or its name
-    :param weight_init: "orthogonal", "normal" or "torch"
+    :param weight_init: "orthogonal", "normal" (with a std of 0.02) or "torch". It covers a network of your own too. The
+        output layers start near 0, so that the first actions are centred and have the std ``std_init``
     :param ortho_init: SB3's alternative to ``weight_init``
     :param normalize_observations: a bool, or ``dict(keys=, min_std=, clip=, frozen=, weighted=)``. "auto" is True,
         unless you give a features extractor of your own
-    :param normalize_returns: whether the critic learns standardised returns under SB3's own algorithms. Its values
-        stay in the reward's units
+    :param normalize_returns: whether the critic learns standardised returns under SB3's own algorithms. Its values stay
+        in the reward's units. During an update, the gradient of a value by the weights is rescaled. The size is exact
+        for a ``vf_coef`` of 0.5, and one far below 0.1 makes the critic start slowly. It does nothing unless the critic
+        ends in a plain ``nn.Linear``
     :param actor_keys: the keys of a Dict observation that the actor reads and ``predict`` needs; by default all
-    :param critic_keys: the keys that the critic reads; by default all
+    :param critic_keys: the keys that the critic reads; by default all. If they differ from the actor's, each network
+        has its own features extractor
     :param use_sde: whether to explore by gSDE, which replaces the options of the distribution and the std. The
         algorithm passes it. ``log_std_init``, ``full_std``, ``use_expln``, ``squash_output`` and ``clip_mean`` then
-        mean what they do in SB3
-    :param preset: "stock", "wide" or "wide_log_var"; explicit options override it
+        mean what they do in SB3. ``train/std`` is then that of the noise matrix. The buffer holds actions in the
+        environment's units even if they are squashed
+    :param preset: other defaults, which your options override. "stock" is SB3's ``MlpPolicy``. "wide" has MLPs of
+        [1024, 512] for the mean and the std, a critic of [4096, 2048] and ``std_bounds=(1e-5, 1)``. "wide_log_var" adds
+        ``parameterization="log_var"`` and ``weight_init="normal"``
     :param compile: whether to compile the rollout's forward pass under SB3's own algorithms, if a compiler works.
         "auto" does so after 20,000 steps, and True after the first update
     """
@@ -462,8 +481,7 @@ class GaussPolicy(OnPolicyBase):
         head = self.action_net
         if not (deterministic and type(self) is GaussPolicy and type(head) is ActionNet) or self.training:
             return super()._predict(observation, deterministic)
-        outputs = head(self._actor_latent(observation), all_outputs=True, for_mode=True)
-        return head.scaling.to_env(head.distribution(*outputs).mode())
+        return head(self._actor_latent(observation))
 
     def get_distribution(self, obs: PyTorchObs) -> Distribution:
         # TRPO differentiates this distribution and then moves the weights without the optimizer, whose hook checks all

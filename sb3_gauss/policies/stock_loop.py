@@ -1,7 +1,7 @@
 """What an on-policy policy has to infer, because SB3's own algorithms and users' training loops do not tell it.
 
 ``sb3_gauss.PPO`` says when a rollout starts and ends, and checks its own gradients. For all other callers, the mode of
-the policy and that of autograd are the only signs of what is going on. No other file reads those signs.
+the policy and that of autograd are the only signs of what is going on.
 """
 
 import sys

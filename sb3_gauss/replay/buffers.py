@@ -43,8 +43,7 @@ def choose_n_steps(model: OffPolicyAlgorithm, auto: int) -> int:
     kind, kwargs, n_steps = model.replay_buffer_class, model.replay_buffer_kwargs, model.n_steps
     obstacle = one_step_only(kind, model.optimize_memory_usage)
     if n_steps == "auto":
-        wanted = 3 if kind is not None and issubclass(kind, NStepReplayBuffer) else auto
-        n_steps = kwargs.get("n_steps", 1 if obstacle else wanted)
+        n_steps = kwargs.get("n_steps", 1 if obstacle else auto)
     n_steps = check_rows("n_steps", n_steps)
     if obstacle and n_steps > 1:
         raise ValueError(f"n_steps={n_steps} does not work with {obstacle}. Use n_steps=1.")

@@ -25,7 +25,7 @@ from torch import nn
 from sb3_gauss.accelerate.step import Report, Stats, Step
 from sb3_gauss.algorithms.diagnostics import ON_BOUND
 from sb3_gauss.algorithms.off_policy.additions import Additions
-from sb3_gauss.algorithms.off_policy.collector import Collector
+from sb3_gauss.algorithms.off_policy.collector import DEFAULT_WARM_UP, Collector
 from sb3_gauss.checks import (
     check_action_space,
     check_bool_or_auto,
@@ -63,17 +63,23 @@ class OffPolicyActorCritic(Collector):
     :param learning_rate: the rate of the actor and the critic, as a number or a function of the remaining progress
     :param learning_starts: the random steps before the first update. They are taken once in a model's life
     :param tau: how far a target network moves each time. "auto" is the class's ``auto_tau``
-    :param n_steps: the number of rewards in each return. "auto" is 3, or 1 if the buffer supports no more
+    :param n_steps: the number of rewards in each return. "auto" is 3, or 1 with HER, ``optimize_memory_usage`` or a
+        buffer class of yours that is no ``NStepReplayBuffer``. Use 1 if you add transitions in another order
     :param random_steps: the first steps, in which the actions stay random although updates have begun. "auto" is up to
-        8,000, by the task's size, and goes on with pink noise until a sparse reward has been found
+        8,000, by the task's size, and goes on with pink noise until a sparse reward has been found. It adds none if you
+        chose ``learning_starts``, ``action_noise``, gSDE or another kind of buffer, with Discrete actions, or if the
+        model starts from trained weights, demonstrations or a filled buffer
     :param noise_color: the exponent of the exploration noise's spectrum, from 0 for white over 1 for pink to 2 for red.
-        It covers the warm-up, and neither the updates nor ``action_noise``
+        It covers the warm-up, and neither the updates nor ``action_noise``. Each environment and dimension has its own
+        sequence of 1,000 steps, which runs on across episodes and saving
     :param critic_learning_rate: a separate rate for the critic, in the same forms as ``learning_rate``
-    :param reward_scale: a factor on the rewards in the critic's target. It is refused where it would have no effect
+    :param reward_scale: a factor on the rewards in the critic's target. With normalised rewards, it changes only the
+        weight of settings in the reward's units, such as a fixed entropy coefficient, and is refused if there is none
     :param normalize_rewards: whether the critic learns in units of a scale that follows its targets. Its estimates stay
         in the reward's units. "auto" is True for a categorical critic
     :param actor_averaging: ``predict`` uses a moving average of the actor's trained weights, which spans this share of
-        the updates so far, and at most 10,000. With 0, it uses the trained weights, as in SB3
+        the updates so far, and at most 10,000. With 0, it uses the trained weights, as in SB3. An extractor that the
+        critic shares is averaged too
     :param precision: "float32", or "bfloat16" for the matrix products of the hidden layers. "auto" is bfloat16 if the
         device supports it natively
     :param compile: whether to compile the update. "auto" does so if a compiler works and the run is long enough to
@@ -105,7 +111,7 @@ class OffPolicyActorCritic(Collector):
         env: GymEnv | VectorEnv | str | None,
         learning_rate: float | Schedule = 1e-3,
         buffer_size: int = 1_000_000,
-        learning_starts: int = 100,
+        learning_starts: int = DEFAULT_WARM_UP,
         batch_size: int = 128,
         tau: float | str = "auto",
         gamma: float = 0.99,
@@ -185,7 +191,11 @@ class OffPolicyActorCritic(Collector):
 
     @abstractmethod
     def next_actions(self, next_obs: PyTorchObs) -> th.Tensor | NextActions:
-        """Return the normalised actions, ``[B, D]``, at which the target critic is read. It runs without gradients."""
+        """Return the normalised actions, ``[B, D]``, at which the target critic is read. It runs without gradients.
+
+        It may also return ``(actions, weights, bonus)``. N actions for each state, ``[N, B, D]``, are averaged, or
+        summed with ``weights`` of ``[N, B, 1]``. A ``bonus`` of ``[B, 1]`` in the reward's units is added.
+        """
 
     @abstractmethod
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:

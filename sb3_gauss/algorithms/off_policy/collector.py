@@ -38,7 +38,7 @@ from sb3_gauss.replay.replay import Replay
 from sb3_gauss.storage.buffer_file import read_replay_buffer, write_replay_buffer
 from sb3_gauss.storage.files import writing
 
-_DEFAULT_WARM_UP = 100
+DEFAULT_WARM_UP = 100
 
 
 def _sizes(space: spaces.Space) -> dict[str | None, int]:
@@ -188,7 +188,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     def _starts_from_nothing(self) -> bool:
         """Tell whether a new model has neither knowledge of the task, nor a way of exploring that the user chose."""
         knows = self._acts_in_warm_up() or self.replay.n_stored or self.replay.n_shown
-        has_own_way = self.learning_starts != _DEFAULT_WARM_UP or self.use_sde or self.action_noise is not None
+        has_own_way = self.learning_starts != DEFAULT_WARM_UP or self.use_sde or self.action_noise is not None
         return isinstance(self.action_space, spaces.Box) and not (knows or has_own_way)
 
     def _updates_in(self, steps: int) -> float:
@@ -351,7 +351,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     def _acts_in_warm_up(self) -> bool:
         """Tell whether the policy is trained, or has gSDE for it. New weights may be a mere initialisation."""
         policy = self.policy
-        changed = self.learning_starts == _DEFAULT_WARM_UP and bool(policy.pretrained)
+        changed = self.learning_starts == DEFAULT_WARM_UP and bool(policy.pretrained)
         is_trained = changed or self._n_updates > 0 or policy.hand_over.cloned or policy.value_range.started
         return is_trained or (self.use_sde and self.use_sde_at_warmup)
 

@@ -15,6 +15,7 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 from sb3_gauss.accelerate.step import Stats
 from sb3_gauss.algorithms.common import check_schedule
 from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
+from sb3_gauss.algorithms.off_policy.collector import DEFAULT_WARM_UP
 from sb3_gauss.checks import check_bool, check_int, check_number
 from sb3_gauss.networks.critic import NextActions
 from sb3_gauss.networks.targets import Target
@@ -36,11 +37,14 @@ class SAC(OffPolicyActorCritic):
     It takes the arguments of SB3's SAC, with other defaults, and those of :class:`OffPolicyActorCritic`. Pass those
     after ``use_sde_at_warmup`` by name.
 
-    :param ent_coef: the entropy coefficient, in the reward's units. "auto" learns it, starting at the typical
-        spread of the first rewards, and "auto_0.1" starts at 0.1
-    :param target_update_interval: the number of critic updates for each update of the target critic
+    :param ent_coef: the entropy coefficient, in the reward's units. "auto" learns it, starting at the typical spread of
+        the first rewards, or at 0.01 if they are not normalised. "auto_0.1" starts at 0.1. To anneal a fixed one, set
+        ``model.ent_coef``, with ``compile=False``
+    :param target_update_interval: the number of critic updates for each update of the target critic. Unlike SB3's, it
+        counts across calls of ``train``
     :param target_entropy: the target for the entropy of the normalised action. "auto" is -1/2 for each dimension
-    :param use_sde: whether to explore by gSDE. It, ``sde_sample_freq`` and ``use_sde_at_warmup`` are as in SB3
+    :param use_sde: whether to explore by gSDE. Its arguments and policy options are as in SB3. The noise grows with the
+        last hidden layer, so the actor then has no normalising layer unless you set ``norm``
     :param policy_delay: the number of critic updates for each update of the actor
     :param ent_coef_learning_rate: a separate rate for a learned entropy coefficient, as a number or a schedule
     """
@@ -56,9 +60,9 @@ class SAC(OffPolicyActorCritic):
         env: GymEnv | VectorEnv | str | None,
         learning_rate: float | Schedule = 1e-3,
         buffer_size: int = 1_000_000,
-        learning_starts: int = 100,
+        learning_starts: int = DEFAULT_WARM_UP,
         batch_size: int = 128,
-        tau: float = 0.03,
+        tau: float | str = "auto",
         gamma: float = 0.99,
         train_freq: int | tuple[int, str] = 1,
         gradient_steps: int = 1,

@@ -12,6 +12,7 @@ from stable_baselines3.common.type_aliases import GymEnv, PyTorchObs, Schedule
 
 from sb3_gauss.accelerate.step import Stats
 from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
+from sb3_gauss.algorithms.off_policy.collector import DEFAULT_WARM_UP
 from sb3_gauss.checks import check_number
 
 
@@ -35,7 +36,7 @@ class TD3(OffPolicyActorCritic):
         env: GymEnv | VectorEnv | str | None,
         learning_rate: float | Schedule = 1e-3,
         buffer_size: int = 1_000_000,
-        learning_starts: int = 100,
+        learning_starts: int = DEFAULT_WARM_UP,
         batch_size: int = 128,
         tau: float | str = "auto",
         gamma: float = 0.99,

@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from sb3_gauss.checks import check_bool, check_keys, check_number, resolve
 from sb3_gauss.keys import join_keys, map_keys, split_keys
+from sb3_gauss.networks.scaling import HUGE
 
 #: Maps a batch of tensors, in the environment's units, to its mirror image.
 Mirror = Callable[[Any], Any]
@@ -106,9 +107,9 @@ def _parse_mirror(name: str, given: Any, space: spaces.Space, device: th.device)
 def _probes(space: Any) -> np.ndarray:
     space = copy.deepcopy(space)  # sampling must not advance the random generator of the user's space
     if isinstance(space, spaces.Box) and space.dtype.kind == "f":
-        low, high = (np.where(abs(x) < 1e9, x, np.sign(x) * 1e9) for x in (space.low, space.high))
+        low, high = (np.where(abs(x) < HUGE, x, np.sign(x) * HUGE) for x in (space.low, space.high))
         shares = np.random.default_rng(0).uniform(size=(_N_PROBES, *space.shape)).round(1)  # some lie on a bound
-        is_open = (abs(low) == 1e9) | (abs(high) == 1e9)
+        is_open = (abs(low) == HUGE) | (abs(high) == HUGE)
         return np.where(is_open, 2 * shares - 1, low + shares * (high - low)).clip(low, high).astype(np.float32)
     space.seed(0)
     return np.stack([space.sample() for _ in range(_N_PROBES)])

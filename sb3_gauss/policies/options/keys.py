@@ -1,6 +1,5 @@
 """``actor_keys`` and ``critic_keys``: which parts of a Dict observation each network reads."""
 
-from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,14 +40,6 @@ def _subspace(name: str, keys: Any, space: spaces.Space) -> Any:
     return spaces.Dict([(key, part) for key, part in space.items() if key in keys])
 
 
-def select(observation: Any, keys: Collection[str]) -> dict[str, Any]:
-    """Return the part of an observation that an actor reads."""
-    if not isinstance(observation, dict) or any(key not in observation for key in keys):
-        found = f"has {list(observation)}" if isinstance(observation, dict) else "is not a dict"
-        raise ValueError(f"The observation {found}. Give a dict with each of the actor's keys: {list(keys)}.")
-    return {key: observation[key] for key in keys}
-
-
 @dataclass(frozen=True)
 class KeepKeys:
     """A forward pre-hook that passes only these keys to a features extractor."""
@@ -57,15 +48,3 @@ class KeepKeys:
 
     def __call__(self, extractor: nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...]:
         return ({key: args[0][key] for key in self.keys}, *args[1:])
-
-
-@dataclass(frozen=True)
-class Branch:
-    """The actor or the critic of an on-policy policy, with the attributes that the normaliser expects of a network."""
-
-    policy: nn.Module
-    features_extractor: nn.Module
-    input_layers: Callable[[], list[Any]]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.policy, name)

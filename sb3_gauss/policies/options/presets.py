@@ -33,7 +33,7 @@ DEFAULTS: dict[str, Any] = dict(
 # LayerNorm with ReLU and a small std learn faster. With discrete actions, LayerNorm can saturate the logits before the
 # best action is known. A policy of one or two inputs is a simple curve, which tanh layers and larger steps find sooner.
 # The noise of gSDE grows with the last hidden layer, so log_std_init means what it does in SB3 only without LayerNorm.
-# It also changes whenever the normaliser's statistics do, which made PPO fail on Pendulum.
+# It also changes whenever the normaliser's statistics do, which can keep PPO from converging.
 _USUAL = dict(layer_norm=True, activation_fn="relu", std_init=0.5, normalize_observations="auto")
 _AS_IN_SB3 = dict(_USUAL, layer_norm=False, activation_fn="tanh")
 
