@@ -19,7 +19,8 @@ lint: install
 	$(BIN)/mypy
 
 docs: install
-	$(BIN)/mkdocs build --strict
+	sed 's#](docs/#](#g' README.md > docs/index.md
+	$(BIN)/zensical build --clean --strict
 
 demo: install
 	$(BIN)/sb3-gauss compare --study examples/demo.yml --out runs/demo

@@ -1,111 +1,120 @@
-"""The return against wall time of our PPO and SAC, beside SB3's and SBX's, all with their defaults, on HalfCheetah-v5.
+"""The race: how long SAC takes to reach a good return on one core, from an empty compiler cache, beside SB3 and SBX.
 
-    pip install sbx-rl                          # for this benchmark only
-    python benchmarks/wall_time.py --cores 2    # trains, then draws docs/wall_time.png
-    python benchmarks/wall_time.py --draw       # only draws, from the stored results
+    pip install sbx-rl                                           # for this benchmark only
+    python benchmarks/wall_time.py --seeds 0 --packages sbx      # adds these runs to the stored ones
+    python benchmarks/wall_time.py --draw                        # only prints the table and draws docs/wall_time.png
 
-Each run has one core to itself, and starts with an empty compiler cache. Its clock includes building the model and
-compiling, and stops during evaluations. Needs Linux, and an otherwise idle machine.
+The clock includes building the model and compiling, and stops during evaluations. A run that has not reached its
+threshold after 10 minutes counts as 10. The peers get each of our settings that they have.
 """
 
 import argparse
 import importlib
 import importlib.metadata
 import json
-import math
 import multiprocessing
 import os
+import statistics
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-RESULTS, FIGURE = ROOT / "benchmarks/results/wall_time.json", ROOT / "docs/wall_time.png"
-ENV, SEED = "HalfCheetah-v5", 0
-PACKAGES = {"stable_baselines3": ("SB3", "#D55E00"), "sbx": ("SBX", "#009E73"), "sb3_gauss": ("sb3-gauss", "#0072B2")}
-STEPS = {"SAC": 100_000, "PPO": 300_000}
-SAC_SECONDS = 600  # the other two stop here, and SB3's SAC completes its steps to serve as the reference
-EVALUATION_SECONDS, EPISODES = 30, 3
+THRESHOLDS = {"HalfCheetah-v5": 6800, "Walker2d-v5": 4000, "Hopper-v5": 2560, "Ant-v5": 4000, "Humanoid-v5": 4400}
+PACKAGES = {"sb3_gauss": ("sb3-gauss", "#0072B2"), "sbx": ("SBX", "#009E73"), "stable_baselines3": ("SB3", "#D55E00")}
+N_ENVS, LIMIT, EVALUATE_EVERY, EPISODES = 8, 600, 16_000, 5
 
 
-def train(algorithm, package, free_cores):
+def build(package, task, seed):
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    from sb3_gauss import SAC
+
+    env = make_vec_env(task, N_ENVS, seed=seed)
+    if package == "sb3_gauss":
+        return SAC("MlpPolicy", env, seed=seed, device="cpu", compile=True)
+    ours = SAC("MlpPolicy", env, buffer_size=N_ENVS, device="cpu")
+    settings = {x: getattr(ours, x) for x in ("learning_rate", "batch_size", "tau", "n_steps", "target_entropy")}
+    settings |= dict(policy_kwargs=dict(net_arch=ours.policy.net_arch), ent_coef="auto_0.1")
+    if package == "sbx":  # it is fastest with many updates at a time
+        settings |= dict(policy_delay=ours.policy_delay, train_freq=16, gradient_steps=16)
+    algorithm = importlib.import_module(package).SAC
+    return algorithm("MlpPolicy", VecNormalize(env, norm_reward=False), seed=seed, device="cpu", **settings)
+
+
+def race(package, task, seed, core):
     """Return the seconds, the steps and the mean deterministic return at each evaluation of one run."""
-    os.sched_setaffinity(0, {core := free_cores.get()})
+    os.sched_setaffinity(0, {core})
     with tempfile.TemporaryDirectory() as cache:
         os.environ.update(TMPDIR=cache, TORCHINDUCTOR_CACHE_DIR=cache, OMP_NUM_THREADS="1", JAX_PLATFORMS="cpu")
         tempfile.tempdir = None  # so that Python reads TMPDIR again
         from stable_baselines3.common.env_util import make_vec_env
         from stable_baselines3.common.evaluation import evaluate_policy
+        from stable_baselines3.common.vec_env import VecNormalize
 
-        kind, curve = getattr(importlib.import_module(package), algorithm), []
-        limit = SAC_SECONDS if algorithm == "SAC" and package != "stable_baselines3" else math.inf
-        evaluation_env, start = make_vec_env(ENV), time.perf_counter()
-
-        def evaluate(episodes):
-            nonlocal start
-            seconds = time.perf_counter() - start
-            evaluation_env.seed(SEED + 1)
-            score = evaluate_policy(model, evaluation_env, episodes)[0]
-            curve.append(dict(seconds=round(seconds, 1), steps=model.num_timesteps, score=round(float(score))))
+        importlib.import_module(package)
+        start, curve = time.perf_counter(), []
+        model = build(package, task, seed)
+        while not curve or (curve[-1]["score"] < THRESHOLDS[task] and curve[-1]["seconds"] < LIMIT):
+            model.learn(EVALUATE_EVERY, reset_num_timesteps=False)
+            model.predict(model.observation_space.sample())  # JAX works asynchronously: wait for the last update
+            seconds, env = time.perf_counter() - start, make_vec_env(task, EPISODES, seed=seed + 1000)
+            if trained_under := model.get_vec_normalize_env():
+                env = VecNormalize(env, training=False, norm_reward=False)
+                env.obs_rms = trained_under.obs_rms
+            score = round(float(evaluate_policy(model, env, EPISODES)[0]))
+            curve.append(dict(seconds=round(seconds, 1), steps=model.num_timesteps, score=score))
             start = time.perf_counter() - seconds
-
-        def on_step(*_):
-            seconds = time.perf_counter() - start
-            if seconds >= (curve[-1]["seconds"] if curve else 0) + EVALUATION_SECONDS:
-                evaluate(EPISODES)
-            return seconds < limit
-
-        model = kind("MlpPolicy", ENV, seed=SEED, device="cpu")
-        model.learn(STEPS[algorithm], on_step)
-        evaluate(10)
-    free_cores.put(core)
-    print(algorithm, package, curve[-1], flush=True)
-    return dict(algorithm=algorithm, package=package, curve=curve)
+    return curve
 
 
-def measure(cores):
-    versions = {name: importlib.metadata.version(name) for name in ("sbx-rl", "jax")}
-    context = multiprocessing.get_context("spawn")
-    with context.Manager() as manager, context.Pool(cores, maxtasksperchild=1) as pool:
-        free_cores = manager.Queue()
-        for core in sorted(os.sched_getaffinity(0))[:cores]:
-            free_cores.put(core)
-        runs = pool.starmap(train, [(name, package, free_cores) for name in STEPS for package in PACKAGES], chunksize=1)
-    from sb3_gauss.compare.machine import machine
-
-    record = machine() | dict(env=ENV, seed=SEED, cores=cores, runs=runs)
-    record["versions"] |= versions
-    RESULTS.write_text(json.dumps(record) + "\n")
-
-
-def draw():
+def report(path):
     from matplotlib.figure import Figure
 
-    runs = json.loads(RESULTS.read_text())["runs"]
-    figure = Figure(figsize=(8.4, 3.2), dpi=100, layout="constrained")
-    for axes, algorithm in zip(figure.subplots(1, 2, sharey=True), ("PPO", "SAC"), strict=True):
-        for run in reversed([run for run in runs if run["algorithm"] == algorithm]):
-            label, color = PACKAGES[run["package"]]
-            minutes, scores = zip(*((point["seconds"] / 60, point["score"]) for point in run["curve"]), strict=True)
-            axes.plot(minutes, scores, color=color, label=f"{label}, {run['curve'][-1]['steps']:,} steps")
-            axes.plot(minutes[-1], scores[-1], "o", color=color, ms=5)
-        axes.set(title=f"{algorithm} on {ENV}", xlabel="minutes on one core, with compiling", xlim=(0, None))
+    runs = json.loads(path.read_text())["runs"]
+    figure = Figure(figsize=(10, 2.6), dpi=110, layout="constrained")
+    panels = dict(zip(THRESHOLDS, figure.subplots(1, len(THRESHOLDS)), strict=True))
+    print(f"| seconds | {' | '.join(THRESHOLDS)} | geometric mean |\n{'|---' * (2 + len(THRESHOLDS))}|")
+    for package, (label, color) in PACKAGES.items():
+        times = {task: [] for task in THRESHOLDS}
+        for run in (run for run in runs if run["package"] == package):
+            seconds, scores = ([point[key] for point in run["curve"]] for key in ("seconds", "score"))
+            panels[run["task"]].plot([x / 60 for x in seconds], scores, color=color, label=label, linewidth=1.2)
+            times[run["task"]].append(min(seconds[-1], LIMIT))
+        cells = " | ".join(", ".join(f"{x:.0f}" for x in each) for each in times.values())
+        mean = all(times.values()) and statistics.geometric_mean(map(statistics.geometric_mean, times.values()))
+        print(f"| {label} | {cells} | {f'{mean:.0f}' if mean else ''} |")
+    for task, axes in panels.items():
+        axes.axhline(THRESHOLDS[task], color="gray", linestyle=":")
+        axes.set(title=task, xlim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
-        axes.legend(frameon=False, fontsize=9)
+    lines = {line.get_label(): line for axes in figure.axes for line in axes.lines if line.get_label()[0] != "_"}
+    figure.legend(lines.values(), lines, loc="outside right center", frameon=False)
+    figure.supxlabel("minutes on one core, with compiling", fontsize="medium")
     figure.axes[0].set_ylabel("return without noise")
-    figure.savefig(FIGURE)
+    figure.savefig(ROOT / "docs/wall_time.png")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--cores", type=int, default=1, help="the number of runs at a time")
-    parser.add_argument("--draw", action="store_true", help="draw the stored results, and do not train")
+    parser.add_argument("--packages", nargs="+", choices=PACKAGES, default=list(PACKAGES))
+    parser.add_argument("--tasks", nargs="+", choices=THRESHOLDS, default=list(THRESHOLDS))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
+    parser.add_argument("--core", type=int, choices=sorted(os.sched_getaffinity(0)), default=min(os.sched_getaffinity(0)))
+    parser.add_argument("--out", type=Path, default=ROOT / "benchmarks/results/wall_time.json")
+    parser.add_argument("--draw", action="store_true", help="report the stored runs, and do not train")
     args = parser.parse_args()
-    if not 1 <= args.cores <= len(os.sched_getaffinity(0)):
-        parser.error(f"--cores must be from 1 to {len(os.sched_getaffinity(0))} on this machine.")
-    if not args.draw:
-        measure(args.cores)
-    draw()
+    if args.draw:
+        return report(args.out)
+    from runs import store
+
+    for seed, task, package in product(args.seeds, args.tasks, args.packages):
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            curve = pool.apply(race, (package, task, seed, args.core))
+        peer = {name: importlib.metadata.version(name) for name in ("sbx-rl", "jax") if package == "sbx"}
+        store(args.out, dict(package=package, task=task, seed=seed), dict(curve=curve, versions=peer))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The whole of docs/guide.md: a stock checkpoint is converted, fine-tuned, exported and run in ONNX Runtime.
+"""The example of docs/deploying.md: a stock checkpoint is converted, fine-tuned, exported and run in ONNX Runtime.
 
 python -m examples.deploy --out runs/arm
 """

@@ -14,7 +14,7 @@ import sb3_gauss
 from tests.test_architecture import PUBLIC
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(page for page in (ROOT / "docs").glob("*.md") if page.stem != "index")]
 MAX_STEPS = 200
 MAX_ROLLOUT = 64
 FENCE = re.compile(

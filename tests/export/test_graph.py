@@ -126,7 +126,7 @@ def test_a_dict_keeps_the_names_layout_and_dtypes_of_the_environment(suffix, tmp
     path = tmp_path / f"policy.{suffix}"
     assert_exports(model, path, space=space)
     raw = raw_batch(space, 3)
-    any_order = suffix == "onnx" or th.__version__ >= "2.10"  # as docs/deploying.md says
+    any_order = suffix == "onnx" or th.__version__ >= "2.10"  # as export_policy says
     given = dict(reversed(raw.items())) if any_order else raw
     assert_same(open_file(path)(given)[0], model.predict(raw, deterministic=True)[0], model.action_space)
     if suffix == "onnx":

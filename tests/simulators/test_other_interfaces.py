@@ -84,7 +84,7 @@ class WithoutFinalObs(VecEnvWrapper):
 
 
 def test_the_manuals_wrapper_for_isaac_lab_keeps_a_time_limit_within_its_episode():
-    page, names = (ROOT / "docs" / "isaac_lab.md").read_text(), {}
+    page, names = (ROOT / "docs" / "batched.md").read_text(), {}
     exec(next(block["code"] for block in FENCE.finditer(page) if "class BeforeReset" in block["code"]), names)
     env = names["BeforeReset"](WithoutFinalObs(VectorEnvAdapter(clocks(AutoresetMode.SAME_STEP))))
     buffer = make(SAC, env).learn(16).replay_buffer
