@@ -14,8 +14,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import ActorCriticPolicy, BasePolicy
 from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.torch_layers import FlattenExtractor
+from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import VecNormalize
 
+from sb3_gauss.accelerate.hardware import resolve_precision
 from sb3_gauss.export.caveats import BFLOAT16, PADDING, wrapper_caveats
 from sb3_gauss.export.layout import channels_last_keys
 from sb3_gauss.export.zoo_run import ZooRun, find_run
@@ -107,10 +109,11 @@ def from_model(
     else:
         wrappers = Wrappers() if model.env is None else read_wrappers(model.env)
     statistics = None if vec_normalize is False else vec_normalize
-    source = _describe(attributes, model.policy.state_dict(), wrappers, statistics, image_layout)
+    bfloat16 = getattr(model.policy, "precision", None) == "bfloat16"
+    source = _describe(attributes, model.policy.state_dict(), wrappers, statistics, image_layout, bfloat16)
     # With a GPU or bfloat16, the check stays with the float32 copy on the CPU: the rounding of TF32 and bfloat16 alone
     # exceeds the tolerance.
-    if model.device.type == "cpu" and not _uses_bfloat16(attributes):
+    if model.device.type == "cpu" and not bfloat16:
         source.original = model.policy
     return source
 
@@ -126,7 +129,7 @@ def from_archive(path: Path, vec_normalize: Path | None, image_layout: str | Non
     if run is not None and not wrappers.complete:
         names = [name.rpartition(".")[2] for name in run.wrappers] + (["VecFrameStack"] if run.stacks_frames else [])
         wrappers = Wrappers(left_out=names, channels_last=wrappers.channels_last, complete=True)
-    return _describe(attributes, state, wrappers, vec_normalize, image_layout)
+    return _describe(attributes, state, wrappers, vec_normalize, image_layout, _loads_in_bfloat16(attributes))
 
 
 def _describe(
@@ -135,11 +138,12 @@ def _describe(
     wrappers: Wrappers,
     vec_normalize: Statistics | None,
     image_layout: str | None,
+    bfloat16: bool,
 ) -> Source:
     policy = _rebuild(attributes, state)
     channels_last = channels_last_keys(_actor_parts(policy), wrappers.channels_last, image_layout)
     caveats = wrapper_caveats(wrappers, attributes.get("num_timesteps", 0))
-    if _uses_bfloat16(attributes):
+    if bfloat16:
         caveats.append(BFLOAT16)
     source = Source(policy, policy, wrappers, channels_last, caveats)
     for normalization in wrappers.normalizations:
@@ -230,5 +234,7 @@ def _rebuild(attributes: Mapping[str, Any], state: Mapping[str, Any]) -> BasePol
     return policy.requires_grad_(False)
 
 
-def _uses_bfloat16(attributes: Mapping[str, Any]) -> bool:
-    return attributes.get("_precision", attributes.get("precision")) == "bfloat16"
+def _loads_in_bfloat16(attributes: Mapping[str, Any]) -> bool:
+    """Tell whether a saved model would predict in bfloat16 here. ``load`` resolves "auto" again on each machine."""
+    precision = attributes.get("precision")
+    return (resolve_precision(precision, get_device()) if precision == "auto" else precision) == "bfloat16"

@@ -13,6 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from sb3_gauss import STD3, export_policy, from_stock
 from sb3_gauss.cli import main
 from sb3_gauss.export.api import export_archive
+from sb3_gauss.export.caveats import BFLOAT16
 from sb3_gauss.export.source import from_archive, from_model
 from sb3_gauss.storage.training_wrappers import TrainingWrappers
 from tests.algorithms.off_policy.support import make
@@ -161,3 +162,13 @@ def test_a_checkpoint_is_told_from_an_archive():
     checkpoint = next((Path(__file__).parents[1] / "stored/checkpoint_v1").rglob("checkpoint.zip"))
     with pytest.raises(ValueError, match="Unzip it"):
         from_archive(checkpoint, None)
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_the_precision_auto_counts_as_what_it_resolves_to(tmp_path, monkeypatch, native):
+    monkeypatch.setattr("sb3_gauss.accelerate.hardware.has_native_bfloat16", lambda device: native)
+    model = make(STD3, precision="auto")
+    model.save(tmp_path / "model.zip")
+    source = from_model(model, None)
+    assert (source.original is not model.policy) == (BFLOAT16 in source.caveats) == native
+    assert (BFLOAT16 in from_archive(tmp_path / "model.zip", None).caveats) == native
