@@ -39,14 +39,14 @@ def shipped_name(algo: str) -> str | None:
 def load_entry(algo: str, env_id: str, conf: str | None = None, given: Config | None = None) -> tuple[Config, str]:
     """Return the entry for ``env_id`` in ``conf``, or else in the algorithm's own YAML, and say where it is from.
 
-    The shipped ``default`` of an off-policy algorithm is fitted to the task. ``given`` is what the caller will set on
-    top of the entry, which may change the task.
+    An off-policy algorithm with the shipped ``default``, or with no YAML, is fitted to the task. ``given`` is what the
+    caller will set on top of the entry, which may change the task.
     """
     entries: Mapping[str, Config]
     if conf is None:
         shipped = shipped_name(algo)
         if shipped is None:
-            return {"n_timesteps": 1_000_000}, NO_ENTRY
+            return {"n_timesteps": 1_000_000} | _task_settings(algo, env_id, given), NO_ENTRY
         file = f"{shipped}.yml"
         owner, folder = ("rl_zoo3", ZOO_FOLDER) if (ZOO_FOLDER / file).exists() else ("sb3_gauss", OUR_FOLDER)
         entries, source = read_yaml(folder / file), f"{owner}/{file}"
@@ -64,9 +64,17 @@ def load_entry(algo: str, env_id: str, conf: str | None = None, given: Config | 
         raise ValueError(f"The entry {name!r} of {source} is not a mapping. Indent its 'key: value' lines under it.")
     check_size(source, entries[name])
     entry = dict(entries[name])
-    if conf is None and name == "default" and issubclass(ALGOS.get(algo, object), OffPolicyActorCritic):
-        entry |= off_policy_settings(algo, env_id, given or {})
+    if conf is None and name == "default":
+        entry |= _task_settings(algo, env_id, given)
     return entry, f"{source}: {name}"
+
+
+def _task_settings(algo: str, env_id: str, given: Config | None) -> Config:
+    """Return the settings that follow from the task, if ``algo`` derives from our off-policy base and takes them."""
+    if not issubclass(ALGOS.get(algo, object), OffPolicyActorCritic):
+        return {}
+    settings = off_policy_settings(algo, env_id, given or {})
+    return settings if settings.keys() <= accepted_arguments(ALGOS[algo]).keys() else {}
 
 
 def _read_conf(conf: str) -> Mapping[str, Config]:

@@ -7,6 +7,7 @@ from stable_baselines3 import HerReplayBuffer
 from sb3_gauss.cli import main
 from sb3_gauss.zoo import register
 from sb3_gauss.zoo.config.entries import OUR_FOLDER, load_entry
+from tests.algorithms.off_policy.test_subclass import SmoothDDPG
 from tests.compare.helpers import arm, compare_args, records
 from tests.zoo.helpers import ON_POLICY, OURS, run_folder, tiny, toy_flags, train_args
 
@@ -37,6 +38,16 @@ def trained(folder, algo, env="Bits-v0", number=1):
 def test_the_default_entry_follows_the_task_and_the_users_settings(env, given, expected):
     register()
     assert load_entry("std3", env, given=given)[0] == expected | dict(n_timesteps=1e6)
+
+
+def test_a_direct_subclass_of_the_base_gets_her_if_it_takes_its_arguments(monkeypatch):
+    class Narrow(SmoothDDPG):
+        def __init__(self, policy, env):
+            super().__init__(policy, env)
+
+    for algorithm, expected in ((SmoothDDPG, HER), (Narrow, {})):
+        monkeypatch.setitem(ALGOS, "own", algorithm)
+        assert load_entry("own", "Bits-v0")[0] == expected | dict(n_timesteps=1e6)
 
 
 def test_a_users_file_and_the_zoos_entries_are_not_fitted():
