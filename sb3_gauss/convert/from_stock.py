@@ -19,8 +19,7 @@ from sb3_gauss.convert.stock_weights import copy_statistics, copy_weights, warn_
 from sb3_gauss.envs.wrapping import wrap_env
 from sb3_gauss.keys import split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
-from sb3_gauss.storage.archives import read_archive, stored_names
-from sb3_gauss.storage.files import existing
+from sb3_gauss.storage.archives import inspect_archive, read_archive
 from sb3_gauss.storage.migrations import added_since_first_release
 from sb3_gauss.storage.vec_normalize import (
     check_takes_statistics,
@@ -90,9 +89,8 @@ def from_stock(
 def _load_stock(path: str | os.PathLike[str], custom_objects: dict[str, Any] | None) -> PPO:
     if not isinstance(custom_objects, dict | None):
         raise ValueError(f"custom_objects={custom_objects!r} is not valid. Give a dict, as dict(clip_range=0.1).")
-    file = existing(path, "zip")
+    file, stored = inspect_archive(path, stamped=False)  # with the names that SB3 drops if it cannot unpickle them
     data, _ = read_archive(file, custom_objects)
-    stored = stored_names(file)
     check_keys("custom_objects", custom_objects or (), sorted(stored))  # SB3 would ignore a misspelt name
     if data["policy_class"] not in PPO.policy_aliases.values() or "n_epochs" not in data:
         raise ValueError(

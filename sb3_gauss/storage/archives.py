@@ -49,16 +49,15 @@ def inspect_archive(path: Any, stamped: bool = True) -> tuple[Any, dict[str, Any
 
 def read_archive(path: Path, custom_objects: dict[str, Any] | None = None) -> tuple[dict[str, Any], Any]:
     """Return a model's attributes and its policy's state dict. ``custom_objects`` replace attributes, as in SB3."""
+    _, stored = inspect_archive(path, stamped=False)
     try:
         data, params, _ = load_from_zip_file(path, custom_objects=custom_objects, device="cpu")
-    except ValueError as error:
-        raise ValueError(f"{path} is truncated, or is not a zip file. Give the file that model.save wrote.") from error
     except ImportError as error:
         cure = "Run: pip install gym shimmy" if error.name == "gym" else "Put it on the PYTHONPATH."
         raise ImportError(f"{path} needs code that is missing here ({error}). {cure}") from error
     if not data and path.name == "checkpoint.zip":
         raise ValueError(f"{path} is a checkpoint of a run. Unzip it: it holds model.zip, and any vecnormalize.pkl.")
-    if not data or "policy" not in params or not stored_names(path) >= set(_NEEDED):
+    if not data or "policy" not in params or not stored.keys() >= set(_NEEDED):
         raise ValueError(f"{path} holds no SB3 model that can be rebuilt here. Give the file that model.save wrote.")
     if lost := [name for name in _NEEDED if name not in data]:
         raise ValueError(
@@ -69,12 +68,6 @@ def read_archive(path: Path, custom_objects: dict[str, Any] | None = None) -> tu
         _upgrade_from_gym(data, params["policy"])
     data["policy_kwargs"] = migrate_options(data["policy_class"], data["policy_kwargs"])
     return data, params["policy"]
-
-
-def stored_names(path: Path) -> set[str]:
-    """Return the names of all attributes in an archive. SB3's loader leaves out those that it cannot unpickle."""
-    with zipfile.ZipFile(path) as archive:
-        return set(json.loads(archive.read("data")))
 
 
 def _upgrade_from_gym(data: dict[str, Any], state: Any) -> None:

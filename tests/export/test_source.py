@@ -172,3 +172,12 @@ def test_the_precision_auto_counts_as_what_it_resolves_to(tmp_path, monkeypatch,
     source = from_model(model, None)
     assert (source.original is not model.policy) == (BFLOAT16 in source.caveats) == native
     assert (BFLOAT16 in from_archive(tmp_path / "model.zip", None).caveats) == native
+
+
+def test_an_archive_of_a_later_release_is_refused_before_it_is_unpickled(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("sb3_gauss.storage.archives.FORMAT_VERSION", 99)
+        make(STD3).save(tmp_path / "model.zip")
+    monkeypatch.setattr("cloudpickle.loads", lambda data: pytest.fail("It was unpickled."))
+    with pytest.raises(ValueError, match="format version 99"):
+        from_archive(tmp_path / "model.zip", None)
