@@ -74,6 +74,11 @@ def clean(algorithm: type[BaseAlgorithm], hyperparams: Config) -> Config:
     check_keys(f"The config of {algorithm.__name__}", hyperparams, [*without(known, FLAGS), "search"])
     if "policy" not in hyperparams:
         raise ValueError("The config names no policy. Add a line such as 'policy: MlpPolicy'.")
+    if isinstance(hyperparams["policy"], type):
+        raise ValueError(
+            f"policy is the class {hyperparams['policy'].__name__}, and the Zoo takes only its name. "
+            "Give its dotted path as a string, as in policy='sb3_gauss.GaussPolicy'."
+        )
     if (hyperparams.get("noise_type") is None) != (hyperparams.get("noise_std") is None):
         raise ValueError("noise_type and noise_std go together. Give both, or neither.")
 

@@ -5,7 +5,7 @@ import pytest
 from rl_zoo3 import ALGOS
 from stable_baselines3 import SAC
 
-from sb3_gauss import MPO
+from sb3_gauss import MPO, GaussPolicy
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.zoo.config.hyperparams import clean
 from tests.zoo.config.samples import KWARGS, PLAIN
@@ -66,6 +66,11 @@ def test_a_list_is_kept_where_the_constructor_takes_one():
 def test_a_fault_of_an_off_policy_config_is_named(settings, message):
     with pytest.raises(ValueError, match=message):
         clean(SAC, dict(policy="MlpPolicy", **settings))
+
+
+def test_a_policy_that_is_given_as_a_class_is_refused_with_the_cure():
+    with pytest.raises(ValueError, match=r"the class GaussPolicy.*dotted path"):
+        clean(ALGOS["ppo"], dict(policy=GaussPolicy))
 
 
 def test_a_list_without_spaces_and_clipping_at_infinity_are_valid(read):
