@@ -10,13 +10,13 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_gauss.algorithms.ppo import ppo
 from sb3_gauss.checks import check_keys
 from sb3_gauss.convert.stock_options import check_same_network, matching_options
 from sb3_gauss.convert.stock_weights import copy_statistics, copy_weights, warn_of_differences
-from sb3_gauss.envs.wrapping import wrap_env
+from sb3_gauss.envs.wrapping import unwrap_raw, wrap_env
 from sb3_gauss.keys import split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
 from sb3_gauss.storage.archives import inspect_archive, read_archive
@@ -55,7 +55,8 @@ def from_stock(
         ``std_source``. One that would change the actions is refused
     """
     stock = _load_stock(path, custom_objects)
-    raw_env, around_env = _unwrap(env)
+    # PPO adds VecTransposeImage again as the outermost wrapper. A saved VecNormalize fits the Zoo only in that order.
+    raw_env, around_env = unwrap_raw(wrap_env(env))
     source = around_env if vec_normalize is None else vec_normalize
     if source is None and trained_under_vec_normalize(vars(stock)):
         raise ValueError(
@@ -106,22 +107,6 @@ def _load_stock(path: str | os.PathLike[str], custom_objects: dict[str, Any] | N
             stacklevel=3,
         )
     return stock
-
-
-def _unwrap(env: GymEnv | str) -> tuple[VecEnv, VecNormalize | None]:
-    """Return the environment with raw observations, and the ``VecNormalize`` that was around it."""
-    inner, normalizer = wrap_env(env), None
-    # Remove VecTransposeImage too. PPO adds it again as the outermost wrapper, and a saved VecNormalize fits the Zoo's
-    # environments only in that order.
-    while isinstance(inner, VecNormalize) or (isinstance(inner, VecTransposeImage) and not inner.skip):
-        normalizer = inner if isinstance(inner, VecNormalize) else normalizer
-        inner = inner.venv
-    if unwrap_vec_normalize(inner) is not None:
-        raise ValueError(
-            f"env has a {type(inner).__name__} around its VecNormalize, so the policy cannot take over the "
-            "normalisation. Make VecNormalize the outermost wrapper; frames stacked after it cannot be carried over."
-        )
-    return inner, normalizer
 
 
 def _check_statistics(normalizer: VecNormalize | None, space: spaces.Space, normalize_images: bool) -> None:

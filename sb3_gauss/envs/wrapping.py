@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm, maybe_make_env
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
 
 from sb3_gauss.envs.vector_env import VectorEnvAdapter
 
@@ -55,3 +55,21 @@ def any_action_bounds(model: Any, env: Any) -> Iterator[None]:
         yield
     finally:
         env.action_space = model.action_space = space
+
+
+def unwrap_raw(env: VecEnv) -> tuple[VecEnv, VecNormalize | None]:
+    """Return ``env`` with its own observations and rewards, and the ``VecNormalize`` that was around it."""
+    normalizer, skips = None, False
+    while isinstance(env, VecNormalize | VecTransposeImage):
+        if isinstance(env, VecNormalize):
+            normalizer = env
+        else:
+            skips |= env.skip
+        env = env.venv
+    if unwrap_vec_normalize(env) is not None:
+        raise ValueError(
+            f"env has a {type(env).__name__} around its VecNormalize, which hides the raw steps. "
+            "Make VecNormalize the outermost wrapper; frames stacked after it cannot be carried over."
+        )
+    # A VecTransposeImage that skips changes nothing, and keeps SB3 from adding one that does.
+    return VecTransposeImage(env, skip=True) if skips else env, normalizer

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
-from sb3_gauss.envs.wrapping import make_env, reset_steps
+from sb3_gauss.envs.wrapping import make_env, reset_steps, unwrap_raw
 from sb3_gauss.finite import NonFiniteError
 from sb3_gauss.keys import join_keys, map_keys, split_keys
 from sb3_gauss.storage.transitions import first_row
@@ -21,14 +21,8 @@ Step = dict[str, Any]
 
 def raw_env(env: Any) -> tuple[VecEnv, VecNormalize | None]:
     """Return ``env`` as a ``VecEnv`` with its own observations and rewards, and the ``VecNormalize`` taken off it."""
-    env, normalize = make_env(env), None
-    while isinstance(env, VecTransposeImage | VecNormalize):
-        env, normalize = env.venv, env if isinstance(env, VecNormalize) else normalize
-    if not isinstance(env, VecEnv):
-        return DummyVecEnv([lambda: env]), None
-    if unwrap_vec_normalize(env) is not None:
-        raise ValueError(f"{type(env).__name__} hides the raw steps below VecNormalize. Put VecNormalize outermost.")
-    return env, normalize
+    env = make_env(env)
+    return unwrap_raw(env) if isinstance(env, VecEnv) else (DummyVecEnv([lambda: env]), None)
 
 
 class Agent:
