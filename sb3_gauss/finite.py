@@ -54,6 +54,11 @@ def check_transition(observation: Any, reward: np.ndarray | None, step: int, nor
         check_finite("reward", reward, step)
 
 
+def has_finite_weights(module: th.nn.Module) -> bool:
+    """Tell whether every parameter of ``module`` is finite."""
+    return all(parameter.isfinite().all() for parameter in module.parameters())
+
+
 def gradient_norm(gradients: list[th.Tensor]) -> th.Tensor:
     """Return the joint norm of all gradients.
 

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import RecordConstructorArgs
+from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_gauss.checks import check_action_space, check_int, check_keys, check_number, per_dimension, resolve
 from sb3_gauss.networks.scaling import centre_and_half_width, has_bounds
@@ -69,6 +70,11 @@ class GuidedAction(gym.ActionWrapper, RecordConstructorArgs):
                 raise ValueError(f"The guide returned {advice!r}. Return finite numbers of shape {self._box.shape}.")
             blend = (1 - weight) * blend + weight * advice
         return blend.clip(self._box.low, self._box.high).astype(self._box.dtype)
+
+
+def continue_fade(env: VecEnv, steps: int) -> None:
+    """Have each ``GuidedAction`` in ``env`` go on as if its environment had taken ``steps``."""
+    env.env_method("set_wrapper_attr", "guide_steps", steps)
 
 
 class ShrinkToBounds(gym.ActionWrapper, RecordConstructorArgs):

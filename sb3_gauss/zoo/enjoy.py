@@ -12,6 +12,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_gauss.export.zoo_run import LATEST_STATISTICS
+from sb3_gauss.wrappers import continue_fade
 from sb3_gauss.zoo.statistics import find_statistics
 
 
@@ -51,7 +52,7 @@ class Viewing:
             kwargs["buffer_size"] = 1
         model = self.algorithm.load(path, **kwargs)
         # A GuidedAction would otherwise start its fade again, and show the guide in place of the policy.
-        self.env.env_method("set_wrapper_attr", "guide_steps", model.num_timesteps // model.n_envs)
+        continue_fade(self.env, model.num_timesteps // model.n_envs)
         return model
 
 

@@ -20,7 +20,7 @@ from sb3_gauss.compare.run.evaluation import EvaluationCurve, Evaluator, RandomP
 from sb3_gauss.compare.run.heartbeat import CLOSING, SAVING, TRAINING, UPDATING, Heartbeat
 from sb3_gauss.compare.run.training_log import TrainingLog, csv_logger
 from sb3_gauss.compare.setup import Setup, build_model, make_manager
-from sb3_gauss.finite import NonFiniteError
+from sb3_gauss.finite import NonFiniteError, has_finite_weights
 from sb3_gauss.storage.records import write_json
 from sb3_gauss.zoo.config.values import without
 from sb3_gauss.zoo.environments import import_packages
@@ -112,7 +112,7 @@ def _train(
 
     def finish() -> None:
         wall_time, cpu_time = stopwatch.read()
-        if not all(parameter.isfinite().all() for parameter in model.policy.parameters()):
+        if not has_finite_weights(model.policy):
             raise NonFiniteError("The run diverged: the policy's weights are not finite.")
         manager.save_trained_model(model)
         result = {

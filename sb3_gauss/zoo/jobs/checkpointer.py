@@ -12,6 +12,7 @@ from typing import NoReturn
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 
+from sb3_gauss.finite import has_finite_weights
 from sb3_gauss.zoo.jobs.watchdog import STOP_SIGNALS, Watchdog
 
 INTERVAL = 120.0  # seconds between checkpoints
@@ -118,7 +119,7 @@ class Checkpointer(BaseCallback):
         """
         if self.stopped or self.rollout_start is None:  # saved already, or the first reset has not ended
             return
-        if not all(parameter.isfinite().all() for parameter in self.model.policy.parameters()):
+        if not has_finite_weights(self.model.policy):
             return  # the model has diverged, which may be why the environment raised; keep the earlier checkpoint
         keeps_steps = isinstance(self.model, OffPolicyAlgorithm)
         self.model.num_timesteps = self.model.num_timesteps - unstored if keeps_steps else self.rollout_start

@@ -22,6 +22,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from sb3_gauss.storage.locks import locked
 from sb3_gauss.storage.records import read_versioned, write_json
+from sb3_gauss.wrappers import continue_fade
 from sb3_gauss.zoo.config.fingerprint import differences, fingerprint
 from sb3_gauss.zoo.config.values import Config, without
 from sb3_gauss.zoo.jobs.checkpoint import FORMAT, VERSION, Checkpoint, write_checkpoint
@@ -142,11 +143,11 @@ class ResumingManager(Manager):
         # Use a new seed, or every restart would replay the run's first episodes.
         model.set_random_seed((self.seed + model.num_timesteps) % 2**32)
         continue_logs(self.folder, model, self.callbacks, self.checkpoint.state["logs"])
-        _continue_fade(env, model.num_timesteps)
+        continue_fade(env, model.num_timesteps // env.num_envs)
         for callback in self.callbacks:
             # Otherwise evaluation would restart at full guidance, and its returns would decide the best model.
             if isinstance(callback, EvalCallback):
-                _continue_fade(callback.eval_env, int(np.sum(callback.evaluations_length)))
+                continue_fade(callback.eval_env, int(np.sum(callback.evaluations_length)) // callback.eval_env.num_envs)
         return model
 
     def learn(self, model: BaseAlgorithm) -> None:
@@ -184,8 +185,3 @@ class ResumingManager(Manager):
         logs = log_state(self.folder, model, self.callbacks) if complete or not self.marked_logs else self.marked_logs
         state = {"complete": complete, "seed": self.seed, "config": self.run_config, "entry": self.shipped_entry}
         write_checkpoint(self.folder / "checkpoint.zip", model, state | {"logs": logs})
-
-
-def _continue_fade(env: VecEnv, steps: int) -> None:
-    """Set each ``GuidedAction``'s step count to its share of the ``steps`` that ``env`` took before the restart."""
-    env.env_method("set_wrapper_attr", "guide_steps", steps // env.num_envs)
