@@ -2,7 +2,9 @@
 
 import difflib
 import math
+import os
 import pkgutil
+import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -87,6 +89,12 @@ def within_memory(name: str, value: int) -> Iterator[None]:
         raise ValueError(f"{name}={value:,} needs more memory than this machine has ({error}). Lower it.") from None
 
 
+def allow_local_imports() -> None:
+    """Let imports find the modules in the working directory, as ``python -m`` does and a console script does not."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+
+
 def resolve(name: str, path: str) -> Any:
     """Return what a dotted path such as ``my_package.MyClass`` names."""
     try:
@@ -112,12 +120,17 @@ def per_dimension(
     return np.broadcast_to(array.astype(np.float64).reshape(-1), (size,)).copy()
 
 
+def parse_device(name: str) -> str:
+    """Return "auto" or torch's name for a device, which this machine may lack."""
+    try:
+        return name if name == "auto" else str(th.device(name))
+    except (RuntimeError, TypeError):
+        raise ValueError(f"device={name!r} is not known. Use cpu, cuda, cuda:1 or auto.") from None
+
+
 def check_device(name: str) -> None:
     """Refuse a device that this machine lacks. SB3 would take the CPU in place of a missing GPU."""
-    try:
-        device = th.device("cpu" if name == "auto" else name)
-    except RuntimeError:
-        raise ValueError(f"device={name!r} is not known. Use cpu, cuda, cuda:1 or auto.") from None
+    device = th.device("cpu" if name == "auto" else parse_device(name))
     if device.type == "cpu":
         return
     present = th.accelerator.current_accelerator(check_available=True)

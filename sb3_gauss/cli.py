@@ -1,4 +1,4 @@
-"""The ``sb3-gauss`` command: parses and delegates. Each command imports what it needs, so that help is quick."""
+"""The ``sb3-gauss`` command: parses and delegates. Only the commands that need the Zoo import it."""
 
 import argparse
 import io
@@ -6,6 +6,8 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+
+from sb3_gauss.checks import allow_local_imports
 
 ZOO_COMMANDS = {
     "train": "train or tune an agent; takes --resume and every flag of the RL Zoo's train",
@@ -68,8 +70,7 @@ def _report(args: argparse.Namespace) -> int:
 def _export(args: argparse.Namespace) -> int:
     from sb3_gauss.export.api import export_archive
 
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # an archive may name a module there, which train would find too
+    allow_local_imports()  # an archive may name a module there, which train would find too
     export_archive(
         args.model, args.out, args.vec_normalize, image_layout=args.image_layout, opset=args.opset, float32=args.float32
     )

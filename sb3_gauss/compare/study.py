@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import torch
 from ruamel.yaml.nodes import MappingNode, Node
 
-from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number, suggest
+from sb3_gauss.checks import check_bool, check_choice, check_int, check_keys, check_number, parse_device, suggest
 from sb3_gauss.zoo.config.values import Config, as_mapping, as_number, merge
 from sb3_gauss.zoo.config.yaml_file import read_yaml
 
@@ -74,7 +73,7 @@ def load_study(path: Path | None, flags: Mapping[str, object], only_arms: Sequen
         baseline=given.get("baseline"),
         gym_packages=_names("gym_packages", given["gym_packages"]) if given.get("gym_packages") else [],
         eval_episodes=_eval_episodes(given.get("eval_episodes", 10)),
-        device=_device(given.get("device", "cpu")),
+        device=parse_device(given.get("device", "cpu")),
         metrics=metrics if metrics in (None, []) else _names("metrics", metrics),
         eval_every=_eval_every(given["eval_every"], steps) if "eval_every" in given else None,
         eval_hyperparams=_eval_hyperparams(given.get("eval_hyperparams")),
@@ -206,13 +205,6 @@ def _seeds(value: object) -> list[int]:
     if not seeds or len(set(seeds)) < len(seeds) or max(seeds) > MAX_SEED:
         raise ValueError(f"seeds={value!r} is not valid. Use a count, or a list of different seeds up to {MAX_SEED}.")
     return seeds
-
-
-def _device(name: str) -> str:
-    try:
-        return name if name == "auto" else str(torch.device(name))
-    except (RuntimeError, TypeError):
-        raise ValueError(f"device={name!r} is not valid. Use 'cpu', 'cuda', 'cuda:1' or 'auto'.") from None
 
 
 def _check_size(runs: int) -> None:

@@ -1,20 +1,17 @@
 """Find a user's environments."""
 
 import importlib
-import os
-import sys
 from collections.abc import Iterable
 
 import gymnasium as gym
 
-from sb3_gauss.checks import suggest
+from sb3_gauss.checks import allow_local_imports, suggest
 from sb3_gauss.zoo.vector_only import add_entry_point
 
 
 def import_packages(names: Iterable[str]) -> None:
     """Import the modules that register a user's environments. Those in the working directory count too."""
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # `python -m rl_zoo3.train` has this path, but a console script does not
+    allow_local_imports()
     for name in names:
         try:
             importlib.import_module(name)
