@@ -8,12 +8,12 @@ from rl_zoo3 import ALGOS
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.policies.base import ConfiguredPolicy
 from sb3_gauss.zoo.config.fingerprint import differences, fingerprint
-from sb3_gauss.zoo.config.hyperparams import FLAGS, policy_class
+from sb3_gauss.zoo.config.hyperparams import FLAGS, SPEED_ONLY, policy_class
 from sb3_gauss.zoo.config.values import Config, without
 
 #: Plain data by owner: ``mpo`` has the constructor's defaults, and ``MPOPolicy`` the policy's.
 Defaults = dict[str, Config]
-_NOT_SETTINGS = {*FLAGS, "compile", "stats_window_size", "policy_kwargs"}
+_NOT_SETTINGS = {*FLAGS, *SPEED_ONLY, "stats_window_size", "policy_kwargs"}
 
 
 def constructor_defaults(algorithm: type) -> Config:

@@ -5,8 +5,6 @@ from pathlib import Path
 
 from sb3_gauss.storage.records import installed_versions
 
-PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "rl-zoo3", "torch", "gymnasium", "numpy", "mujoco")
-
 
 def cpu_name(cpuinfo: str) -> str:
     """Return the CPU's name from the text of Linux's ``/proc/cpuinfo``, or from ``platform`` if that has none."""
@@ -21,6 +19,6 @@ def cpu_name(cpuinfo: str) -> str:
 
 def machine() -> dict[str, object]:
     """Return the CPU model and the package versions. Nothing in the result identifies the host."""
-    versions = {"python": platform.python_version()} | installed_versions(*PACKAGES)
+    versions = {"python": platform.python_version()} | installed_versions("rl-zoo3", "mujoco")
     cpuinfo = Path("/proc/cpuinfo")
     return {"cpu": cpu_name(cpuinfo.read_text() if cpuinfo.exists() else ""), "versions": versions}

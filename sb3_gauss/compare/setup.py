@@ -8,6 +8,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from sb3_gauss.compare.defaults import Defaults
 from sb3_gauss.zoo.config.fingerprint import fingerprint
+from sb3_gauss.zoo.config.hyperparams import SPEED_ONLY
 from sb3_gauss.zoo.config.values import Config, without
 from sb3_gauss.zoo.manager import Manager
 
@@ -36,7 +37,7 @@ class Setup:
     def config(self) -> Config:
         """The settings that must be equal for two runs to count as seeds of the same experiment."""
         config = {"algo": self.algo, "steps": self.steps, "eval_episodes": self.eval_episodes}
-        config["hyperparams"] = fingerprint(without(self.hyperparams, ["compile"]))
+        config["hyperparams"] = fingerprint(without(self.hyperparams, SPEED_ONLY))
         return config | ({"eval_hyperparams": fingerprint(self.eval_hyperparams)} if self.eval_hyperparams else {})
 
 

@@ -12,7 +12,6 @@ from sb3_gauss.keys import join_keys
 from sb3_gauss.storage.records import installed_versions
 
 METADATA_NAME = "sb3_gauss.json"  # the key in ONNX, and the extra file in torch's formats
-_PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy")
 
 
 class TensorSpec(TypedDict):
@@ -36,7 +35,7 @@ def metadata(graph: PolicyGraph) -> str:
         "outputs": outputs,
         "wrappers_left_out": wrappers.left_out if wrappers.complete else None,
         "warnings": graph.source.caveats,
-        "versions": installed_versions(*_PACKAGES),
+        "versions": installed_versions(),
     }
     return json.dumps(record, allow_nan=False)
 

@@ -14,6 +14,7 @@ from sb3_gauss.storage.migrations import FORMAT_VERSION, migrate_options
 from sb3_gauss.storage.records import check_version
 
 _NEEDED = ("policy_class", "policy_kwargs", "observation_space", "action_space")
+CHECKPOINT = "checkpoint.zip"  # in the folder of a run that can resume; it holds an archive, and is not one
 STAMP = "_sb3_gauss"  # the model's attribute, and the archive's JSON key, that holds the class and the format version
 
 
@@ -55,7 +56,7 @@ def read_archive(path: Path, custom_objects: dict[str, Any] | None = None) -> tu
     except ImportError as error:
         cure = "Run: pip install gym shimmy" if error.name == "gym" else "Put it on the PYTHONPATH."
         raise ImportError(f"{path} needs code that is missing here ({error}). {cure}") from error
-    if not data and path.name == "checkpoint.zip":
+    if not data and path.name == CHECKPOINT:
         raise ValueError(f"{path} is a checkpoint of a run. Unzip it: it holds model.zip, and any vecnormalize.pkl.")
     if not data or "policy" not in params or not stored.keys() >= set(_NEEDED):
         raise ValueError(f"{path} holds no SB3 model that can be rebuilt here. Give the file that model.save wrote.")

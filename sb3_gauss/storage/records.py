@@ -8,6 +8,8 @@ from typing import Any
 
 from sb3_gauss.storage.files import atomic_path
 
+_PACKAGES = ("sb3-gauss", "stable-baselines3", "sb3-contrib", "torch", "gymnasium", "numpy")
+
 
 def write_json(path: Path, data: dict[str, Any]) -> None:
     """Replace ``path`` atomically. One line per key keeps the file short, and its diffs readable."""
@@ -39,10 +41,10 @@ def check_version(what: object, found: int, newest: int) -> None:
         raise ValueError(f"{what} has format version {found}; this release reads up to {newest}. Upgrade sb3-gauss.")
 
 
-def installed_versions(*packages: str) -> dict[str, str]:
-    """Return the version of each package, to record what wrote a file. One that is not installed is left out."""
+def installed_versions(*others: str) -> dict[str, str]:
+    """Return the versions of this package, of its main dependencies and of ``others``, as far as they are installed."""
     versions = {}
-    for package in packages:
+    for package in (*_PACKAGES, *others):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
     return versions

@@ -31,6 +31,7 @@ ZOO_KEYS: dict[str, type] = {
 NOISE_KEYS: dict[str, type] = {"noise_type": object, "noise_std": float}
 # The Zoo passes these to the constructor, from its own flags.
 FLAGS = {"env": "--env", "seed": "--seed", "device": "--device", "verbose": "--verbose", "tensorboard_log": "-tb"}
+SPEED_ONLY = ("compile",)  # these do not affect learning, so they may differ between seeds and between restarts
 MAX_ENVS = 1_000_000
 ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
 

@@ -20,10 +20,12 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv
 
+from sb3_gauss.storage.archives import CHECKPOINT
 from sb3_gauss.storage.locks import locked
 from sb3_gauss.storage.records import read_versioned, write_json
 from sb3_gauss.wrappers import continue_fade
 from sb3_gauss.zoo.config.fingerprint import differences, fingerprint
+from sb3_gauss.zoo.config.hyperparams import SPEED_ONLY
 from sb3_gauss.zoo.config.values import Config, without
 from sb3_gauss.zoo.jobs.checkpoint import FORMAT, VERSION, Checkpoint, write_checkpoint
 from sb3_gauss.zoo.jobs.checkpointer import Checkpointer
@@ -62,8 +64,8 @@ class ResumingManager(Manager):
             return entry
         folder = next(self._own_folders(), None)
         self.shipped_entry = entry
-        if folder is not None and (folder / "checkpoint.zip").exists():
-            self.shipped_entry = Checkpoint(folder / "checkpoint.zip").state["entry"] or entry
+        if folder is not None and (folder / CHECKPOINT).exists():
+            self.shipped_entry = Checkpoint(folder / CHECKPOINT).state["entry"] or entry
         return self.shipped_entry
 
     def read_hyperparameters(self) -> tuple[Config, Config]:
@@ -72,13 +74,13 @@ class ResumingManager(Manager):
         This is the point at which the config is known to be valid and the Zoo has written nothing yet.
         """
         hyperparams, saved = super().read_hyperparameters()
-        env, learned = self.env_name.gym_id, without(hyperparams, ["compile"])
+        env, learned = self.env_name.gym_id, without(hyperparams, SPEED_ONLY)
         self.run_config = fingerprint({"algo": self.algo, "env": env, "hyperparams": learned})
         self.folder = next(self._own_folders(), None) or self._claim_folder()
         self.save_path, self.params_path = str(self.folder), str(self.folder / self.env_name)
         self.cleanup.enter_context(locked(self.folder))
-        if (self.folder / "checkpoint.zip").exists():
-            self._adopt(Checkpoint(self.folder / "checkpoint.zip"))
+        if (self.folder / CHECKPOINT).exists():
+            self._adopt(Checkpoint(self.folder / CHECKPOINT))
         return hyperparams, saved
 
     def _own_folders(self) -> Iterator[Path]:
@@ -137,7 +139,7 @@ class ResumingManager(Manager):
             return super()._load_pretrained_agent(hyperparams, env)
         flags = {"device": self.device, "verbose": self.verbose, "tensorboard_log": self.tensorboard_log}
         for name, value in hyperparams.items():
-            if name == "compile" or isinstance(value, LinearSchedule):  # an older archive's schedule falls below 0
+            if name in SPEED_ONLY or isinstance(value, LinearSchedule):  # an older archive's schedule falls below 0
                 flags[name] = value
         model = self.checkpoint.load_model(self.algorithm, env, **flags)
         # Use a new seed, or every restart would replay the run's first episodes.
@@ -184,4 +186,4 @@ class ResumingManager(Manager):
     def _save(self, model: BaseAlgorithm, complete: bool) -> None:
         logs = log_state(self.folder, model, self.callbacks) if complete or not self.marked_logs else self.marked_logs
         state = {"complete": complete, "seed": self.seed, "config": self.run_config, "entry": self.shipped_entry}
-        write_checkpoint(self.folder / "checkpoint.zip", model, state | {"logs": logs})
+        write_checkpoint(self.folder / CHECKPOINT, model, state | {"logs": logs})
