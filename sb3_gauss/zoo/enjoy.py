@@ -11,7 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from sb3_gauss.export.zoo_run import LATEST_STATISTICS
+from sb3_gauss.storage.statistics_files import LATEST_STATISTICS
 from sb3_gauss.wrappers import continue_fade
 from sb3_gauss.zoo.statistics import find_statistics
 

@@ -19,8 +19,8 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize, unwrap_vec_normalize
 
 from sb3_gauss import PPO, OffPolicyActorCritic
-from sb3_gauss.export.zoo_run import LATEST_STATISTICS
 from sb3_gauss.storage.files import atomic_path
+from sb3_gauss.storage.statistics_files import LATEST_STATISTICS
 from sb3_gauss.zoo import patches
 from sb3_gauss.zoo.config.entries import NO_ENTRY, load_entry
 from sb3_gauss.zoo.config.hyperparams import ZOO_KEYS, clean

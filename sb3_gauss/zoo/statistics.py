@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stable_baselines3.common.callbacks import BaseCallback
 
-from sb3_gauss.export.zoo_run import LATEST_STATISTICS, own_statistics, statistics_name
+from sb3_gauss.storage.statistics_files import LATEST_STATISTICS, own_statistics, statistics_name
 
 
 class SaveBestStatistics(BaseCallback):
