@@ -19,7 +19,8 @@ from stable_baselines3.common.type_aliases import PolicyPredictor
 from stable_baselines3.common.vec_env import VecEnv, sync_envs_normalization
 
 from sb3_gauss.compare.folder import SUCCESS
-from sb3_gauss.compare.run.curve import Row, Stopwatch, info_columns, numbers
+from sb3_gauss.compare.run.columns import Row, info_columns, numbers
+from sb3_gauss.compare.run.curve import Stopwatch
 from sb3_gauss.compare.run.heartbeat import EVALUATING, STARTING, Heartbeat
 from sb3_gauss.compare.setup import Setup
 from sb3_gauss.finite import NonFiniteError

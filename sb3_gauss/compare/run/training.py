@@ -15,7 +15,8 @@ from sb3_gauss.checks import check_device
 from sb3_gauss.compare.defaults import constructor_defaults
 from sb3_gauss.compare.folder import SUCCESS, TRAINED, Record
 from sb3_gauss.compare.machine import machine
-from sb3_gauss.compare.run.curve import Curve, Stopwatch, as_columns
+from sb3_gauss.compare.run.columns import as_columns
+from sb3_gauss.compare.run.curve import Curve, Stopwatch
 from sb3_gauss.compare.run.evaluation import EvaluationCurve, Evaluator, RandomPolicy, curve_row
 from sb3_gauss.compare.run.heartbeat import CLOSING, SAVING, TRAINING, UPDATING, Heartbeat
 from sb3_gauss.compare.run.training_log import TrainingLog, csv_logger

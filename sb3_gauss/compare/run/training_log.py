@@ -6,7 +6,7 @@ from pathlib import Path
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import CSVOutputFormat, Logger
 
-from sb3_gauss.compare.run.curve import Columns, Row, as_columns, numbers
+from sb3_gauss.compare.run.columns import Columns, Row, as_columns, numbers
 
 LOG_POINTS, SAMPLES = 20, 1000
 SUMMARISED = re.compile(r"train/(std|(\w+_)?kl(_\w+)?|\w+_loss|td_error|q_mean|explained_variance)")
