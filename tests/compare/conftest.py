@@ -2,6 +2,7 @@ import pytest
 
 from sb3_gauss.compare.folder import read_files
 from sb3_gauss.compare.run.executors import LocalPool
+from sb3_gauss.compare.run.heartbeat import Heartbeat
 from sb3_gauss.compare.run.training import train_and_score
 from sb3_gauss.compare.run.worker import Outcome
 
@@ -19,7 +20,7 @@ def in_this_process(monkeypatch, tmp_path_factory):
     def train_here(self, runs, report):
         for run in runs:
             folder = tmp_path_factory.mktemp("run")
-            result = train_and_score(run.setup, run.seed, str(folder), lambda share: None)
+            result = train_and_score(run.setup, run.seed, str(folder), lambda share: None, Heartbeat())
             yield run, Outcome({"status": "done", **result}, read_files(folder))
 
     monkeypatch.setattr(LocalPool, "map", train_here)

@@ -43,7 +43,7 @@ class Curve(BaseCallback):
     This needs no extra environment steps, but the returns include exploration noise.
     """
 
-    def __init__(self, stopwatch: Stopwatch, metrics: Collection[str] = ()) -> None:
+    def __init__(self, stopwatch: Stopwatch, metrics: Collection[str]) -> None:
         super().__init__()
         self.stopwatch, self.metrics = stopwatch, metrics
         self.episodes: list[Row] = []

@@ -32,13 +32,12 @@ SPARE_METRICS = 20  # further numbers of ``info`` to record, in case a study ask
 
 
 def train_and_score(
-    setup: Setup, seed: int, folder: str, report: Callable[[float], None], heartbeat: Heartbeat | None = None
+    setup: Setup, seed: int, folder: str, report: Callable[[float], None], heartbeat: Heartbeat
 ) -> Record:
     """Do one run in this process, leave the Zoo's files in ``folder``, and return what was measured.
 
     If ``folder`` holds the model of an earlier attempt, training is skipped and that model is scored.
     """
-    heartbeat = heartbeat or Heartbeat()
     torch.set_num_threads(1)
     register()
     import_packages(setup.gym_packages)

@@ -22,7 +22,7 @@ GOAL = dict(envs=["Goal-v0"], gym_packages=["tests.compare.envs"])
 def run_here(folder, algo="ppo", keys=None, **hyperparams):
     hyperparams = {"policy": "MlpPolicy"} | arm(algo, **hyperparams)["hyperparams"]
     setup = Setup("a", "Goal-v0", algo, hyperparams, "", 32, 4, GOAL["gym_packages"], "cpu", **keys or {})
-    return train_and_score(setup, 0, str(folder), print)
+    return train_and_score(setup, 0, str(folder), print, heartbeat.Heartbeat())
 
 
 def archive(folder, name="a"):

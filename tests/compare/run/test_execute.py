@@ -155,7 +155,7 @@ def test_the_default_number_of_jobs_is_that_of_the_usable_cores(monkeypatch):
 
 
 def test_a_curve_has_at_most_fifty_points():
-    curve = Curve(Stopwatch())
+    curve = Curve(Stopwatch(), [])
     curve.episodes = [dict(steps=step, seconds=step / 100, returns=step) for step in range(10, 1001, 10)]
     points = curve.points(1000)
     assert points["steps"] == points["returns"] == list(np.arange(15, 1000, 20))
