@@ -10,17 +10,16 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.type_aliases import GymEnv
 from stable_baselines3.common.utils import check_for_correct_spaces
-from stable_baselines3.common.vec_env import VecEnv, VecNormalize, VecTransposeImage, unwrap_vec_normalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from sb3_gauss.algorithms.ppo import ppo
 from sb3_gauss.checks import check_keys
 from sb3_gauss.convert.stock_options import check_same_network, matching_options
 from sb3_gauss.convert.stock_weights import copy_statistics, copy_weights, warn_of_differences
-from sb3_gauss.envs.wrapping import wrap_env
+from sb3_gauss.envs.wrapping import unwrap_raw, wrap_env
 from sb3_gauss.keys import split_keys
 from sb3_gauss.policies.on_policy import GaussPolicy
-from sb3_gauss.storage.archives import read_archive, stored_names
-from sb3_gauss.storage.files import existing
+from sb3_gauss.storage.archives import inspect_archive, read_archive
 from sb3_gauss.storage.migrations import added_since_first_release
 from sb3_gauss.storage.vec_normalize import (
     check_takes_statistics,
@@ -63,7 +62,8 @@ def from_stock(
         would change the deterministic actions is refused
     """
     stock = _load_stock(path, custom_objects)
-    raw_env, around_env = _unwrap(env)
+    # PPO adds VecTransposeImage again as the outermost wrapper. A saved VecNormalize fits the Zoo only in that order.
+    raw_env, around_env = unwrap_raw(wrap_env(env))
     source = around_env if vec_normalize is None else vec_normalize
     if source is None and trained_under_vec_normalize(vars(stock)):
         raise ValueError(
@@ -97,9 +97,8 @@ def from_stock(
 def _load_stock(path: str | os.PathLike[str], custom_objects: dict[str, Any] | None) -> PPO:
     if not isinstance(custom_objects, dict | None):
         raise ValueError(f"custom_objects={custom_objects!r} is not valid. Give a dict, as dict(clip_range=0.1).")
-    file = existing(path, "zip")
+    file, stored = inspect_archive(path, stamped=False)  # with the names that SB3 drops if it cannot unpickle them
     data, _ = read_archive(file, custom_objects)
-    stored = stored_names(file)
     check_keys("custom_objects", custom_objects or (), sorted(stored))  # SB3 would ignore a misspelt name
     if data["policy_class"] not in PPO.policy_aliases.values() or "n_epochs" not in data:
         raise ValueError(
@@ -115,22 +114,6 @@ def _load_stock(path: str | os.PathLike[str], custom_objects: dict[str, Any] | N
             stacklevel=3,
         )
     return stock
-
-
-def _unwrap(env: GymEnv | str) -> tuple[VecEnv, VecNormalize | None]:
-    """Return the environment with raw observations, and the ``VecNormalize`` that was around it."""
-    inner, normalizer = wrap_env(env), None
-    # Remove VecTransposeImage too. PPO adds it again as the outermost wrapper, and a saved VecNormalize fits the Zoo's
-    # environments only in that order.
-    while isinstance(inner, VecNormalize) or (isinstance(inner, VecTransposeImage) and not inner.skip):
-        normalizer = inner if isinstance(inner, VecNormalize) else normalizer
-        inner = inner.venv
-    if unwrap_vec_normalize(inner) is not None:
-        raise ValueError(
-            f"env has a {type(inner).__name__} around its VecNormalize, so the policy cannot take over the "
-            "normalisation. Make VecNormalize the outermost wrapper; frames stacked after it cannot be carried over."
-        )
-    return inner, normalizer
 
 
 def _check_statistics(normalizer: VecNormalize | None, space: spaces.Space, normalize_images: bool) -> None:

@@ -15,12 +15,13 @@ from sb3_gauss.checks import check_device
 from sb3_gauss.compare.defaults import constructor_defaults
 from sb3_gauss.compare.folder import SUCCESS, TRAINED, Record
 from sb3_gauss.compare.machine import machine
-from sb3_gauss.compare.run.curve import Curve, Stopwatch, as_columns
+from sb3_gauss.compare.run.columns import as_columns
+from sb3_gauss.compare.run.curve import Curve, Stopwatch
 from sb3_gauss.compare.run.evaluation import EvaluationCurve, Evaluator, RandomPolicy, curve_row
 from sb3_gauss.compare.run.heartbeat import CLOSING, SAVING, TRAINING, UPDATING, Heartbeat
 from sb3_gauss.compare.run.training_log import TrainingLog, csv_logger
 from sb3_gauss.compare.setup import Setup, build_model, make_manager
-from sb3_gauss.finite import NonFiniteError
+from sb3_gauss.finite import NonFiniteError, has_finite_weights
 from sb3_gauss.storage.records import write_json
 from sb3_gauss.zoo.config.values import without
 from sb3_gauss.zoo.environments import import_packages
@@ -31,13 +32,12 @@ SPARE_METRICS = 20  # further numbers of ``info`` to record, in case a study ask
 
 
 def train_and_score(
-    setup: Setup, seed: int, folder: str, report: Callable[[float], None], heartbeat: Heartbeat | None = None
+    setup: Setup, seed: int, folder: str, report: Callable[[float], None], heartbeat: Heartbeat
 ) -> Record:
     """Do one run in this process, leave the Zoo's files in ``folder``, and return what was measured.
 
     If ``folder`` holds the model of an earlier attempt, training is skipped and that model is scored.
     """
-    heartbeat = heartbeat or Heartbeat()
     torch.set_num_threads(1)
     register()
     import_packages(setup.gym_packages)
@@ -112,7 +112,7 @@ def _train(
 
     def finish() -> None:
         wall_time, cpu_time = stopwatch.read()
-        if not all(parameter.isfinite().all() for parameter in model.policy.parameters()):
+        if not has_finite_weights(model.policy):
             raise NonFiniteError("The run diverged: the policy's weights are not finite.")
         manager.save_trained_model(model)
         result = {

@@ -31,6 +31,7 @@ ZOO_KEYS: dict[str, type] = {
 NOISE_KEYS: dict[str, type] = {"noise_type": object, "noise_std": float}
 # The Zoo passes these to the constructor, from its own flags.
 FLAGS = {"env": "--env", "seed": "--seed", "device": "--device", "verbose": "--verbose", "tensorboard_log": "-tb"}
+SPEED_ONLY = ("compile",)  # these do not affect learning, so they may differ between seeds and between restarts
 MAX_ENVS = 1_000_000
 ZOO_SCHEDULES = ("learning_rate", "clip_range", "clip_range_vf", "delta_std")
 
@@ -74,6 +75,11 @@ def clean(algorithm: type[BaseAlgorithm], hyperparams: Config) -> Config:
     check_keys(f"The config of {algorithm.__name__}", hyperparams, [*without(known, FLAGS), "search"])
     if "policy" not in hyperparams:
         raise ValueError("The config names no policy. Add a line such as 'policy: MlpPolicy'.")
+    if isinstance(hyperparams["policy"], type):
+        raise ValueError(
+            f"policy is the class {hyperparams['policy'].__name__}, and the Zoo takes only its name. "
+            "Give its dotted path as a string, as in policy='sb3_gauss.GaussPolicy'."
+        )
     if (hyperparams.get("noise_type") is None) != (hyperparams.get("noise_std") is None):
         raise ValueError("noise_type and noise_std go together. Give both, or neither.")
 
