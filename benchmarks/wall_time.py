@@ -37,9 +37,13 @@ def build(package, task, seed):
         return SAC("MlpPolicy", env, seed=seed, device="cpu", compile=True)
     ours = SAC("MlpPolicy", env, buffer_size=N_ENVS, device="cpu")
     settings = {x: getattr(ours, x) for x in ("learning_rate", "batch_size", "tau", "n_steps", "target_entropy")}
-    settings |= dict(policy_kwargs=dict(net_arch=ours.policy.net_arch), ent_coef="auto_0.1")
-    if package == "sbx":  # it is fastest with many updates at a time
-        settings |= dict(policy_delay=ours.policy_delay, train_freq=16, gradient_steps=16)
+    # A peer makes no update in its warm-up, which is as long as our random steps. It is fastest with many at a time.
+    settings |= dict(ent_coef="auto_0.1", learning_starts=8000, train_freq=16, gradient_steps=16)
+    options = dict(net_arch=ours.policy.net_arch, activation_fn=ours.policy.activation_fn)
+    if package == "sbx":
+        options |= dict(layer_norm=True, activation_fn=importlib.import_module("flax.linen").silu)
+        settings |= dict(policy_delay=ours.policy_delay)
+    settings |= dict(policy_kwargs=options)
     algorithm = importlib.import_module(package).SAC
     return algorithm("MlpPolicy", VecNormalize(env, norm_reward=False), seed=seed, device="cpu", **settings)
 
@@ -102,7 +106,8 @@ def main():
     parser.add_argument("--packages", nargs="+", choices=PACKAGES, default=list(PACKAGES))
     parser.add_argument("--tasks", nargs="+", choices=THRESHOLDS, default=list(THRESHOLDS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--core", type=int, choices=sorted(os.sched_getaffinity(0)), default=min(os.sched_getaffinity(0)))
+    cores = sorted(os.sched_getaffinity(0))
+    parser.add_argument("--core", type=int, choices=cores, default=cores[0])
     parser.add_argument("--out", type=Path, default=ROOT / "benchmarks/results/wall_time.json")
     parser.add_argument("--draw", action="store_true", help="report the stored runs, and do not train")
     args = parser.parse_args()

@@ -1,6 +1,6 @@
 """A pursuit game, played with and without a model of the evader.
 
-python examples/pursuit.py --seeds 0 1 2 --out benchmarks/results/pursuit.json
+python examples/pursuit.py --seeds 0 1 2
 """
 
 import argparse

@@ -1,14 +1,19 @@
-# Each off-policy algorithm with its constructor's defaults, beside the Zoo's tuned SAC and TD3.
-envs: [HalfCheetah-v5, Walker2d-v5]
-seeds: 3
-steps: 100000
-baseline: sac
+# For suite.py: the off-policy classes with their defaults and one update for each step of 8 environments.
+# SB3's SAC gets each of our settings that it has.
+seeds: 5
+steps: 400000
 arms:
-  sac: {algo: sac}
-  td3: {algo: td3}
-  gauss_sac: {algo: gauss_sac, hyperparams: {precision: auto}}
-  mpo: {algo: mpo, hyperparams: {precision: auto}}
-  virel: {algo: virel, hyperparams: {precision: auto}}
-  std3: {algo: std3, hyperparams: {precision: auto}}
-  d2td3: {algo: d2td3, hyperparams: {precision: auto}}
-  nastd3: {algo: nastd3, hyperparams: {precision: auto}}
+  gauss_sac: {algo: gauss_sac, tuned: false, hyperparams: {n_envs: 8}}
+  mpo: {base: gauss_sac, algo: mpo}
+  virel: {base: gauss_sac, algo: virel}
+  gauss_td3: {base: gauss_sac, algo: gauss_td3}
+  std3: {base: gauss_sac, algo: std3}
+  d2td3: {base: gauss_sac, algo: d2td3}
+  nastd3: {base: gauss_sac, algo: nastd3}
+  stock_sac:
+    algo: sac
+    tuned: false
+    hyperparams:
+      {n_envs: 8, n_steps: 3, normalize: {norm_reward: false}, learning_rate: 1e-3, batch_size: 128, tau: 0.03,
+       learning_starts: 8000, ent_coef: auto_0.1,
+       policy_kwargs: {net_arch: {pi: [128, 128], qf: [256, 256]}, activation_fn: nn.SiLU}}

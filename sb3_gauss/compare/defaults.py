@@ -7,6 +7,7 @@ from rl_zoo3 import ALGOS
 
 from sb3_gauss.arguments import accepted_arguments
 from sb3_gauss.policies.base import ConfiguredPolicy
+from sb3_gauss.policies.options.presets import described
 from sb3_gauss.zoo.config.fingerprint import differences, fingerprint
 from sb3_gauss.zoo.config.hyperparams import FLAGS, SPEED_ONLY, policy_class
 from sb3_gauss.zoo.config.values import Config, without
@@ -23,6 +24,8 @@ def constructor_defaults(algorithm: type) -> Config:
         for name, parameter in inspect.signature(base.__init__).parameters.items():  # type: ignore[misc]
             if parameter.default is not parameter.empty:
                 defaults[name] = parameter.default
+    if defaults.get("tau") == "auto":
+        defaults["tau"] = algorithm.auto_tau  # type: ignore[attr-defined]
     names = accepted_arguments(algorithm).keys() - _NOT_SETTINGS
     return fingerprint({name: value for name, value in defaults.items() if name in names})
 
@@ -36,7 +39,7 @@ def package_defaults(algo: str, policy: str | type) -> Defaults:
     for base in policy_class(algorithm, policy).__mro__:
         # A user's subclass goes by its parent's name, unless it declares defaults of its own.
         if issubclass(base, ConfiguredPolicy) and (_is_ours(base) or "defaults" in base.__dict__):
-            defaults[base.__name__] = fingerprint(base.defaults)
+            defaults[base.__name__] = fingerprint(described(base.defaults))
             break
     return defaults
 

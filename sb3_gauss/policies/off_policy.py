@@ -58,7 +58,7 @@ class ActorCritic(ConfiguredPolicy):
 
     defaults: ClassVar[dict[str, Any]] = dict(
         net_arch=dict(pi=[128, 128], qf=[256, 256]),
-        activation_fn="relu",
+        activation_fn="silu",
         weight_init="torch",
         normalize_observations="auto",
         normalizer=DEFAULTS["normalizer"],
@@ -105,10 +105,11 @@ class ActorCritic(ConfiguredPolicy):
         self.plain_actor, actor_layers = check_bool("plain_actor", options["plain_actor"]), layers
         if self.plain_actor and layers.batch_norm:
             actor_layers = dataclasses.replace(layers, layer_norm=True, batch_norm=False)
-        if (
-            options.get("use_sde") and "norm" not in self._options
-        ):  # a norm would make gSDE's noise far larger than SB3's
-            actor_layers = dataclasses.replace(layers, layer_norm=False, batch_norm=False)
+        if options.get("use_sde"):  # its noise grows with the last hidden layer, so the default actor is SB3's
+            if "norm" not in self._options:
+                actor_layers = dataclasses.replace(actor_layers, layer_norm=False, batch_norm=False)
+            if "activation_fn" not in self._options:
+                actor_layers = dataclasses.replace(actor_layers, activation=nn.ReLU)
         self.actor_has_batch_norm = actor_layers.batch_norm
         arch_keys = ("pi", "qf", "std") if "std_source" in self.option_keys else ("pi", "qf")
         self.net_arch = parse_arch(options, self._defaults["net_arch"], arch_keys)

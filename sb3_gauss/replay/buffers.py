@@ -19,13 +19,15 @@ def is_stock(buffer: ReplayBuffer) -> bool:
     return type(buffer) in STOCK_BUFFERS and not buffer.optimize_memory_usage and "sample" not in vars(buffer)
 
 
-def check_buffer_arguments(model: OffPolicyAlgorithm) -> None:
+def check_buffer_arguments(model: OffPolicyAlgorithm, chose_recency: bool) -> None:
     """Refuse a class of buffer, or settings of it, that cannot work together or with the observations."""
     kind, has_keys = model.replay_buffer_class, isinstance(model.observation_space, spaces.Dict)
     if kind is not None and not (isinstance(kind, type) and issubclass(kind, ReplayBuffer)):
         raise ValueError(f"replay_buffer_class={kind!r} is not valid. Give a subclass of SB3's ReplayBuffer.")
     if kind is not None and issubclass(kind, HerReplayBuffer) and not has_keys:
         raise ValueError("HerReplayBuffer needs Dict observations with goals. Use a goal environment, or remove it.")
+    if chose_recency and (model.optimize_memory_usage or kind not in (None, *STOCK_BUFFERS)):
+        raise ValueError("recency has no effect on this replay buffer, which samples in its own way. Remove it.")
     if not model.optimize_memory_usage:
         return
     if kind is NStepReplayBuffer:

@@ -15,7 +15,7 @@ from sb3_gauss.networks.critic import Batch
 from sb3_gauss.policies.off_policy import ActorCritic
 from sb3_gauss.replay.buffers import STOCK_BUFFERS, end_episodes, is_stock, set_horizon
 from sb3_gauss.replay.demonstrations import demonstration_buffer
-from sb3_gauss.replay.sampling import sample_arrays
+from sb3_gauss.replay.sampling import draw_rows, gather_arrays
 
 _BURST = 32  # large rewards within so many steps count as one event
 _N_OUTLIERS, _OUTLIER_SHARE = 3, 1e-5  # so many events, or this share of all steps, may be glitches
@@ -88,19 +88,19 @@ class Replay:
 
     # Sampling
 
-    def sample(self, batch_size: int, demo_ratio: float, normalize: VecNormalize | None) -> Batch:
+    def sample(self, batch_size: int, demo_ratio: float, recency: float, normalize: VecNormalize | None) -> Batch:
         """Draw a batch, of which ``demo_ratio`` are demonstrations if there are any."""
         n_shown = 0 if self.shown is None else round(demo_ratio * batch_size)
         batches = [
-            self._draw(buffer, size, normalize)
-            for buffer, size in ((self.buffer, batch_size - n_shown), (self.shown, n_shown))
+            self._draw(buffer, size, bias, normalize)
+            for buffer, size, bias in ((self.buffer, batch_size - n_shown, recency), (self.shown, n_shown, 0))
             if buffer is not None and size
         ]
         return batches[0] if len(batches) == 1 else Batch(*map(_concatenate, *batches))
 
-    def _draw(self, buffer: ReplayBuffer, size: int, normalize: VecNormalize | None) -> Batch:
+    def _draw(self, buffer: ReplayBuffer, size: int, recency: float, normalize: VecNormalize | None) -> Batch:
         if is_stock(buffer):
-            arrays = sample_arrays(buffer, size, self.n_steps, self.gamma, normalize)
+            arrays = gather_arrays(buffer, draw_rows(buffer, size, recency), self.n_steps, self.gamma, normalize)
             return self._as_batch(*(obs_as_tensor(column, buffer.device) for column in arrays))
         data = buffer.sample(size, env=normalize)
         discounts = getattr(data, "discounts", None)

@@ -1,6 +1,6 @@
-"""Draw n-step transitions from the arrays of SB3's own buffers: the rows that SB3 would draw, in a third of the time.
+"""Draw n-step transitions from the arrays of SB3's own buffers, in a third of the time that SB3 takes.
 
-Unlike SB3's, this also serves Dict observations.
+Unlike SB3's sampling, this also serves Dict observations, and can favour recent rows.
 """
 
 from typing import Any
@@ -11,9 +11,24 @@ from stable_baselines3.common.vec_env import VecNormalize
 from sb3_gauss.keys import map_keys
 
 
-def sample_arrays(buffer: Any, size: int, n_steps: int, gamma: float, normalize: VecNormalize | None) -> list[Any]:
-    """Return the observations, actions, returns, discounts and next observations of ``size`` transitions."""
-    n_envs, rows = buffer.n_envs, np.random.randint(0, buffer.size(), size)
+def draw_rows(buffer: Any, size: int, recency: float) -> np.ndarray:
+    """Return rows whose age, as a share of the buffer, is ``uniform ** (1 + recency)``. With 0, they are SB3's draw.
+
+    The newest rows show the critic where the present policy fails. Even the oldest keeps ``1 / (1 + recency)`` of its
+    uniform probability, so nothing is forgotten.
+    """
+    n_rows = buffer.size()
+    if not recency:
+        return np.random.randint(0, n_rows, size)
+    ages = (n_rows * np.random.random(size) ** (1 + recency)).astype(int)
+    return (buffer.pos - 1 - ages) % n_rows
+
+
+def gather_arrays(
+    buffer: Any, rows: np.ndarray, n_steps: int, gamma: float, normalize: VecNormalize | None
+) -> list[Any]:
+    """Return the observations, actions, returns, discounts and next observations of one transition from each row."""
+    n_envs, size = buffer.n_envs, len(rows)
     envs = np.random.randint(0, n_envs, size) if n_envs > 1 else 0
     first = last = rows * n_envs + envs  # an index into an array whose first two axes are merged
     if n_steps == 1:

@@ -22,6 +22,7 @@ _EPSILON_1 = 1e-8  # format 1 added this to every variance
 _ADDED: dict[str, dict[str, Any]] = {
     "OffPolicyActorCritic": dict(
         random_steps=0,
+        recency=0.0,
         noise_color=0.0,
         normalize_rewards="auto",
         actor_averaging=0.0,

@@ -8,8 +8,9 @@ from rl_zoo3 import ALGOS
 
 from sb3_gauss import GaussPolicy
 from sb3_gauss.cli import main
-from sb3_gauss.compare.defaults import package_defaults
+from sb3_gauss.compare.defaults import changed_defaults, package_defaults
 from sb3_gauss.compare.folder import Folder, run_name
+from sb3_gauss.policies.options import presets
 from sb3_gauss.storage.locks import locked
 from sb3_gauss.zoo import register
 from tests.compare.helpers import arm, compare_args, records
@@ -165,6 +166,16 @@ def test_the_defaults_of_every_algorithm_and_its_policy_are_recorded_as_plain_da
     assert json.loads(json.dumps(defaults, allow_nan=False)) == defaults
     assert {"gamma", "learning_rate", "batch_size"} <= defaults[algo].keys()
     assert defaults[policy.__name__].keys() == policy.defaults.keys()
+
+
+def test_a_change_of_what_a_default_stands_for_is_noticed(monkeypatch):
+    register()
+    before = package_defaults("mpo", "MlpPolicy") | package_defaults("ppo", GaussPolicy)
+    monkeypatch.setattr(ALGOS["mpo"], "auto_tau", 0.5)
+    monkeypatch.setitem(presets._USUAL, "activation_fn", "selu")
+    changes = changed_defaults(before, package_defaults("mpo", "MlpPolicy") | package_defaults("ppo", GaussPolicy))
+    assert "tau" in changes
+    assert "selu" in changes
 
 
 def test_a_subclass_of_our_policy_has_its_parents_defaults_unless_it_declares_its_own():

@@ -44,7 +44,7 @@ class SAC(OffPolicyActorCritic):
         counts across calls of ``train``
     :param target_entropy: the target for the entropy of the normalised action. "auto" is -1/2 for each dimension
     :param use_sde: whether to explore by gSDE. Its arguments and policy options are as in SB3. The noise grows with the
-        last hidden layer, so the actor then has no normalising layer unless you set ``norm``
+        last hidden layer, so the actor then has SB3's plain ReLU layers unless you set ``norm`` or ``activation_fn``
     :param policy_delay: the number of critic updates for each update of the actor
     :param ent_coef_learning_rate: a separate rate for a learned entropy coefficient, as a number or a schedule
     """

@@ -30,11 +30,11 @@ DEFAULTS: dict[str, Any] = dict(
     normalize_observations="by spaces",
     normalizer=dict(clip=None, min_std=None, weighted=True),  # the keys that normalize_observations leaves out
 )
-# LayerNorm with ReLU and a small std learn faster. With discrete actions, LayerNorm can saturate the logits before the
+# LayerNorm with SiLU and a small std learn faster. With discrete actions, LayerNorm can saturate the logits before the
 # best action is known. A policy of one or two inputs is a simple curve, which tanh layers and larger steps find sooner.
 # The noise of gSDE grows with the last hidden layer, so log_std_init means what it does in SB3 only without LayerNorm.
 # It also changes whenever the normaliser's statistics do, which can keep PPO from converging.
-_USUAL = dict(layer_norm=True, activation_fn="relu", std_init=0.5, normalize_observations="auto")
+_USUAL = dict(layer_norm=True, activation_fn="silu", std_init=0.5, normalize_observations="auto")
 _AS_IN_SB3 = dict(_USUAL, layer_norm=False, activation_fn="tanh")
 
 _WIDE: dict[str, Any] = dict(
@@ -82,3 +82,9 @@ def for_spaces(options: ChainMap[str, Any], observations: spaces.Space, actions:
         is_narrow = (actions.high / 2 - actions.low / 2 <= 1).all()  # SB3's first std of 1 covers the whole range
         chosen = dict(_AS_IN_SB3, std_init=0.75 if is_narrow and options["distribution"] == "gaussian" else 0.5)
     return {**defaults, **{name: value for name, value in chosen.items() if defaults[name] == "by spaces"}}
+
+
+def described(defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the defaults, in which each that depends on the spaces also names its usual value."""
+    usual = {name: f"{value}, or by spaces" for name, value in _USUAL.items() if defaults.get(name) == "by spaces"}
+    return {**defaults, **usual}
