@@ -98,7 +98,7 @@ class OffPolicyActorCritic(Collector):
     policy_aliases: ClassVar[dict[str, type[BasePolicy]]] = dict.fromkeys(_EXTRACTORS, STD3Policy)
     action_spaces: ClassVar[tuple[type[spaces.Space], ...]] = (spaces.Box,)
     #: What "auto" stands for.
-    auto_tau: ClassVar[float] = 0.01
+    auto_tau: ClassVar[float] = 0.03
     auto_n_steps: ClassVar[int] = 3
     #: The number of critic updates for each update of the actor.
     policy_delay = 1

@@ -52,7 +52,6 @@ class SAC(OffPolicyActorCritic):
     policy: SACPolicy
     name = "SAC"
     default_policy = SACPolicy
-    auto_tau = 0.03
 
     def __init__(
         self,

@@ -28,13 +28,13 @@ class TD3(OffPolicyActorCritic):
     """
 
     name = "TD3"
-    auto_tau = 0.02  # twice the usual rate, because the target networks are updated only together with the actor
+    auto_tau = 0.08  # above SAC's, because the target networks are updated only together with the actor
 
     def __init__(
         self,
         policy: str | type[BasePolicy],
         env: GymEnv | VectorEnv | str | None,
-        learning_rate: float | Schedule = 1e-3,
+        learning_rate: float | Schedule = 2e-3,
         buffer_size: int = 1_000_000,
         learning_starts: int = DEFAULT_WARM_UP,
         batch_size: int = 128,

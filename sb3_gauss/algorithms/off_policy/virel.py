@@ -22,14 +22,15 @@ class VIREL(OffPolicyActorCritic):
     :param temperature: the weight of the bonus. "residual" makes it follow the critic's squared TD error, so that
         exploration fades as the critic converges
     :param residual_scale: the residual temperature is this times that error, in the reward's units. None stands for
-        ``1 / critic.scale``, so that those units do not matter, or for 0.012 if rewards are not normalised
+        ``1 / (critic.scale * D)`` with D action dimensions, so that those units do not matter, or for 0.012 if rewards
+        are not normalised
     :param policy_delay: the number of critic updates for each update of the actor and the target critic
     """
 
     policy: VIRELPolicy
     name = "VIREL"
     default_policy = VIRELPolicy
-    auto_tau = 0.02  # twice the usual rate, because the target critic is updated only together with the actor
+    auto_tau = 0.08  # above SAC's, because the target critic is updated only together with the actor
 
     def __init__(
         self,
@@ -72,7 +73,7 @@ class VIREL(OffPolicyActorCritic):
         if not isinstance(self.temperature, str):
             return th.full_like(residual, self.temperature)
         if self.residual_scale is None and self.normalizes_rewards:
-            return residual * scale
+            return residual * scale / len(self.policy.scaling.scale)  # the entropy is a sum over the dimensions
         return (self.residual_scale or _RAW_RESIDUAL_SCALE) * scale * residual * scale
 
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
