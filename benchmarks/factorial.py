@@ -1,11 +1,11 @@
 """Tune on the suite: change seven settings at once in a two-level factorial design, and read each one's main effect.
 
     python benchmarks/factorial.py run sac --out runs/sac_factorial
-    python benchmarks/factorial.py read sac --out benchmarks/results/sac_factorial
+    python benchmarks/factorial.py read sac --out runs/sac_factorial
 
 Each task and seed gets eight runs, in which each setting is at each level four times, independently of any other. The
 design is shuffled for each, so that interactions tend to cancel in the effect over all tasks. An arm's name has a
-digit for each setting, which is 1 for the second level.
+digit for each setting, which is 1 for the second level. The first is the default.
 """
 
 import argparse
@@ -36,26 +36,26 @@ def sac():
     """Return the algorithm, its steps, its fixed settings, and the two levels of each of the others."""
     widths = [policy(net_arch=dict(pi=[128, 128], qf=[width, width])) for width in (256, 128)]
     factors = {
-        "`noise_color` 1, not 0": levels("noise_color", 0, 1),
-        "critics of width 128, not 256": widths,
+        "`recency` 0, not 1": levels("recency", 1, 0),
+        "ReLU, not SiLU": (policy(activation_fn="silu"), policy(activation_fn="relu")),
+        "`tau` 0.01, not 0.03": levels("tau", 0.03, 0.01),
+        "`learning_rate` 2e-3, not 1e-3": levels("learning_rate", 1e-3, 2e-3),
         "`n_steps` 5, not 3": levels("n_steps", 3, 5),
-        "`tau` 0.03, not 0.01": levels("tau", 0.01, 0.03),
-        "`critic_learning_rate` 2e-3, not 1e-3": levels("critic_learning_rate", 1e-3, 2e-3),
-        "`ent_coef_learning_rate` 8e-3, not 1e-3": levels("ent_coef_learning_rate", 1e-3, 8e-3),
-        "`weight_norm`": (policy(weight_norm=False), policy(weight_norm=True)),
+        "`noise_color` 0.5, not 0": levels("noise_color", 0, 0.5),
+        "critics of width 128, not 256": widths,
     }
-    return "gauss_sac", 160_000, dict(n_envs=8, random_steps=0), factors
+    return "gauss_sac", 160_000, dict(n_envs=8), factors
 
 
 def ppo():
     factors = {
+        "ReLU, not SiLU": (policy(activation_fn="silu"), policy(activation_fn="relu")),
+        "no LayerNorm": (policy(layer_norm=True), policy(layer_norm=False)),
         "`std_init` 0.35, not 0.5": (policy(std_init=0.5), policy(std_init=0.35)),
         "`std_rate` 1, not 0.3": (policy(std_rate=0.3), policy(std_rate=1.0)),
         '`std_source="head"`': (policy(std_source="global"), policy(std_source="head")),
-        "`critic_learning_rate` 1e-3, not 3e-4": levels("critic_learning_rate", 3e-4, 1e-3),
         "`learning_rate` 5e-4, not 3e-4": levels("learning_rate", 3e-4, 5e-4),
-        "`gae_lambda` by persistence, not 0.92": (dict(gae_lambda=0.92), dict(callback=["leads.Horizon"])),
-        "momentum between updates": ({}, dict(callback=["leads.Momentum"])),
+        "`gae_lambda` 0.8, not 0.92": levels("gae_lambda", 0.92, 0.8),
     }
     return "gauss_ppo", 147 * 2048, dict(n_envs=8, n_steps=256), factors
 
@@ -68,8 +68,7 @@ def study(design: str, task: str, seed: int) -> dict:
     random, arms = np.random.default_rng([seed, list(TASKS).index(task)]), {}
     for row in (random.permutation(hadamard(8)[:, 1:], axis=1) * random.choice([-1, 1], 7) + 1) // 2:
         chosen = [pair[level] for pair, level in zip(factors.values(), row, strict=True)]
-        callbacks = [name for level in chosen for name in level.get("callback", [])]
-        hyperparams = reduce(merge, chosen, fixed) | dict(callback=callbacks)
+        hyperparams = reduce(merge, chosen, fixed)
         arms["arm" + "".join(map(str, row))] = dict(algo=algo, tuned=False, hyperparams=hyperparams)
     return dict(seeds=[seed], steps=steps, arms=arms)
 

@@ -7,7 +7,7 @@ default:
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e6
 
-# The constructor's defaults, as measured in benchmarks/studies/ppo_small.yml.
+# The constructor's defaults, for fewer steps.
 Pendulum-v1: &small
   policy: sb3_gauss.GaussPolicy
   n_timesteps: !!float 1e5

@@ -68,7 +68,8 @@ def test_with_the_same_weights_and_noise_sacs_update_is_sb3s(compile, traced):
     shared = dict(use_sde=True, ent_coef=0.1, tau=0.1, learning_rate=1e-3, batch_size=16, n_steps=1, seed=0)
     stock = sb3.SAC("MlpPolicy", unit_env(), policy_kwargs=dict(net_arch=[8], log_std_init=-1), **shared).learn(50)
     plain = dict(net_arch=[8], log_std_init=-1, norm=None, n_atoms=None, normalize_observations=False)
-    own = dict(policy_delay=1, actor_averaging=0, normalize_rewards=False, compile=compile)
+    plain["activation_fn"] = "relu"
+    own = dict(recency=0, policy_delay=1, actor_averaging=0, normalize_rewards=False, compile=compile)
     ours = SAC("MlpPolicy", unit_env(), policy_kwargs=plain, **shared, **own)
     ours.replay_buffer, actor = stock.replay_buffer, stock.actor
     pairs = [(actor.log_std, ours.actor.head.spread_net.log_std)]
@@ -86,6 +87,12 @@ def test_with_the_same_weights_and_noise_sacs_update_is_sb3s(compile, traced):
         th.testing.assert_close(new, old, atol=2e-5, rtol=0)
     th.testing.assert_close(*(m.actor.get_action_dist_params(th.ones(2, 3)) for m in (ours, stock)), atol=1e-4, rtol=0)
     th.testing.assert_close(ours.actor.get_std(), actor.get_std())
+
+
+@pytest.mark.parametrize(("options", "kind"), [({}, th.nn.ReLU), (dict(activation_fn="elu"), th.nn.ELU)])
+def test_sacs_actor_has_sb3s_layers_unless_others_are_chosen(options, kind):
+    trunk = make(SAC, use_sde=True, policy_kwargs=dict(options, net_arch=[4])).actor.head.trunk
+    assert [type(layer) for layer in trunk] == [th.nn.Linear, kind]
 
 
 @pytest.mark.parametrize("algorithm", [sb3.PPO, sb3.A2C, TRPO, RecurrentPPO, PPO])

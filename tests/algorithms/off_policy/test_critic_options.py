@@ -23,11 +23,15 @@ OBSERVATIONS = np.array([[0.1, 2.0, 101.0], [-0.7, 4.0, 93.0], [0.9, 0.5, 108.0]
 
 
 @pytest.mark.parametrize(("unit", "n_atoms"), [(1e-3, 51), (1e3, 51), (1e3, None)])
-def test_the_critic_finds_the_known_values_in_any_units(unit, n_atoms):
+@pytest.mark.parametrize(
+    ("parts", "recency"), [(dict(RECIPE, activation_fn="relu"), 0), ({}, 1)], ids=["batch", "layer"]
+)
+def test_the_critic_finds_the_known_values_in_any_units(parts, recency, unit, n_atoms):
     env = TransformReward(Doubling(terminates=True), lambda reward: unit * reward)
-    options = dict(RECIPE, n_atoms=n_atoms, net_arch=dict(pi=[], qf=[32]), n_critics=1)
+    options = dict(parts, n_atoms=n_atoms, net_arch=dict(pi=[], qf=[32]), n_critics=1)
     rates = dict(learning_rate=0.0, critic_learning_rate=lambda left: 0.05 * left, tau=0.2, policy_delay=1000)
-    model = make(SAC, env, policy_kwargs=options, gamma=0.5, ent_coef=0, batch_size=64, **rates).learn(300)
+    model = make(SAC, env, policy_kwargs=options, gamma=0.5, ent_coef=0, batch_size=64, recency=recency, **rates)
+    model.learn(300)
     model.learn(0, reset_num_timesteps=False).train(250)  # at a rate of 0, for the running statistics
     values = model.critic.value(th.tensor([[0.0], [1.0], [2.0]]), th.zeros(3, 1))
     np.testing.assert_allclose(values.detach().ravel() / unit, [3, 4, 4], atol=0.15)
@@ -101,7 +105,9 @@ def test_the_target_critic_keeps_its_own_running_statistics():
 
 def test_the_scalar_loss_on_the_stacked_batch_equals_one_from_torchs_layers():
     model = make(
-        STD3, policy_kwargs=dict(BATCH, n_atoms=None, net_arch=[8], n_critics=1), normalize_rewards=True
+        STD3,
+        policy_kwargs=dict(BATCH, n_atoms=None, net_arch=[8], n_critics=1, activation_fn="relu"),
+        normalize_rewards=True,
     ).learn(24)
     batch, scale = model._sample(16), model.critic.scale.clone()
     features = model.critic.features(th.cat([batch.obs, batch.next_obs]))

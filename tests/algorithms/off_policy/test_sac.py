@@ -20,8 +20,8 @@ def parameters(model):
 @pytest.mark.parametrize(("ent_coef", "interval"), [("auto_1.0", 1), (0.2, 3)])
 def test_set_up_as_stock_ten_updates_equal_sb3s(ent_coef, interval, monkeypatch):
     shared = dict(ent_coef=ent_coef, target_update_interval=interval, target_entropy=-3, tau=0.1, learning_rate=3e-3)
-    plain = dict(norm=None, n_atoms=None, weight_norm=False, normalize_observations=False, std_init=1.0)
-    own = dict(normalize_rewards=False, policy_delay=1, actor_averaging=0)
+    plain = dict(norm=None, n_atoms=None, activation_fn="relu", normalize_observations=False, std_init=1.0)
+    own = dict(recency=0, normalize_rewards=False, policy_delay=1, actor_averaging=0)
     ours = make(SAC, "Pendulum-v1", policy_kwargs=plain, **own, **shared).learn(16)
     stock = make(sb3.SAC, "Pendulum-v1", **shared).learn(16)
     stock.replay_buffer = ours.replay_buffer

@@ -12,7 +12,7 @@ from sb3_gauss import D2TD3, NASTD3, STD3
 from tests.algorithms.off_policy.support import Bandit, make, same, snapshot
 from tests.envs import SpacesEnv, box
 
-PLAIN = dict(norm=None, n_atoms=None, normalize_observations=False)
+PLAIN = dict(activation_fn="relu", norm=None, n_atoms=None, normalize_observations=False)
 
 
 @pytest.mark.parametrize(("optimizer", "rate"), [(th.optim.SGD, 0.05), (th.optim.Adam, 1e-3)])
@@ -22,7 +22,9 @@ def test_td3_and_std3_without_weight_noise_are_sb3s_td3(name, optimizer, rate, n
     shared = dict(learning_rate=rate, learning_starts=64, batch_size=32, tau=0.1, n_steps=n_steps)
     options = dict(net_arch=[16, 12], optimizer_class=optimizer)
     stock = make(TD3, SpacesEnv(box([-1] * 3, [1] * 3)), policy_kwargs=options, **shared).learn(64)
-    as_td3 = dict(actor_averaging=0) | (dict(weight_std=0, target_policy_noise=0.2) if name == "STD3" else {})
+    as_td3 = dict(actor_averaging=0, recency=0) | (
+        dict(weight_std=0, target_policy_noise=0.2) if name == "STD3" else {}
+    )
     ours = make(getattr(sb3_gauss, name), stock.env, policy_kwargs=options | PLAIN, **as_td3, **shared)
     ours.replay_buffer = stock.replay_buffer
     ours.set_logger(Logger(None, []))

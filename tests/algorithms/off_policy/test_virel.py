@@ -59,7 +59,7 @@ def test_a_given_residual_scale_stays_in_the_rewards_units_when_rewards_are_norm
     model = make(VIREL, env, residual_scale=residual_scale, policy_delay=1, critic_learning_rate=0.0).learn(17)
     log = model.logger.name_to_value
     assert log["train/return_scale"] > 10
-    factor = residual_scale or 1 / log["train/return_scale"]
+    factor = residual_scale or 1 / (log["train/return_scale"] * model.action_space.shape[0])
     assert log["train/temperature"] == pytest.approx(factor * log["train/td_error"] ** 2, rel=1e-5)
 
 
