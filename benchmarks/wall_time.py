@@ -37,7 +37,7 @@ def build(package, task, seed):
         return SAC("MlpPolicy", env, seed=seed, device="cpu", compile=True)
     ours = SAC("MlpPolicy", env, buffer_size=N_ENVS, device="cpu")
     settings = {x: getattr(ours, x) for x in ("learning_rate", "batch_size", "tau", "n_steps", "target_entropy")}
-    # A peer makes no update in its warm-up, which is as long as our random steps. It is fastest with many at a time.
+    # A peer makes no update in its warm-up, which is our longest random phase. It is fastest with many at a time.
     settings |= dict(ent_coef="auto_0.1", learning_starts=8000, train_freq=16, gradient_steps=16)
     options = dict(net_arch=ours.policy.net_arch, activation_fn=ours.policy.activation_fn)
     if package == "sbx":

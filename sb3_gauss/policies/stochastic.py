@@ -99,12 +99,15 @@ class VIRELPolicy(StochasticPolicy):
     """A squashed Gaussian actor, twin critics, and the running mean of the critics' squared TD error."""
 
     distribution: ClassVar[str] = "squashed"
-    defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, std_bounds=[1e-4, 5.0])
+    # The second is not an option. It is listed with them so that an archive, a job or a comparison records it.
+    defaults: ClassVar[dict[str, Any]] = dict(StochasticPolicy.defaults, std_bounds=[1e-4, 5.0], shares_residual=True)
     has_actor_target: ClassVar[bool] = False
 
     def _construct(self, observation_space: spaces.Space, action_space: spaces.Space, lr_schedule: Schedule) -> None:
         super()._construct(observation_space, action_space, lr_schedule)
         self.residual = nn.Buffer(th.zeros(()))  # in units of the critic's scale; 0 until the first batch
+        # The entropy is a sum over the action's dimensions, so each gets a share of the residual as its temperature.
+        self.residual_share = 1 / len(self.scaling.scale) if self._defaults["shares_residual"] else 1.0
 
 
 class SACPolicy(StochasticPolicy):

@@ -45,6 +45,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     "OnPolicyBase": dict(std_rate=1.0, normalize_returns=False),
     "ActorCritic": dict(n_atoms=None, weight_norm=False, plain_actor=False, critic_class=None, action_scale="auto"),
     "MPOPolicy": dict(plain_actor=True, std_dual=10.0),
+    "VIRELPolicy": dict(shares_residual=False),
 }
 
 

@@ -69,10 +69,10 @@ class OffPolicyActorCritic(Collector):
         8,000, by the task's size, and goes on with pink noise until a sparse reward has been found. It adds none if you
         chose ``learning_starts``, ``action_noise``, gSDE or another kind of buffer, with Discrete actions, or if the
         model starts from trained weights, demonstrations or a filled buffer
-    :param recency: how much a batch favours recent transitions. The age of each, as a share of the buffer, is a uniform
-        number to the power of ``1 + recency``. With 1, half of a batch comes from the newest quarter. With 0, all are
-        equally likely, which suits a fixed dataset. HER, ``optimize_memory_usage`` and a buffer class of yours sample
-        in their own way
+    :param recency: how much a batch favours recent transitions, from 0 to 3. The age of each, as a share of the buffer,
+        is a uniform number to the power of ``1 + recency``. With 1, half of a batch comes from the newest quarter. With
+        0, all are equally likely, which suits a fixed dataset. HER, ``optimize_memory_usage`` and a buffer class of
+        yours sample in their own way
     :param noise_color: the exponent of the exploration noise's spectrum, from 0 for white over 1 for pink to 2 for red.
         It covers the warm-up, and neither the updates nor ``action_noise``. Each environment and dimension has its own
         sequence of 1,000 steps, which runs on across episodes and saving
@@ -491,7 +491,7 @@ class OffPolicyActorCritic(Collector):
         if isinstance(self.demonstrations, os.PathLike):  # a pickled path opens only on its own kind of system
             self.demonstrations = os.fspath(self.demonstrations)
         check_int("policy_delay", self.policy_delay)
-        self.recency = check_number("recency", self.recency, 0, 10)
+        self.recency = check_number("recency", self.recency, 0, 3)
         check_buffer_arguments(self, self.recency not in (0, 1) and self._was_given("recency"))
         self.n_steps = choose_n_steps(self, self.auto_n_steps)
 

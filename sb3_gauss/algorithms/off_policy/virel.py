@@ -73,7 +73,7 @@ class VIREL(OffPolicyActorCritic):
         if not isinstance(self.temperature, str):
             return th.full_like(residual, self.temperature)
         if self.residual_scale is None and self.normalizes_rewards:
-            return residual * scale / len(self.policy.scaling.scale)  # the entropy is a sum over the dimensions
+            return self.policy.residual_share * residual * scale
         return (self.residual_scale or _RAW_RESIDUAL_SCALE) * scale * residual * scale
 
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:

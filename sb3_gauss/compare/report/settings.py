@@ -20,7 +20,8 @@ def settings(results: Results, env: str) -> Section | None:
     rows = [[name, *(column.get(name, "") for column in columns.values())] for name in ["entry", "algo", *names]]
     note = (
         "A value in parentheses is a default; the others come from the entry or the study. Where a cell is empty, "
-        "the arm has no such setting, or its default is None or was not recorded, as a stock policy's is not."
+        "the arm has no such setting, or its default is None or was not recorded, as a stock policy's is not. A default "
+        "that goes by spaces depends on the observations and the actions, as the manual's page on the policy says."
     )
     return Section(f"Settings on {env}", ["setting", *columns], rows, [note], in_terminal=False)
 
@@ -41,6 +42,8 @@ def _policy_defaults(recorded: Config, given: Config) -> Config:
     replaced = {_REPLACES[name] for name in given if name in _REPLACES}
     if "norm" in options:
         replaced.add("norm" if options["norm"] == "auto" else "layer_norm")
+    if "normalizer" in options:  # the defaults of the keys of that option
+        options["normalize_observations.defaults"] = options.pop("normalizer")
     return without(options, replaced)
 
 

@@ -71,6 +71,15 @@ def test_the_default_residual_scale_follows_the_critic_that_set_parameters_bring
     assert log["train/temperature"] == pytest.approx(0.012 * model.policy.residual.item(), rel=1e-5)
 
 
+def test_a_model_from_before_the_residual_was_shared_keeps_its_temperature(monkeypatch, tmp_path):
+    with monkeypatch.context() as patch:
+        patch.setitem(VIREL.default_policy.defaults, "shares_residual", False)
+        old = make(VIREL)
+    del old.policy._defaults["shares_residual"]
+    old.save(tmp_path / "old")
+    assert VIREL.load(tmp_path / "old").policy.residual_share == 1 > make(VIREL).policy.residual_share
+
+
 def test_a_higher_temperature_keeps_more_spread():
     options = dict(policy_delay=1, learning_rate=1e-2, policy_kwargs=dict(std_init=0.1))
     cold, hot = (make(VIREL, temperature=t, **options).learn(60).policy.std(np.array([0, 2, 100])) for t in (0.0, 10.0))
