@@ -19,7 +19,7 @@ lint: install
 	$(BIN)/mypy
 
 docs: install
-	sed 's#](docs/#](#g' README.md > docs/index.md
+	sed -E 's#([("])docs/#\1#g' README.md > docs/index.md
 	$(BIN)/zensical build --clean --strict
 
 demo: install

@@ -20,8 +20,8 @@ def settings(results: Results, env: str) -> Section | None:
     rows = [[name, *(column.get(name, "") for column in columns.values())] for name in ["entry", "algo", *names]]
     note = (
         "A value in parentheses is a default; the others come from the entry or the study. Where a cell is empty, "
-        "the arm has no such setting, or its default is None or was not recorded, as a stock policy's is not. A default "
-        "that goes by spaces depends on the observations and the actions, as the manual's page on the policy says."
+        "the arm has no such setting, or its default is None or was not recorded, as a stock policy's is not. A "
+        "default that goes by spaces depends on the observations and the actions, as the policy's manual says."
     )
     return Section(f"Settings on {env}", ["setting", *columns], rows, [note], in_terminal=False)
 
