@@ -28,12 +28,12 @@ def compare(study: Path, out: Path, *flags: str) -> None:
 
 
 def print_table(results: Results) -> None:
-    """Print the mean return on each task, and the score over the tasks that all arms have finished."""
+    """Print each seed's return on each task, and the score over the tasks that all arms have finished."""
     arms, tasks = results.arms, [task for task in TASKS if task in results.envs]
     print(f"| | {' | '.join(arms)} |\n{'|---' * (1 + len(arms))}|")
     for task in tasks:
         returns = [results.scores(arm, task) for arm in arms]
-        cells = (f"{x.mean():.0f} ({x.min():.0f} to {x.max():.0f})" if len(x) else "" for x in returns)
+        cells = (", ".join(str(round(each)) for each in x) for x in returns)
         print(f"| {task} | {' | '.join(cells)} |")
     tasks = [task for task in tasks if all(len(results.scores(arm, task)) for arm in arms)]
     if tasks:

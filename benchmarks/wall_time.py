@@ -82,10 +82,11 @@ def report(path):
     panels = dict(zip(THRESHOLDS, figure.subplots(1, len(THRESHOLDS)), strict=True))
     print(f"| seconds | {' | '.join(THRESHOLDS)} | geometric mean |\n{'|---' * (2 + len(THRESHOLDS))}|")
     for package, (label, color) in PACKAGES.items():
+        style = dict(linewidth=2, zorder=3) if package == "sb3_gauss" else dict(linewidth=1.2)
         times = {task: [] for task in THRESHOLDS}
         for run in (run for run in runs if run["package"] == package):
             seconds, scores = ([point[key] for point in run["curve"]] for key in ("seconds", "score"))
-            panels[run["task"]].plot([x / 60 for x in seconds], scores, color=color, label=label, linewidth=1.2)
+            panels[run["task"]].plot([x / 60 for x in seconds], scores, color=color, label=label, **style)
             times[run["task"]].append(min(seconds[-1], LIMIT))
         cells = " | ".join(", ".join(f"{x:.0f}" for x in each) for each in times.values())
         mean = all(times.values()) and statistics.geometric_mean(map(statistics.geometric_mean, times.values()))
