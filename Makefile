@@ -24,5 +24,5 @@ docs: install
 
 demo: install
 	$(BIN)/sb3-gauss compare --study examples/demo.yml --out runs/demo
-	$(BIN)/sb3-gauss video --algo gauss_sac --env Ant-v5 -f runs/demo/models/gauss_sac* -n 160 --out runs/demo/walk.mp4
+	$(BIN)/sb3-gauss video --algo gauss_sac --env Ant-v5 -f runs/demo/models/gauss-sac* -n 160 --out runs/demo/walk.mp4
 	@echo "The plot is runs/demo/curves_seconds.png, and the video is runs/demo/walk.mp4."

@@ -1,6 +1,6 @@
 """Record the README's animation from the robot that ``make demo`` has trained.
 
-python benchmarks/animation.py runs/demo/models/gauss_sac*/gauss_sac/Ant-v5_1/Ant-v5.zip
+python benchmarks/animation.py runs/demo/models/gauss-sac*/gauss_sac/Ant-v5_1/Ant-v5.zip
 """
 
 import argparse

@@ -41,7 +41,7 @@ def print_table(results: Results) -> None:
         cells = (f"{value:.2f}" + (" [{:.2f}, {:.2f}]".format(*ends) if ends else "") for value, ends in means)
         print(f"| score on {len(tasks)} tasks | {' | '.join(cells)} |")
     for run in results.records:
-        if run["status"] != "done":
+        if run["status"] == "failed":
             print(f"{run['arm']} failed on {run['env']}, seed {run['seed']}, and is left out.")
 
 
