@@ -31,6 +31,7 @@ _ADDED: dict[str, dict[str, Any]] = {
     ),
     "SAC": dict(ent_coef_learning_rate=None),
     "MPO": dict(policy_delay=1),
+    "TD3": dict(saturation_coef=0.0),
     "PPO": dict(  # these values make it SB3's algorithm
         adaptive_kl=None,
         critic_learning_rate=None,

@@ -55,6 +55,10 @@ def test_a_stored_archive_keeps_the_trained_weights_beside_their_average(name):
     np.testing.assert_allclose(actions, expected["trained_actions"], atol=1e-5)
 
 
+def test_a_stored_member_of_the_td3_family_keeps_its_loss():
+    assert sb3_gauss.load(FOLDER.with_name("archive_v2") / "d2td3").saturation_coef == 0
+
+
 def test_a_stored_policy_predicts_the_same():
     expected, policy = EXPECTED["ppo_default"], sb3_gauss.GaussPolicy.load(FOLDER / "ppo_default_policy.pth", "cpu")
     actions, _ = policy.predict(np.array(expected["observations"]), deterministic=True)

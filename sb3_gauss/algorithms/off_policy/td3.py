@@ -14,6 +14,9 @@ from sb3_gauss.accelerate.step import Stats
 from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
 from sb3_gauss.algorithms.off_policy.collector import DEFAULT_WARM_UP
 from sb3_gauss.checks import check_number
+from sb3_gauss.networks.mlp import full_precision
+
+_LARGEST_ACTION = 1 - 1e-6  # whose inverse tanh is finite
 
 
 class TD3(OffPolicyActorCritic):
@@ -25,6 +28,8 @@ class TD3(OffPolicyActorCritic):
     :param target_policy_noise: the std of the noise on the target action. The three smoothed variants have 0
     :param target_noise_clip: the limit of that noise
     :param exploration_std: the std of the noise on the normalised action, unless ``action_noise`` is given
+    :param saturation_coef: the weight of a penalty on the squared input of the actor's tanh. Without it, a young critic
+        can drive an action so far into a bound that its gradient vanishes
     """
 
     name = "TD3"
@@ -59,12 +64,14 @@ class TD3(OffPolicyActorCritic):
         _init_setup_model: bool = True,
         *,
         exploration_std: float = 0.15,
+        saturation_coef: float = 1e-3,
         **kwargs: Any,
     ) -> None:
         self.policy_delay = policy_delay
         self.target_policy_noise = target_policy_noise
         self.target_noise_clip = target_noise_clip
         self.exploration_std = exploration_std
+        self.saturation_coef = saturation_coef
         super().__init__(
             policy,
             env,
@@ -93,7 +100,7 @@ class TD3(OffPolicyActorCritic):
 
     def check_arguments(self) -> None:
         super().check_arguments()
-        for name in ("target_policy_noise", "target_noise_clip", "exploration_std"):
+        for name in ("target_policy_noise", "target_noise_clip", "exploration_std", "saturation_coef"):
             setattr(self, name, check_number(name, getattr(self, name), 0))
 
     def training_actions(self, obs: PyTorchObs) -> th.Tensor:
@@ -112,7 +119,10 @@ class TD3(OffPolicyActorCritic):
         return (actions + noise.clamp(-self.target_noise_clip, self.target_noise_clip)).clamp(-1, 1)
 
     def actor_loss(self, obs: PyTorchObs) -> tuple[th.Tensor, Stats]:
-        return -self.critic.q1_forward(obs, self.training_actions(obs)).mean() / self.critic.scale, {}
+        actions = self.training_actions(obs)
+        value = self.critic.q1_forward(obs, actions).mean() / self.critic.scale
+        before_tanh = full_precision(actions).clamp(-_LARGEST_ACTION, _LARGEST_ACTION).atanh()
+        return self.saturation_coef * before_tanh.square().mean() - value, {}
 
     def exploration_noise(self, shape: tuple[int, ...]) -> np.ndarray:
         return self.exploration_std * self.standard_noise(shape)

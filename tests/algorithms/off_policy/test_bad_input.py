@@ -34,6 +34,7 @@ BAD_VALUES = [
     (STD3, "replay_buffer_class", "HerReplayBuffer"),
     (STD3, "policy_delay", 0),
     (STD3, "exploration_std", float("nan")),
+    (STD3, "saturation_coef", -1),
     (STD3, "weight_std", -0.1),
     (STD3, "n_weight_samples", 0),
     (D2TD3, "weight_std", 0),

@@ -22,7 +22,7 @@ def test_td3_and_std3_without_weight_noise_are_sb3s_td3(name, optimizer, rate, n
     shared = dict(learning_rate=rate, learning_starts=64, batch_size=32, tau=0.1, n_steps=n_steps)
     options = dict(net_arch=[16, 12], optimizer_class=optimizer)
     stock = make(TD3, SpacesEnv(box([-1] * 3, [1] * 3)), policy_kwargs=options, **shared).learn(64)
-    as_td3 = dict(actor_averaging=0, recency=0) | (
+    as_td3 = dict(actor_averaging=0, recency=0, saturation_coef=0) | (
         dict(weight_std=0, target_policy_noise=0.2) if name == "STD3" else {}
     )
     ours = make(getattr(sb3_gauss, name), stock.env, policy_kwargs=options | PLAIN, **as_td3, **shared)
@@ -42,14 +42,29 @@ def test_td3_and_std3_without_weight_noise_are_sb3s_td3(name, optimizer, rate, n
     assert min((now - then).abs().max() for now, then in zip(stock_parameters, start, strict=True)) > 2e-5
 
 
-def linear_actor(algorithm, **kwargs):
+def linear_actor(algorithm, saturation_coef=0, **kwargs):
     """Return a model whose action is tanh(0.8 * observation + 0.3), and whose Q_1 is twice the action."""
     env = SpacesEnv(box([-1], [1]), box([-1], [1]))
-    model = make(algorithm, env, policy_kwargs=dict(PLAIN, net_arch=[]), **kwargs)
+    model = make(algorithm, env, policy_kwargs=dict(PLAIN, net_arch=[]), saturation_coef=saturation_coef, **kwargs)
     for tower, values in ((model.actor.mu, ([[0.8]], [0.3])), (model.critic.q_networks[0], ([[0.0, 2.0]], [0.0]))):
         for weight, value in zip(list(tower.parameters()), values, strict=True):
             weight.data.copy_(th.tensor(value))
     return model
+
+
+@pytest.mark.parametrize("before_tanh", [-6.0, 0.3, 6.0])
+def test_the_penalty_pulls_on_a_saturated_action_as_on_the_input_of_its_tanh(before_tanh):
+    model = linear_actor(sb3_gauss.TD3, saturation_coef=0.01)
+    model.actor_loss(th.tensor([[(before_tanh - 0.3) / 0.8]]))[0].backward()
+    expected = 0.01 * 2 * before_tanh - 2 / np.cosh(before_tanh) ** 2
+    assert list(model.actor.mu.parameters())[1].grad.item() == pytest.approx(expected, rel=0.01)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_an_action_exactly_on_a_bound_has_a_finite_loss_and_gradient(precision):
+    model = linear_actor(sb3_gauss.TD3, saturation_coef=0.01, precision=precision)
+    loss = model.actor_loss(th.tensor([[-100.0], [100.0]]))[0]
+    assert all(x.isfinite().all() for x in (loss, *th.autograd.grad(loss, list(model.actor.mu.parameters()))))
 
 
 def test_std3s_gradient_approaches_that_of_the_smoothed_objective():
