@@ -27,19 +27,25 @@ def compare(study: Path, out: Path, *flags: str) -> None:
     subprocess.run(command, cwd=HERE, check=True)
 
 
+def suite_score(results: Results, arm: str, tasks: tuple[str, ...]) -> str:
+    """Return an arm's score on these tasks with its interval, or nothing unless it has finished them all."""
+    scores = [score(task, results.scores(arm, task)) for task in tasks]
+    if not scores or not all(map(len, scores)):
+        return ""
+    value, ends = statistics.mean(*scores)
+    return f"{value:.2f}" + (" [{:.2f}, {:.2f}]".format(*ends) if ends else "")
+
+
 def print_table(results: Results) -> None:
-    """Print each seed's return on each task, and the score over the tasks that all arms have finished."""
+    """Print each seed's return on each task, and the scores over each set of tasks that an arm has finished."""
     arms, tasks = results.arms, [task for task in TASKS if task in results.envs]
     print(f"| | {' | '.join(arms)} |\n{'|---' * (1 + len(arms))}|")
     for task in tasks:
         returns = [results.scores(arm, task) for arm in arms]
         cells = (", ".join(str(round(each)) for each in x) for x in returns)
         print(f"| {task} | {' | '.join(cells)} |")
-    tasks = [task for task in tasks if all(len(results.scores(arm, task)) for arm in arms)]
-    if tasks:
-        means = [statistics.mean(*(score(task, results.scores(arm, task)) for task in tasks)) for arm in arms]
-        cells = (f"{value:.2f}" + (" [{:.2f}, {:.2f}]".format(*ends) if ends else "") for value, ends in means)
-        print(f"| score on {len(tasks)} tasks | {' | '.join(cells)} |")
+    for shared in dict.fromkeys(tuple(task for task in tasks if len(results.scores(arm, task))) for arm in arms):
+        print(f"| score on {len(shared)} tasks | {' | '.join(suite_score(results, arm, shared) for arm in arms)} |")
     for run in results.records:
         if run["status"] == "failed":
             print(f"{run['arm']} failed on {run['env']}, seed {run['seed']}, and is left out.")

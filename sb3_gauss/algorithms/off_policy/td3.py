@@ -29,7 +29,8 @@ class TD3(OffPolicyActorCritic):
     :param target_noise_clip: the limit of that noise
     :param exploration_std: the std of the noise on the normalised action, unless ``action_noise`` is given
     :param saturation_coef: the weight of a penalty on the squared input of the actor's tanh. Without it, a young critic
-        can drive an action so far into a bound that its gradient vanishes
+        can drive an action so far into a bound that its gradient vanishes. It prevents that, but does not bring back an
+        input that is already beyond 7
     """
 
     name = "TD3"

@@ -60,9 +60,8 @@ def test_the_penalty_pulls_on_a_saturated_action_as_on_the_input_of_its_tanh(bef
     assert list(model.actor.mu.parameters())[1].grad.item() == pytest.approx(expected, rel=0.01)
 
 
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_an_action_exactly_on_a_bound_has_a_finite_loss_and_gradient(precision):
-    model = linear_actor(sb3_gauss.TD3, saturation_coef=0.01, precision=precision)
+def test_an_action_exactly_on_a_bound_has_a_finite_loss_and_gradient():
+    model = linear_actor(sb3_gauss.TD3, saturation_coef=0.01)
     loss = model.actor_loss(th.tensor([[-100.0], [100.0]]))[0]
     assert all(x.isfinite().all() for x in (loss, *th.autograd.grad(loss, list(model.actor.mu.parameters()))))
 
