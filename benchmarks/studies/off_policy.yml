@@ -4,7 +4,7 @@ seeds: 5
 steps: 400000
 arms:
   gauss_sac: {algo: gauss_sac, tuned: false, hyperparams: {n_envs: 8}}
-  far_sighted_sac: {base: gauss_sac, hyperparams: {gamma: 0.997}}  # for Hopper, where the default hops until it falls
+  fixed_gamma: {base: gauss_sac, hyperparams: {gamma: 0.99}}
   mpo: {base: gauss_sac, algo: mpo}
   virel: {base: gauss_sac, algo: virel}
   gauss_td3: {base: gauss_sac, algo: gauss_td3}

@@ -108,6 +108,12 @@ class Manager(ExperimentManager):
                 arguments[key] = LinearSchedule(value.initial_value, end=0.0, end_fraction=1.0)
         return arguments
 
+    def _preprocess_normalization(self, hyperparams: Config) -> Config:
+        hyperparams = super()._preprocess_normalization(hyperparams)
+        if self.normalize_kwargs.get("gamma") == "auto":  # the Zoo copies the algorithm's to VecNormalize
+            del self.normalize_kwargs["gamma"]
+        return hyperparams
+
     def _preprocess_hyperparams(self, hyperparams: Config) -> tuple:
         try:
             return super()._preprocess_hyperparams(hyperparams)

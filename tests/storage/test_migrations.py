@@ -59,6 +59,11 @@ def test_a_stored_member_of_the_td3_family_keeps_its_loss():
     assert sb3_gauss.load(FOLDER.with_name("archive_v2") / "d2td3").saturation_coef == 0
 
 
+def test_a_stored_model_keeps_its_discount():
+    model = sb3_gauss.load(FOLDER.with_name("archive_v2") / "d2td3")
+    assert model.gamma == 0.99 and not model._horizon_state
+
+
 def test_a_stored_policy_predicts_the_same():
     expected, policy = EXPECTED["ppo_default"], sb3_gauss.GaussPolicy.load(FOLDER / "ppo_default_policy.pth", "cpu")
     actions, _ = policy.predict(np.array(expected["observations"]), deterministic=True)

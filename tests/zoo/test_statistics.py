@@ -114,3 +114,7 @@ def test_the_final_statistics_are_saved_for_a_vec_normalize_that_the_config_name
     train_with_an_early_best(lambda: main(argv))
     counts = [exported_count(run_folder(tmp_path, "ppo") / f"{name}.zip") for name, _, _ in MODELS]
     np.testing.assert_array_equal(counts, [33, 49, 65])
+
+
+def test_an_automatic_discount_works_with_normalized_rewards(tmp_path):
+    assert main(train_args("gauss_sac", tmp_path, steps=32, normalize=True, gamma="auto")) == 0

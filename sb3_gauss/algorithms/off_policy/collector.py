@@ -23,6 +23,7 @@ from typing_extensions import Self
 
 from sb3_gauss.algorithms.common import Algorithm, is_silent
 from sb3_gauss.algorithms.diagnostics import log_replay
+from sb3_gauss.algorithms.off_policy.horizon import FAR_GAMMA, FIRST_GAMMA, LateEnds
 from sb3_gauss.algorithms.off_policy.noise import LENGTH, ColoredNoise
 from sb3_gauss.algorithms.off_policy.random_steps import RandomSteps
 from sb3_gauss.algorithms.off_policy.returns import ReturnTracker
@@ -60,6 +61,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     _earlier_timesteps = 0  # the steps of earlier calls of learn(), which num_timesteps no longer counts
     _noise_state: Sequence[int] = (0, LENGTH)
     _random_state: Mapping[str, int] = MappingProxyType({})
+    _horizon_state: Mapping[str, int] = MappingProxyType({})
     _under_vec_normalize: bool | None = None  # whether VecNormalize normalised observations in the last learn()
     _steps_of_call: int | None = None  # those that the running call of learn() was asked for
     _runs_alone = False  # whether that call has neither a callback nor a user's override, which could change the model
@@ -103,10 +105,18 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             )
         if self.random_steps != "auto":
             self.random_steps = check_int("random_steps", self.random_steps, 0)
+        self._check_gamma()
         self._check_action_noise()
         self.noise_color = check_number("noise_color", self.noise_color, 0, 2)
         if self.noise_color and not isinstance(self.action_space, spaces.Box):
             raise ValueError(f"noise_color needs a Box action space, not {self.action_space}. Remove it.")
+
+    def _check_gamma(self) -> None:
+        if self.gamma == "auto":
+            self.gamma, self._horizon_state = FIRST_GAMMA, LateEnds.first_state()
+        elif self._was_given("gamma"):
+            self._horizon_state = {}
+        self.gamma = check_number("gamma", self.gamma, 0, 1)
 
     def _check_action_noise(self) -> None:
         noise = self.action_noise
@@ -140,6 +150,8 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         self._noise = ColoredNoise(self._noise_state)
         self._random_state = dict(self._random_state)
         self._random = RandomSteps(self._random_state)
+        self._horizon_state = dict(self._horizon_state)
+        self._late_ends = LateEnds(self._horizon_state)
         if self.replay_buffer is None:
             self.replay_buffer = make_buffer(self, self.policy.actor.action_space)
         else:  # from an archive that was saved with include=["replay_buffer"]
@@ -412,20 +424,29 @@ class Collector(Algorithm, OffPolicyAlgorithm):
 
         resets = reset_steps(self.env)
         self.replay.note_step(len(dones), resets)
+        if dones.any():
+            self._adapt_gamma(dones if resets is None else dones & ~resets, cut)
         obtained = self._returns.add(reward, dones, cut, self.gamma)
         for value in (obtained if resets is None else obtained[~resets[dones]])[-self._stats_window_size :]:
             self.logger.record_mean("train/discounted_return", self.reward_scale * value)
+
+    def _adapt_gamma(self, ended: np.ndarray, time_limits: np.ndarray) -> None:
+        """Look further ahead if the episodes call for it, unless the user has set another ``gamma`` meanwhile."""
+        lengths = self._returns.lengths[ended] + 1  # this step is not counted yet
+        if self.gamma == FIRST_GAMMA and self._late_ends.are_the_rule(lengths, time_limits[ended], len(ended)):
+            self.gamma = FAR_GAMMA
 
     def dump_logs(self) -> None:
         """Write the log as SB3 does, with the diagnostics of the newest transitions."""
         if self.logger.output_formats and self.replay_buffer is not None and self.replay_buffer.size():
             log_replay(self)
+            self.logger.record("train/gamma", self.gamma)
         super().dump_logs()
 
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        own = "_replay", "_returns", "_noise", "_random", "_steps_of_call", "_runs_alone"
+        own = "_replay", "_returns", "_noise", "_random", "_late_ends", "_steps_of_call", "_runs_alone"
         return [*super()._excluded_save_params(), *own]
 
     def save_replay_buffer(self, path: Any) -> None:

@@ -11,6 +11,11 @@ class ReturnTracker:
         # the sum of that over the steps; and the sum, over the steps, of the discounted return from each.
         self._sums = np.zeros((4, n_envs))
 
+    @property
+    def lengths(self) -> np.ndarray:
+        """The steps of each running episode so far."""
+        return self._sums[0]
+
     def add(self, rewards: np.ndarray, dones: np.ndarray, time_limits: np.ndarray, gamma: float) -> np.ndarray:
         """Count a step. Return the mean discounted return from the steps of each episode that it has ended.
 

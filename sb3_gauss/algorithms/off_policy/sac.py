@@ -62,7 +62,7 @@ class SAC(OffPolicyActorCritic):
         learning_starts: int = DEFAULT_WARM_UP,
         batch_size: int = 128,
         tau: float | str = "auto",
-        gamma: float = 0.99,
+        gamma: float | str = "auto",
         train_freq: int | tuple[int, str] = 1,
         gradient_steps: int = 1,
         action_noise: ActionNoise | None = None,

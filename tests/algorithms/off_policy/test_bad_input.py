@@ -16,6 +16,7 @@ from tests.envs import Fault, SpacesEnv, box
 
 BAD_VALUES = [
     (STD3, "gamma", 1.5),
+    (STD3, "gamma", "Auto"),
     (STD3, "tau", -1),
     (STD3, "batch_size", 0),
     (STD3, "n_steps", 0),
