@@ -63,8 +63,8 @@ class OffPolicyActorCritic(Collector):
     :param learning_rate: the rate of the actor and the critic, as a number or a function of the remaining progress
     :param learning_starts: the random steps before the first update. They are taken once in a model's life
     :param tau: how far a target network moves each time. "auto" is the class's ``auto_tau``
-    :param gamma: the discount. "auto" is 0.99, and becomes 0.997 once 50 episodes, or two for each environment if that
-        is more, have terminated after over 300 steps while none has reached the time limit. A number stays as it is
+    :param gamma: the discount. "auto" is 0.99, and becomes 0.997 once the return sinks while episodes terminate
+        after over 300 steps and none reaches the time limit. A number that you pass stays as it is
     :param n_steps: the number of rewards in each return. "auto" is 3, or 1 with HER, ``optimize_memory_usage`` or a
         buffer class of yours that is no ``NStepReplayBuffer``. Use 1 if you add transitions in another order
     :param random_steps: the first steps, in which the actions stay random although updates have begun. "auto" is up to

@@ -61,7 +61,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     _earlier_timesteps = 0  # the steps of earlier calls of learn(), which num_timesteps no longer counts
     _noise_state: Sequence[int] = (0, LENGTH)
     _random_state: Mapping[str, int] = MappingProxyType({})
-    _horizon_state: Mapping[str, int] = MappingProxyType({})
+    _horizon_state: Mapping[str, Any] = MappingProxyType({})
     _under_vec_normalize: bool | None = None  # whether VecNormalize normalised observations in the last learn()
     _steps_of_call: int | None = None  # those that the running call of learn() was asked for
     _runs_alone = False  # whether that call has neither a callback nor a user's override, which could change the model
@@ -113,7 +113,8 @@ class Collector(Algorithm, OffPolicyAlgorithm):
 
     def _check_gamma(self) -> None:
         if self.gamma == "auto":
-            self.gamma, self._horizon_state = FIRST_GAMMA, LateEnds.first_state()
+            self.gamma = FIRST_GAMMA
+            self._horizon_state = {} if "gamma" in self.replay_buffer_kwargs else LateEnds.first_state()
         elif self._was_given("gamma"):
             self._horizon_state = {}
         self.gamma = check_number("gamma", self.gamma, 0, 1)
@@ -183,6 +184,8 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         if reset_num_timesteps or self._last_obs is None:
             self.replay.end_episodes()
             self._returns = ReturnTracker(self.n_envs)
+        if self._last_obs is None:  # as after set_env
+            self._late_ends.forget_time_limit()
         if self.lifetime_steps == 0:
             self.policy.note_first_step()
             if self._starts_from_nothing():
@@ -425,15 +428,16 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         resets = reset_steps(self.env)
         self.replay.note_step(len(dones), resets)
         if dones.any():
-            self._adapt_gamma(dones if resets is None else dones & ~resets, cut)
+            self._adapt_gamma(dones if resets is None else dones & ~resets, reward, cut)
         obtained = self._returns.add(reward, dones, cut, self.gamma)
         for value in (obtained if resets is None else obtained[~resets[dones]])[-self._stats_window_size :]:
             self.logger.record_mean("train/discounted_return", self.reward_scale * value)
 
-    def _adapt_gamma(self, ended: np.ndarray, time_limits: np.ndarray) -> None:
+    def _adapt_gamma(self, ended: np.ndarray, reward: np.ndarray, cut: np.ndarray) -> None:
         """Look further ahead if the episodes call for it, unless the user has set another ``gamma`` meanwhile."""
-        lengths = self._returns.lengths[ended] + 1  # this step is not counted yet
-        if self.gamma == FIRST_GAMMA and self._late_ends.are_the_rule(lengths, time_limits[ended], len(ended)):
+        steps, total = self._returns.totals(ended)  # which lack this step
+        episodes = steps + 1, total + reward[ended], cut[ended]
+        if self.gamma == FIRST_GAMMA and self._late_ends.have_stalled(*episodes, len(ended)):
             self.gamma = FAR_GAMMA
 
     def dump_logs(self) -> None:
