@@ -58,4 +58,5 @@ if __name__ == "__main__":
     args, flags = parser.parse_known_args()
     if args.study:
         compare(HERE / "studies" / f"{args.study}.yml", args.out, *flags)
-    print_table(Results(args.out))
+    if "--dry-run" not in flags:
+        print_table(Results(args.out))
