@@ -9,7 +9,7 @@ from torch import nn
 
 from sb3_gauss.networks.modes import has_replaced_method
 
-MAX_SPAN = 10_000  # updates
+MAX_SPAN = 2_500  # updates. A longer average can blend two gaits into one that falls
 Module = TypeVar("Module", bound=nn.Module)
 Result = TypeVar("Result")
 

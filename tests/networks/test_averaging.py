@@ -71,6 +71,16 @@ def test_the_span_has_a_limit(monkeypatch):
     check_against_a_plain_run(lambda **kwargs: make(SAC, **kwargs), share=1, longest=3)
 
 
+def test_late_in_a_long_run_the_average_is_2500_updates_behind():
+    network, average = th.nn.Linear(1, 1, bias=False).double(), averaging.WeightAverage()
+    with average.training(network), average.updating(network, share=make(SAC).actor_averaging):
+        average.count += 250_000
+        for update in range(20_000):
+            network.weight.data.fill_(update)
+            average.add_update(th.ones((), dtype=th.double))
+    assert update - network.weight.item() == pytest.approx(2_500, abs=5)
+
+
 def test_a_loaded_model_goes_on_as_if_it_had_not_been_saved():
     model, file = make(SAC, actor_averaging=0.5).learn(40), io.BytesIO()
     model.save(file)
