@@ -52,6 +52,13 @@ def check_bool_or_auto(name: str, value: object) -> bool | str:
     return "auto" if value == "auto" else bool(value)
 
 
+def is_auto(name: str, value: object) -> bool:
+    """Tell whether an argument that takes a number or "auto" is the latter."""
+    if isinstance(value, str) and value != "auto":
+        raise ValueError(f"{name}={value!r} is not valid. Use 'auto' or a number.")
+    return isinstance(value, str)
+
+
 def check_number(
     name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, above: bool = False
 ) -> float:

@@ -9,7 +9,7 @@ from stable_baselines3.common.buffers import DictReplayBuffer, NStepReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.preprocessing import get_obs_shape
 
-from sb3_gauss.checks import check_rows, within_memory
+from sb3_gauss.checks import check_rows, is_auto, within_memory
 
 STOCK_BUFFERS = (ReplayBuffer, NStepReplayBuffer, DictReplayBuffer)
 
@@ -44,7 +44,7 @@ def choose_n_steps(model: OffPolicyAlgorithm, auto: int) -> int:
     """Return the model's ``n_steps`` as a number that its buffer supports. ``auto`` is what it prefers."""
     kind, kwargs, n_steps = model.replay_buffer_class, model.replay_buffer_kwargs, model.n_steps
     obstacle = one_step_only(kind, model.optimize_memory_usage)
-    if n_steps == "auto":
+    if is_auto("n_steps", n_steps):
         n_steps = kwargs.get("n_steps", 1 if obstacle else auto)
     n_steps = check_rows("n_steps", n_steps)
     if obstacle and n_steps > 1:

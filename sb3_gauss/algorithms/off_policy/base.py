@@ -34,6 +34,7 @@ from sb3_gauss.checks import (
     check_number,
     check_observation_space,
     check_rows,
+    is_auto,
 )
 from sb3_gauss.envs.wrapping import any_action_bounds, wrap_env
 from sb3_gauss.keys import as_numpy
@@ -63,8 +64,8 @@ class OffPolicyActorCritic(Collector):
     :param learning_rate: the rate of the actor and the critic, as a number or a function of the remaining progress
     :param learning_starts: the random steps before the first update. They are taken once in a model's life
     :param tau: how far a target network moves each time. "auto" is the class's ``auto_tau``
-    :param gamma: the discount. "auto" is 0.99, and becomes 0.997 once the return sinks while episodes terminate
-        after over 300 steps and none reaches the time limit. A number that you pass stays as it is
+    :param gamma: the discount. "auto" is 0.99, and becomes 0.997 once the return sinks or levels off while
+        episodes terminate after over 300 steps and none reaches the time limit. A number that you give stays as it is
     :param n_steps: the number of rewards in each return. "auto" is 3, or 1 with HER, ``optimize_memory_usage`` or a
         buffer class of yours that is no ``NStepReplayBuffer``. Use 1 if you add transitions in another order
     :param random_steps: the first steps, in which the actions stay random although updates have begun. "auto" is up to
@@ -84,7 +85,7 @@ class OffPolicyActorCritic(Collector):
     :param normalize_rewards: whether the critic learns in units of a scale that follows its targets. Its estimates stay
         in the reward's units. "auto" is True for a categorical critic
     :param actor_averaging: ``predict`` uses a moving average of the actor's trained weights, which spans this share of
-        the updates so far, and at most 10,000. With 0, it uses the trained weights, as in SB3. An extractor that the
+        the updates so far, and at most 2,500. With 0, it uses the trained weights, as in SB3. An extractor that the
         critic shares is averaged too
     :param precision: "float32", or "bfloat16" for the matrix products of the hidden layers. "auto" is bfloat16 if the
         device supports it natively
@@ -482,7 +483,7 @@ class OffPolicyActorCritic(Collector):
         super().check_arguments()
         self.buffer_size = check_rows("buffer_size", self.buffer_size)
         self.batch_size = check_rows("batch_size", self.batch_size)
-        self.tau = check_number("tau", self.auto_tau if self.tau == "auto" else self.tau, 0, 1)
+        self.tau = check_number("tau", self.auto_tau if is_auto("tau", self.tau) else self.tau, 0, 1)
         self.reward_scale = check_number("reward_scale", self.reward_scale, 0, above=True)
         check_bool_or_auto("normalize_rewards", self.normalize_rewards)
         self.actor_averaging = check_number("actor_averaging", self.actor_averaging, 0, 1)

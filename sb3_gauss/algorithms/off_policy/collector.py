@@ -27,7 +27,7 @@ from sb3_gauss.algorithms.off_policy.horizon import FAR_GAMMA, FIRST_GAMMA, Late
 from sb3_gauss.algorithms.off_policy.noise import LENGTH, ColoredNoise
 from sb3_gauss.algorithms.off_policy.random_steps import RandomSteps
 from sb3_gauss.algorithms.off_policy.returns import ReturnTracker
-from sb3_gauss.checks import check_int, check_number
+from sb3_gauss.checks import check_int, check_number, is_auto
 from sb3_gauss.envs.episodes import is_batch, last_observations, time_limits
 from sb3_gauss.envs.wrapping import reset_steps
 from sb3_gauss.finite import NonFiniteError, check_finite
@@ -61,7 +61,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     _earlier_timesteps = 0  # the steps of earlier calls of learn(), which num_timesteps no longer counts
     _noise_state: Sequence[int] = (0, LENGTH)
     _random_state: Mapping[str, int] = MappingProxyType({})
-    _horizon_state: Mapping[str, Any] = MappingProxyType({})
+    _horizon_state: dict[str, Any]
     _under_vec_normalize: bool | None = None  # whether VecNormalize normalised observations in the last learn()
     _steps_of_call: int | None = None  # those that the running call of learn() was asked for
     _runs_alone = False  # whether that call has neither a callback nor a user's override, which could change the model
@@ -77,6 +77,15 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     def standard_noise(self, shape: tuple[int, ...]) -> np.ndarray:
         """Return this step's standard normal draws, which have the model's ``noise_color``."""
         return self._noise.draw(self.noise_color, shape) if self.noise_color else np.random.standard_normal(shape)
+
+    @property
+    def gamma(self) -> float:
+        """The present discount. Setting it ends the rule of ``gamma="auto"``."""
+        return self.__dict__["gamma"]  # where SB3 saves it from, and loads it to
+
+    @gamma.setter
+    def gamma(self, value: float) -> None:
+        self.__dict__["gamma"], self._horizon_state = value, {}
 
     @property
     def lifetime_steps(self) -> int:
@@ -103,7 +112,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             raise ValueError(
                 f"train_freq counts episodes, which needs one environment, not {self.n_envs}. Count steps."
             )
-        if self.random_steps != "auto":
+        if not is_auto("random_steps", self.random_steps):
             self.random_steps = check_int("random_steps", self.random_steps, 0)
         self._check_gamma()
         self._check_action_noise()
@@ -112,12 +121,12 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             raise ValueError(f"noise_color needs a Box action space, not {self.action_space}. Remove it.")
 
     def _check_gamma(self) -> None:
-        if self.gamma == "auto":
+        if is_auto("gamma", self.gamma):
             self.gamma = FIRST_GAMMA
-            self._horizon_state = {} if "gamma" in self.replay_buffer_kwargs else LateEnds.first_state()
+            if "gamma" not in self.replay_buffer_kwargs:
+                self._horizon_state = LateEnds.first_state()
         elif self._was_given("gamma"):
-            self._horizon_state = {}
-        self.gamma = check_number("gamma", self.gamma, 0, 1)
+            self.gamma = check_number("gamma", self.gamma, 0, 1)
 
     def _check_action_noise(self) -> None:
         noise = self.action_noise
@@ -151,8 +160,6 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         self._noise = ColoredNoise(self._noise_state)
         self._random_state = dict(self._random_state)
         self._random = RandomSteps(self._random_state)
-        self._horizon_state = dict(self._horizon_state)
-        self._late_ends = LateEnds(self._horizon_state)
         if self.replay_buffer is None:
             self.replay_buffer = make_buffer(self, self.policy.actor.action_space)
         else:  # from an archive that was saved with include=["replay_buffer"]
@@ -185,7 +192,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
             self.replay.end_episodes()
             self._returns = ReturnTracker(self.n_envs)
         if self._last_obs is None:  # as after set_env
-            self._late_ends.forget_time_limit()
+            LateEnds(self._horizon_state).restart()
         if self.lifetime_steps == 0:
             self.policy.note_first_step()
             if self._starts_from_nothing():
@@ -428,16 +435,16 @@ class Collector(Algorithm, OffPolicyAlgorithm):
         resets = reset_steps(self.env)
         self.replay.note_step(len(dones), resets)
         if dones.any():
-            self._adapt_gamma(dones if resets is None else dones & ~resets, reward, cut)
-        obtained = self._returns.add(reward, dones, cut, self.gamma)
+            self._adapt_gamma(dones if resets is None else dones & ~resets, raw_reward, cut)
+        obtained = self._returns.add(reward, raw_reward, dones, cut, self.gamma)
         for value in (obtained if resets is None else obtained[~resets[dones]])[-self._stats_window_size :]:
             self.logger.record_mean("train/discounted_return", self.reward_scale * value)
 
-    def _adapt_gamma(self, ended: np.ndarray, reward: np.ndarray, cut: np.ndarray) -> None:
-        """Look further ahead if the episodes call for it, unless the user has set another ``gamma`` meanwhile."""
+    def _adapt_gamma(self, ended: np.ndarray, raw_reward: np.ndarray, cut: np.ndarray) -> None:
+        """Look further ahead if the episodes call for it."""
         steps, total = self._returns.totals(ended)  # which lack this step
-        episodes = steps + 1, total + reward[ended], cut[ended]
-        if self.gamma == FIRST_GAMMA and self._late_ends.have_stalled(*episodes, len(ended)):
+        episodes = steps + 1, total + raw_reward[ended], cut[ended]
+        if LateEnds(self._horizon_state).have_stalled(*episodes, len(ended)):
             self.gamma = FAR_GAMMA
 
     def dump_logs(self) -> None:
@@ -450,7 +457,7 @@ class Collector(Algorithm, OffPolicyAlgorithm):
     # Saving and loading
 
     def _excluded_save_params(self) -> list[str]:
-        own = "_replay", "_returns", "_noise", "_random", "_late_ends", "_steps_of_call", "_runs_alone"
+        own = "_replay", "_returns", "_noise", "_random", "_steps_of_call", "_runs_alone"
         return [*super()._excluded_save_params(), *own]
 
     def save_replay_buffer(self, path: Any) -> None:

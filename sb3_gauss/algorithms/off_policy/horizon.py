@@ -29,10 +29,10 @@ class LateEnds:
         """Return the state before any episode."""
         return dict(returns=[], longest=0)
 
-    def forget_time_limit(self) -> None:
-        """Get ready for an environment that may have another one."""
+    def restart(self) -> None:
+        """Get ready for an environment that may have other rewards and another time limit."""
         if self._state:
-            self._state["longest"] = 0
+            self._state.update(self.first_state())
 
     def have_stalled(self, lengths: np.ndarray, returns: np.ndarray, time_limits: np.ndarray, n_envs: int) -> bool:
         """Add the episodes that a step has ended. Return True once, when a group is worse than the one before."""

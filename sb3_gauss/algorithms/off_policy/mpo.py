@@ -15,7 +15,7 @@ from sb3_gauss.algorithms.off_policy.mpo_losses import (
     trust_region_loss,
     weighted_likelihood_loss,
 )
-from sb3_gauss.checks import check_int, check_number
+from sb3_gauss.checks import check_int, check_number, is_auto
 from sb3_gauss.networks.critic import NextActions
 from sb3_gauss.networks.targets import Target
 from sb3_gauss.policies.stochastic import MPOPolicy
@@ -87,7 +87,7 @@ class MPO(OffPolicyActorCritic):
         super().check_arguments()
         defaults = _DISCRETE_DEFAULTS if self._is_discrete else _CONTINUOUS_DEFAULTS
         for name in _CONTINUOUS_DEFAULTS:
-            value = None if getattr(self, name) == "auto" else getattr(self, name)
+            value = None if is_auto(name, getattr(self, name)) else getattr(self, name)
             if name in defaults:
                 setattr(self, name, check_number(name, defaults[name] if value is None else value, 0, above=True))
             elif value is not None:

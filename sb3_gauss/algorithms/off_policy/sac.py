@@ -16,7 +16,7 @@ from sb3_gauss.accelerate.step import Stats
 from sb3_gauss.algorithms.common import check_schedule
 from sb3_gauss.algorithms.off_policy.base import OffPolicyActorCritic
 from sb3_gauss.algorithms.off_policy.collector import DEFAULT_WARM_UP
-from sb3_gauss.checks import check_bool, check_int, check_number
+from sb3_gauss.checks import check_bool, check_int, check_number, is_auto
 from sb3_gauss.networks.critic import NextActions
 from sb3_gauss.networks.targets import Target
 from sb3_gauss.policies.stochastic import SACPolicy
@@ -130,7 +130,7 @@ class SAC(OffPolicyActorCritic):
             _first_ent_coef(self.ent_coef)
         if self.ent_coef_learning_rate is not None:
             self.ent_coef_learning_rate = check_schedule("ent_coef_learning_rate", self.ent_coef_learning_rate)
-        if self.target_entropy == "auto":
+        if is_auto("target_entropy", self.target_entropy):
             self.target_entropy = -int(np.less(self.action_space.low, self.action_space.high).sum()) / 2  # type: ignore[attr-defined]
         self.target_entropy = check_number("target_entropy", self.target_entropy)
         self.target_update_interval = check_int("target_update_interval", self.target_update_interval)

@@ -16,7 +16,6 @@ from tests.envs import Fault, SpacesEnv, box
 
 BAD_VALUES = [
     (STD3, "gamma", 1.5),
-    (STD3, "gamma", "Auto"),
     (STD3, "tau", -1),
     (STD3, "batch_size", 0),
     (STD3, "n_steps", 0),
@@ -180,3 +179,19 @@ def test_load_refuses_to_turn_gsde_on(tmp_path):
 def test_train_says_when_the_buffer_is_empty():
     with pytest.warns(UserWarning, match="train made no update"):
         make(SAC).train(2)
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "name"),
+    [
+        (SAC, "gamma"),
+        (SAC, "tau"),
+        (SAC, "n_steps"),
+        (SAC, "random_steps"),
+        (SAC, "target_entropy"),
+        (MPO, "target_kl_std"),
+    ],
+)
+def test_a_misspelt_auto_is_offered_its_spelling(algorithm, name):
+    with pytest.raises(ValueError, match=f"{name}='Auto' is not valid. Use 'auto' or a number"):
+        make(algorithm, **{name: "Auto"})

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from sb3_gauss import SAC, TD3, load
 from sb3_gauss.algorithms.off_policy import horizon
@@ -100,18 +101,38 @@ def test_a_reset_step_is_neither_an_episode_nor_part_of_one(soon, mode, length, 
     assert make(TD3, env, gradient_steps=0).learn(200).gamma == expected
 
 
+class Improving(Falling):
+    """Each episode pays more than the one before, all of it at its end."""
+
+    def step(self, action):
+        obs, _, falls, is_cut, info = super().step(action)
+        return obs, 100.0 * falls * (10 + self.ended), falls, is_cut, info
+
+
+@pytest.mark.parametrize(("task", "expected"), [(Improving, 0.99), (Falling, 0.997)])
+def test_the_drifting_scale_of_vec_normalize_does_not_count(soon, task, expected):
+    assert make(SAC, VecNormalize(DummyVecEnv([task])), gradient_steps=0).learn(100).gamma == expected
+
+
+def test_another_environment_may_pay_less(soon):
+    model = make(SAC, Improving(), gradient_steps=0).learn(100)
+    model.set_env(Improving())
+    assert model.learn(100).gamma == 0.99
+
+
 def test_a_number_stays(soon):
     assert make(SAC, Falling(), gamma=0.99, gradient_steps=0).learn(60).gamma == 0.99
     assert make(SAC, Falling(), replay_buffer_kwargs=dict(gamma=0.99), gradient_steps=0).learn(60).gamma == 0.99
-    model = make(SAC, Falling(), gradient_steps=0)
-    model.gamma = 0.9
-    assert model.learn(60).gamma == 0.9
+    for gamma in (0.9, 0.99):
+        model = make(SAC, Falling(), gradient_steps=0)
+        model.gamma = gamma
+        assert model.learn(60).gamma == gamma
 
 
-def test_a_loaded_model_goes_on_counting_unless_it_is_given_a_number(soon, tmp_path):
+def test_a_loaded_model_keeps_the_rule_unless_it_is_given_a_number(soon, tmp_path):
     make(SAC, Falling(), gradient_steps=0).learn(17).save(tmp_path / "before")
     assert load(tmp_path / "before", Falling([4]), gamma=0.99).learn(60).gamma == 0.99
-    load(tmp_path / "before", Falling([4])).learn(4).save(tmp_path / "after")
+    load(tmp_path / "before", Falling((9, 4))).learn(21).save(tmp_path / "after")
     assert load(tmp_path / "after").gamma == 0.997
     assert load(tmp_path / "after", gamma="auto").gamma == 0.99
 
