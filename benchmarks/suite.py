@@ -24,7 +24,8 @@ def compare(study: Path, out: Path, *flags: str) -> None:
     """Run a study, by default on all tasks. It runs in this folder, from which it imports their definitions."""
     flags = ("--study", str(study), "--out", str(out.resolve()), "--envs", *TASKS, *flags)
     command = [sys.executable, "-m", "sb3_gauss", "compare", "--gym-packages", "suite_tasks", *flags]
-    subprocess.run(command, cwd=HERE, check=True)
+    if status := subprocess.run(command, cwd=HERE, check=False).returncode:
+        sys.exit(status)  # the command has said why
 
 
 def suite_score(results: Results, arm: str, tasks: tuple[str, ...]) -> str:

@@ -89,6 +89,14 @@ def test_a_loaded_model_goes_on_as_if_it_had_not_been_saved():
     np.testing.assert_allclose(learned(train(loaded)), learned(train(model)), atol=1e-5)
 
 
+def test_a_short_span_brings_back_the_trained_weights_of_a_saved_model(tmp_path):
+    model = make(SAC, actor_averaging=0.5, learning_rate=0.05).learn(40)
+    model.save(tmp_path / "model")
+    assert not th.allclose(model._average.average, model._average.trained, atol=1e-3)
+    loaded = load(tmp_path / "model", model.env, actor_averaging=1e-9, learning_rate=1e-9).learn(40)
+    th.testing.assert_close(loaded._average.average, model._average.trained)
+
+
 def test_weights_that_are_loaded_are_trained_on_as_they_are():
     source = make(SAC, seed=1).learn(20)
     models = [make(SAC, actor_averaging=share).learn(40) for share in (0.5, 0)]
