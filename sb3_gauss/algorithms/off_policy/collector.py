@@ -127,6 +127,8 @@ class Collector(Algorithm, OffPolicyAlgorithm):
                 self._horizon_state = LateEnds.first_state()
         elif self._was_given("gamma"):
             self.gamma = check_number("gamma", self.gamma, 0, 1)
+        else:  # a saved one keeps its rule
+            check_number("gamma", self.gamma, 0, 1)
 
     def _check_action_noise(self) -> None:
         noise = self.action_noise
